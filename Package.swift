@@ -1,0 +1,37 @@
+// swift-tools-version: 6.2
+
+import PackageDescription
+
+/// With this, a use case that does not suspend runs inline on the engine's thread.
+let inlineAsync: [SwiftSetting] = [.enableUpcomingFeature("NonisolatedNonsendingByDefault")]
+
+func system(_ name: String, debian package: String) -> Target {
+    .systemLibrary(name: name, path: "Sources/C/\(name)", providers: [.apt([package])])
+}
+
+func module(_ name: String, in folder: String? = nil, _ dependencies: [Target.Dependency] = []) -> Target {
+    .target(name: name, dependencies: dependencies, path: folder.map { "Sources/\($0)" }, swiftSettings: inlineAsync)
+}
+
+let package = Package(
+    name: "Busbar",
+    products: [
+    ],
+    targets: [
+        system("CZeroMQ", debian: "libzmq3-dev"),
+        system("CSQLite", debian: "libsqlite3-dev"),
+        system("CPostgres", debian: "libpq-dev"),
+        system("CSodium", debian: "libsodium-dev"),
+        system("CXXHash", debian: "libxxhash-dev"),
+        system("CSystemd", debian: "libsystemd-dev"),
+        system("CHTTP", debian: "libmicrohttpd-dev"),
+
+        module("BusbarJSON"),
+        module("BusbarKit", ["BusbarJSON"]),
+        module("BusbarProtocol", ["BusbarJSON"]),
+        module("CounterPlugin", in: "Plugins/Counter", ["BusbarKit"]),
+        module("KVPlugin", in: "Plugins/KV", ["BusbarKit"]),
+        module("LeasePlugin", in: "Plugins/Lease", ["BusbarKit"]),
+        // MORE
+    ]
+)

@@ -1,0 +1,120 @@
+/// A growing run of bytes with one owner, which is appended to and then copied out.
+///
+/// It manages its own memory because `[UInt8]` checks for sharing at every append, and this is on every command's way.
+@usableFromInline
+package struct Buffer: ~Copyable {
+    @usableFromInline var start: UnsafeMutablePointer<UInt8>
+    @usableFromInline var capacity: Int
+    @usableFromInline var used = 0
+
+    /// What an emptied buffer may keep, so that one large message does not hold its memory for good.
+    private static let retainedCapacity = 1 << 20
+
+    package init(capacity: Int = 256) {
+        self.start = .allocate(capacity: capacity)
+        self.capacity = capacity
+    }
+
+    deinit {
+        start.deallocate()
+    }
+
+    /// The bytes that `body` appends to an empty buffer.
+    package static func build<Failure>(_ body: (inout Buffer) throws(Failure) -> Void) throws(Failure) -> Bytes {
+        var buffer = Buffer()
+        try body(&buffer)
+        return buffer.bytes()
+    }
+
+    @inlinable package var count: Int { used }
+    @inlinable package var isEmpty: Bool { used == 0 }
+    @inlinable package var last: UInt8? { used == 0 ? nil : start[used &- 1] }
+
+    /// A copy of the contents.
+    @inlinable
+    package func bytes() -> Bytes {
+        Bytes(copying: UnsafeRawBufferPointer(start: start, count: used))
+    }
+
+    /// Lends part of the contents without a copy. The loan must not outlive the call; `detached()` makes it last.
+    @inlinable
+    package func lend<Result, Failure>(
+        _ range: Range<Int>, to body: (Bytes) throws(Failure) -> Result
+    ) throws(Failure) -> Result {
+        try body(Bytes(owner: nil, start: start, count: used).slice(range))
+    }
+
+    @inlinable
+    package mutating func append(_ byte: UInt8) {
+        reserve(1)
+        start[used] = byte
+        used &+= 1
+    }
+
+    @inlinable
+    package mutating func append(_ bytes: Bytes) {
+        reserve(bytes.count)
+        UnsafeMutableRawPointer(start + used).copyMemory(from: bytes.start, byteCount: bytes.count)
+        used &+= bytes.count
+    }
+
+    @inlinable
+    package mutating func append(contentsOf source: UnsafeRawBufferPointer) {
+        guard let base = source.baseAddress else { return }
+        append(Bytes(owner: nil, start: base.assumingMemoryBound(to: UInt8.self), count: source.count))
+    }
+
+    package mutating func append(text: String) {
+        var text = text
+        text.withUTF8 { append(contentsOf: UnsafeRawBufferPointer($0)) }
+    }
+
+    @usableFromInline
+    package mutating func append(decimal value: Int64) {
+        if value < 0 { append(UInt8(ascii: "-")) }
+        append(decimal: value.magnitude, width: 1)
+    }
+
+    /// Appends the digits, with zeros in front to make at least `width`.
+    package mutating func append(decimal value: UInt64, width: Int) {
+        var digits = 1
+        var rest = value / 10
+        while rest != 0 {
+            digits &+= 1
+            rest /= 10
+        }
+        digits = max(digits, width)
+        reserve(digits)
+        rest = value
+        for place in (0..<digits).reversed() {
+            start[used &+ place] = UInt8(ascii: "0") &+ UInt8(truncatingIfNeeded: rest % 10)
+            rest /= 10
+        }
+        used &+= digits
+    }
+
+    @inlinable
+    package mutating func truncate(to count: Int) {
+        precondition(count >= 0 && count <= used)
+        used = count
+    }
+
+    package mutating func removeAll() {
+        used = 0
+        if capacity > Self.retainedCapacity { reallocate(capacity: Self.retainedCapacity) }
+    }
+
+    @inlinable
+    mutating func reserve(_ extra: Int) {
+        if _slowPath(capacity &- used < extra) { reallocate(capacity: max(capacity * 2, used + extra)) }
+    }
+
+    @usableFromInline
+    mutating func reallocate(capacity newCapacity: Int) {
+        let fresh = UnsafeMutablePointer<UInt8>.allocate(capacity: newCapacity)
+        fresh.update(from: start, count: used)
+        start.deallocate()
+        start = fresh
+        capacity = newCapacity
+    }
+}

@@ -1,0 +1,149 @@
+/// An immutable run of bytes that compares and hashes byte for byte.
+///
+/// Keys, ids and JSON text travel as `Bytes`, because `String` equates different spellings of one character, and
+/// ZeroMQ and the stores do not. A slice shares its parent's storage; `detached()` lets the parent go.
+///
+/// The pointer is safe to share between threads: `owner` keeps it alive, and nothing writes through it.
+@usableFromInline
+package struct Bytes: @unchecked Sendable {
+    @usableFromInline let owner: AnyObject?
+    @usableFromInline let start: UnsafePointer<UInt8>
+    @usableFromInline package let count: Int
+
+    @inlinable
+    init(owner: AnyObject?, start: UnsafePointer<UInt8>, count: Int) {
+        self.owner = owner
+        self.start = start
+        self.count = count
+    }
+
+    @inlinable
+    package init() {
+        self.init(literal: "")
+    }
+
+    @inlinable
+    package init(literal: StaticString) {
+        self.init(owner: nil, start: literal.utf8Start, count: literal.utf8CodeUnitCount)
+    }
+
+    @usableFromInline
+    package init(copying source: UnsafeRawBufferPointer) {
+        guard let base = source.baseAddress, !source.isEmpty else {
+            self.init()
+            return
+        }
+        let storage = ManagedBuffer<Void, UInt8>.create(minimumCapacity: source.count) { _ in }
+        let start = storage.withUnsafeMutablePointerToElements { $0 }
+        UnsafeMutableRawPointer(start).copyMemory(from: base, byteCount: source.count)
+        self.init(owner: storage, start: start, count: source.count)
+    }
+
+    package init(_ text: String) {
+        var text = text
+        self = text.withUTF8 { Bytes(copying: UnsafeRawBufferPointer($0)) }
+    }
+
+    package init(_ array: [UInt8]) {
+        self = array.withUnsafeBytes { Bytes(copying: $0) }
+    }
+
+    /// The bytes as text, with anything that is not UTF-8 replaced.
+    package var string: String {
+        withUnsafeBytes { String(decoding: $0, as: UTF8.self) }
+    }
+
+    @inlinable
+    package func withUnsafeBytes<Result, Failure>(
+        _ body: (UnsafeRawBufferPointer) throws(Failure) -> Result
+    ) throws(Failure) -> Result {
+        defer { withExtendedLifetime(owner) {} }
+        return try body(UnsafeRawBufferPointer(start: start, count: count))
+    }
+
+    /// The bytes in `range`, numbered from zero again.
+    @inlinable
+    package func slice(_ range: Range<Int>) -> Bytes {
+        precondition(range.lowerBound >= 0 && range.upperBound <= count)
+        return Bytes(owner: owner, start: start + range.lowerBound, count: range.upperBound &- range.lowerBound)
+    }
+
+    @inlinable
+    package func slice(from offset: Int) -> Bytes {
+        slice(offset..<count)
+    }
+
+    /// A copy that does not keep a larger buffer alive.
+    package func detached() -> Bytes {
+        withUnsafeBytes { Bytes(copying: $0) }
+    }
+
+    @inlinable
+    package func hasPrefix(_ prefix: Bytes) -> Bool {
+        count >= prefix.count && slice(0..<prefix.count) == prefix
+    }
+
+    package static func + (left: Bytes, right: Bytes) -> Bytes {
+        Buffer.build {
+            $0.append(left)
+            $0.append(right)
+        }
+    }
+}
+
+extension Bytes: RandomAccessCollection {
+    @inlinable package var startIndex: Int { 0 }
+    @inlinable package var endIndex: Int { count }
+
+    @inlinable
+    package subscript(index: Int) -> UInt8 {
+        precondition(UInt(bitPattern: index) < UInt(bitPattern: count))
+        return start[index]
+    }
+}
+
+extension Bytes: Hashable, Comparable {
+    @inlinable
+    package static func == (left: Bytes, right: Bytes) -> Bool {
+        left.count == right.count && compare(left.start, right.start, count: left.count) == 0
+    }
+
+    @inlinable
+    package static func < (left: Bytes, right: Bytes) -> Bool {
+        let order = compare(left.start, right.start, count: Swift.min(left.count, right.count))
+        return order == 0 ? left.count < right.count : order < 0
+    }
+
+    @inlinable
+    package func hash(into hasher: inout Hasher) {
+        withUnsafeBytes { hasher.combine(bytes: $0) }
+    }
+
+    /// Orders two runs of equal length as `memcmp` does. Most are too short to be worth the call.
+    @inlinable
+    package static func compare(_ left: UnsafeRawPointer, _ right: UnsafeRawPointer, count: Int) -> Int {
+        var offset = 0
+        while offset &+ 8 <= count,
+            left.loadUnaligned(fromByteOffset: offset, as: UInt64.self)
+                == right.loadUnaligned(fromByteOffset: offset, as: UInt64.self)
+        {
+            offset &+= 8
+        }
+        while offset < count {
+            let one = left.load(fromByteOffset: offset, as: UInt8.self)
+            let other = right.load(fromByteOffset: offset, as: UInt8.self)
+            if one != other { return Int(one) &- Int(other) }
+            offset &+= 1
+        }
+        return 0
+    }
+}
+
+extension Bytes: ExpressibleByStringLiteral, CustomStringConvertible {
+    @inlinable
+    package init(stringLiteral literal: StaticString) {
+        self.init(literal: literal)
+    }
+
+    @usableFromInline package var description: String { string }
+}

@@ -1,0 +1,110 @@
+/// One value of a `ValueDecoder`, as `Decodable` types see it.
+struct NodeDecoder: Decoder, SingleValueDecodingContainer {
+    let decoder: ValueDecoder
+    let node: Int
+
+    var codingPath: [any CodingKey] { decoder.path(to: node) }
+    var userInfo: [CodingUserInfoKey: Any] { [:] }
+
+    func container<Key>(keyedBy type: Key.Type) throws -> KeyedDecodingContainer<Key> {
+        _ = try decoder.children(of: node, as: .object)
+        return KeyedDecodingContainer(MemberDecoder(decoder: decoder, node: node))
+    }
+
+    func unkeyedContainer() throws -> any UnkeyedDecodingContainer {
+        ElementDecoder(decoder: decoder, node: node, elements: try decoder.children(of: node, as: .array))
+    }
+
+    func singleValueContainer() -> any SingleValueDecodingContainer { self }
+
+    func decodeNil() -> Bool { decoder.kind(of: node) == .null }
+    func decode(_ type: Bool.Type) throws -> Bool { try decoder.bool(at: node) }
+    func decode(_ type: String.Type) throws -> String { try decoder.string(at: node) }
+    func decode(_ type: Double.Type) throws -> Double { try decoder.real(at: node) }
+    func decode(_ type: Float.Type) throws -> Float { try decoder.real(at: node) }
+    func decode<T: Decodable & FixedWidthInteger>(_ type: T.Type) throws -> T { try decoder.integer(at: node) }
+    func decode<T: Decodable>(_ type: T.Type) throws -> T { try decoder.decode(type, at: node) }
+}
+
+private struct MemberDecoder<Key: CodingKey>: KeyedDecodingContainerProtocol {
+    let decoder: ValueDecoder
+    let node: Int
+
+    var codingPath: [any CodingKey] { decoder.path(to: node) }
+
+    var allKeys: [Key] {
+        var keys: [Key] = []
+        for member in decoder.nodes[node].children ?? 0..<0 {
+            if let key = Key(stringValue: decoder.name(of: member).string) { keys.append(key) }
+        }
+        return keys
+    }
+
+    func contains(_ key: Key) -> Bool { decoder.member(key.stringValue, of: node) != nil }
+
+    @inline(__always)
+    private func member(_ key: Key) throws -> NodeDecoder {
+        guard let member = decoder.member(key.stringValue, of: node) else {
+            throw DecodingError.keyNotFound(key, .init(codingPath: codingPath, debugDescription: "is missing."))
+        }
+        return NodeDecoder(decoder: decoder, node: member)
+    }
+
+    func decodeNil(forKey key: Key) throws -> Bool { try member(key).decodeNil() }
+    func decode(_ type: Bool.Type, forKey key: Key) throws -> Bool { try member(key).decode(type) }
+    func decode(_ type: String.Type, forKey key: Key) throws -> String { try member(key).decode(type) }
+    func decode(_ type: Double.Type, forKey key: Key) throws -> Double { try member(key).decode(type) }
+    func decode(_ type: Int.Type, forKey key: Key) throws -> Int { try member(key).decode(type) }
+    func decode(_ type: Int64.Type, forKey key: Key) throws -> Int64 { try member(key).decode(type) }
+    func decode<T: Decodable>(_ type: T.Type, forKey key: Key) throws -> T { try member(key).decode(type) }
+
+    func nestedContainer<Nested>(keyedBy type: Nested.Type, forKey key: Key) throws -> KeyedDecodingContainer<Nested> {
+        try member(key).container(keyedBy: type)
+    }
+
+    func nestedUnkeyedContainer(forKey key: Key) throws -> any UnkeyedDecodingContainer {
+        try member(key).unkeyedContainer()
+    }
+
+    func superDecoder(forKey key: Key) throws -> any Decoder { try member(key) }
+
+    func superDecoder() -> any Decoder {
+        NodeDecoder(decoder: decoder, node: decoder.member("super", of: node) ?? node)
+    }
+}
+
+private struct ElementDecoder: UnkeyedDecodingContainer {
+    let decoder: ValueDecoder
+    let node: Int
+    let elements: Range<Int>
+    var currentIndex = 0
+
+    var codingPath: [any CodingKey] { decoder.path(to: node) }
+    var count: Int? { elements.count }
+    var isAtEnd: Bool { currentIndex == elements.count }
+
+    private func peek() throws -> NodeDecoder {
+        guard !isAtEnd else {
+            let reason = "must have more than \(elements.count) elements."
+            throw DecodingError.valueNotFound(JSON.self, .init(codingPath: codingPath, debugDescription: reason))
+        }
+        return NodeDecoder(decoder: decoder, node: elements.lowerBound + currentIndex)
+    }
+
+    /// Moves on only if `read` succeeds, so that a type may try one reading after another.
+    private mutating func take<Value>(_ read: (NodeDecoder) throws -> Value) throws -> Value {
+        let value = try read(peek())
+        currentIndex += 1
+        return value
+    }
+
+    mutating func decodeNil() throws -> Bool { try peek().decodeNil() && take { _ in true } }
+    mutating func decode<T: Decodable>(_ type: T.Type) throws -> T { try take { try $0.decode(type) } }
+
+    mutating func nestedContainer<Nested>(keyedBy type: Nested.Type) throws -> KeyedDecodingContainer<Nested> {
+        try take { try $0.container(keyedBy: type) }
+    }
+
+    mutating func nestedUnkeyedContainer() throws -> any UnkeyedDecodingContainer { try take { try $0.unkeyedContainer() } }
+    mutating func superDecoder() throws -> any Decoder { try take { $0 } }
+}

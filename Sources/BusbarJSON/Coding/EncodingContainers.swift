@@ -1,0 +1,84 @@
+/// One value of a `ValueEncoder`, as `Encodable` types see it.
+struct NodeEncoder: Encoder, SingleValueEncodingContainer {
+    let encoder: ValueEncoder
+    let node: Int
+
+    var codingPath: [any CodingKey] { encoder.path(to: node) }
+    var userInfo: [CodingUserInfoKey: Any] { [:] }
+
+    func container<Key>(keyedBy type: Key.Type) -> KeyedEncodingContainer<Key> {
+        KeyedEncodingContainer(MemberEncoder(encoder: encoder, node: node))
+    }
+
+    func unkeyedContainer() -> any UnkeyedEncodingContainer {
+        encoder.set(.array, at: node)
+        return ElementEncoder(encoder: encoder, node: node)
+    }
+
+    func singleValueContainer() -> any SingleValueEncodingContainer { self }
+
+    func encodeNil() { encoder.write(at: node) { $0.append("null") } }
+    func encode(_ value: Bool) { encoder.write(at: node) { $0.append(value ? "true" : "false") } }
+    func encode(_ value: String) { encoder.write(at: node) { $0.append(quoted: value) } }
+    func encode(_ value: Double) throws { try encode(real: value) }
+    func encode(_ value: Float) throws { try encode(real: value) }
+    func encode<T: Encodable>(_ value: T) throws { try encoder.encode(value, at: node) }
+
+    func encode<T: Encodable & FixedWidthInteger>(_ value: T) {
+        encoder.write(at: node) { buffer in
+            if let small = Int64(exactly: value) { buffer.append(decimal: small) } else { buffer.append(text: "\(value)") }
+        }
+    }
+
+    private func encode(real value: some BinaryFloatingPoint & CustomStringConvertible) throws {
+        guard value.isFinite else { throw encoder.unwritable(at: node, "it is \(value)") }
+        encoder.write(at: node) { $0.append(text: value.description) }
+    }
+}
+
+private struct MemberEncoder<Key: CodingKey>: KeyedEncodingContainerProtocol {
+    let encoder: ValueEncoder
+    let node: Int
+
+    var codingPath: [any CodingKey] { encoder.path(to: node) }
+
+    @inline(__always)
+    private func member(_ name: String) -> NodeEncoder {
+        NodeEncoder(encoder: encoder, node: encoder.addChild(to: node, named: name))
+    }
+
+    func encodeNil(forKey key: Key) { member(key.stringValue).encodeNil() }
+    func encode(_ value: Bool, forKey key: Key) { member(key.stringValue).encode(value) }
+    func encode(_ value: String, forKey key: Key) { member(key.stringValue).encode(value) }
+    func encode(_ value: Double, forKey key: Key) throws { try member(key.stringValue).encode(value) }
+    func encode(_ value: Int, forKey key: Key) { member(key.stringValue).encode(value) }
+    func encode(_ value: Int64, forKey key: Key) { member(key.stringValue).encode(value) }
+    func encode<T: Encodable>(_ value: T, forKey key: Key) throws { try member(key.stringValue).encode(value) }
+
+    func nestedContainer<Nested>(keyedBy type: Nested.Type, forKey key: Key) -> KeyedEncodingContainer<Nested> {
+        member(key.stringValue).container(keyedBy: type)
+    }
+
+    func nestedUnkeyedContainer(forKey key: Key) -> any UnkeyedEncodingContainer {
+        member(key.stringValue).unkeyedContainer()
+    }
+
+    func superEncoder() -> any Encoder { member("super") }
+    func superEncoder(forKey key: Key) -> any Encoder { member(key.stringValue) }
+}
+
+private struct ElementEncoder: UnkeyedEncodingContainer {
+    let encoder: ValueEncoder
+    let node: Int
+
+    var codingPath: [any CodingKey] { encoder.path(to: node) }
+    var count: Int { encoder.childCount(of: node) }
+
+    private func element() -> NodeEncoder { NodeEncoder(encoder: encoder, node: encoder.addChild(to: node)) }
+
+    func encodeNil() { element().encodeNil() }
+    func encode<T: Encodable>(_ value: T) throws { try element().encode(value) }
+    func nestedContainer<Key>(keyedBy type: Key.Type) -> KeyedEncodingContainer<Key> { element().container(keyedBy: type) }
+    func nestedUnkeyedContainer() -> any UnkeyedEncodingContainer { element().unkeyedContainer() }
+    func superEncoder() -> any Encoder { element() }
+}

@@ -1,0 +1,114 @@
+extension UInt8 {
+    @inlinable package var isDigit: Bool { self &- UInt8(ascii: "0") < 10 }
+
+    @inlinable package var isJSONSpace: Bool {
+        self <= 0x20 && (self == 0x20 || self == 0x0A || self == 0x0D || self == 0x09)
+    }
+}
+
+extension Bytes {
+    /// The offset of the first quote, backslash, control character or non-ASCII byte from `offset` on, else `count`.
+    @inline(__always)
+    func endOfPlainText(from offset: Int) -> Int {
+        withUnsafeBytes { text in
+            let ones: UInt64 = 0x0101_0101_0101_0101
+            var offset = offset
+            while offset &+ 8 <= text.count {
+                // Eight bytes at a time: each term sets the top bit of the first byte of its kind.
+                let word = text.loadUnaligned(fromByteOffset: offset, as: UInt64.self).littleEndian
+                let quotes = (word ^ (ones &* 0x22)) &- ones
+                let backslashes = (word ^ (ones &* 0x5C)) &- ones
+                let found = (quotes | backslashes | (word &- ones &* 0x20) | word) & (ones &* 0x80)
+                if found != 0 { return offset &+ found.trailingZeroBitCount >> 3 }
+                offset &+= 8
+            }
+            while offset < text.count, (0x20..<0x80).contains(text[offset]), text[offset] != 0x22, text[offset] != 0x5C {
+                offset &+= 1
+            }
+            return offset
+        }
+    }
+
+    /// The value of the four hexadecimal digits at `offset`.
+    func codeUnit(at offset: Int) -> UInt16? {
+        guard offset + 4 <= count else { return nil }
+        var unit: UInt16 = 0
+        for byte in slice(offset..<offset + 4) {
+            let letter = (byte | 0x20) &- UInt8(ascii: "a")
+            guard byte.isDigit || letter < 6 else { return nil }
+            unit = unit << 4 | UInt16(byte.isDigit ? byte - UInt8(ascii: "0") : letter + 10)
+        }
+        return unit
+    }
+
+    /// The length of the well-formed UTF-8 sequence of two bytes or more at `offset`.
+    func lengthOfMultibyteCharacter(at offset: Int) -> Int? {
+        // The second byte's range rules out overlong forms, surrogates and anything beyond U+10FFFF.
+        let (length, second): (Int, ClosedRange<UInt8>)
+        switch self[offset] {
+        case 0xC2...0xDF: (length, second) = (2, 0x80...0xBF)
+        case 0xE0: (length, second) = (3, 0xA0...0xBF)
+        case 0xED: (length, second) = (3, 0x80...0x9F)
+        case 0xE1...0xEF: (length, second) = (3, 0x80...0xBF)
+        case 0xF0: (length, second) = (4, 0x90...0xBF)
+        case 0xF1...0xF3: (length, second) = (4, 0x80...0xBF)
+        case 0xF4: (length, second) = (4, 0x80...0x8F)
+        default: return nil
+        }
+        guard offset + length <= count, second.contains(self[offset + 1]) else { return nil }
+        return (2..<length).allSatisfy { self[offset + $0] & 0xC0 == 0x80 } ? length : nil
+    }
+
+    /// Whether the bytes are UTF-8 with none of U+0000–001F and U+007F–009F.
+    package var isTextWithoutControls: Bool {
+        var offset = 0
+        while offset < count {
+            let byte = self[offset]
+            if byte &- 0x20 < 0x5F {
+                offset &+= 1
+            } else if let length = lengthOfMultibyteCharacter(at: offset), byte != 0xC2 || self[offset + 1] >= 0xA0 {
+                offset &+= length
+            } else {
+                return false
+            }
+        }
+        return true
+    }
+
+    /// The text that the inside of a valid JSON string stands for.
+    package func unescaped() -> Bytes {
+        var offset = endOfPlainText(from: 0)
+        while offset < count, self[offset] != UInt8(ascii: "\\") { offset = endOfPlainText(from: offset + 1) }
+        guard offset < count else { return self }
+        var result = Buffer(capacity: count)
+        result.append(slice(0..<offset))
+        while offset < count {
+            guard self[offset] == UInt8(ascii: "\\") else {
+                result.append(self[offset])
+                offset += 1
+                continue
+            }
+            offset += 2
+            switch self[offset - 1] {
+            case UInt8(ascii: "b"): result.append(0x08)
+            case UInt8(ascii: "f"): result.append(0x0C)
+            case UInt8(ascii: "n"): result.append(0x0A)
+            case UInt8(ascii: "r"): result.append(0x0D)
+            case UInt8(ascii: "t"): result.append(0x09)
+            case UInt8(ascii: "u"): UTF8.encode(escapedScalar(at: &offset)) { result.append($0) }
+            case let byte: result.append(byte)
+            }
+        }
+        return result.bytes()
+    }
+
+    private func escapedScalar(at offset: inout Int) -> Unicode.Scalar {
+        var value = UInt32(codeUnit(at: offset) ?? 0xFFFD)
+        offset += 4
+        if value & 0xFC00 == 0xD800, let trail = codeUnit(at: offset + 2) {
+            value = 0x10000 + (value & 0x3FF) << 10 + UInt32(trail & 0x3FF)
+            offset += 6
+        }
+        return Unicode.Scalar(value) ?? "\u{FFFD}"
+    }
+}

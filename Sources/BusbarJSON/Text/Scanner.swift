@@ -1,0 +1,152 @@
+/// Checks text against RFC 8259, including its UTF-8, and builds nothing.
+package struct Scanner {
+    private let text: Bytes
+    private let depthLimit: Int
+    private var offset: Int
+    /// The deepest nesting met so far.
+    package private(set) var deepest = 0
+
+    /// Scans `text` without a leading byte order mark and trailing white space or NUL bytes.
+    package init(_ text: Bytes, depthLimit: Int) {
+        var end = text.count
+        while end > 0, text[end - 1] == 0 || text[end - 1].isJSONSpace { end -= 1 }
+        self.text = text.slice(0..<end)
+        self.depthLimit = depthLimit
+        self.offset = text.hasPrefix("\u{FEFF}") ? 3 : 0
+    }
+
+    /// The one value that the text holds.
+    package mutating func document() throws(JSONError) -> RawJSON {
+        skipSpace()
+        let start = offset
+        try value(depth: 0)
+        let end = offset
+        skipSpace()
+        guard offset == text.count else { throw failure("expected the end of the text") }
+        return RawJSON(trusted: text.slice(start..<end))
+    }
+
+    private var current: UInt8 { offset < text.count ? text[offset] : 0 }
+
+    private mutating func skipSpace() {
+        while current.isJSONSpace { offset &+= 1 }
+    }
+
+    private mutating func take(_ character: Unicode.Scalar) -> Bool {
+        guard current == UInt8(ascii: character) else { return false }
+        offset &+= 1
+        return true
+    }
+
+    private mutating func value(depth: Int) throws(JSONError) {
+        switch current {
+        case UInt8(ascii: "\""): try string()
+        case UInt8(ascii: "{"): try object(depth: depth + 1)
+        case UInt8(ascii: "["): try array(depth: depth + 1)
+        case UInt8(ascii: "t"): try word("true")
+        case UInt8(ascii: "f"): try word("false")
+        case UInt8(ascii: "n"): try word("null")
+        case UInt8(ascii: "-"), UInt8(ascii: "0")...UInt8(ascii: "9"): try number()
+        default: throw failure("expected a value")
+        }
+    }
+
+    private mutating func open(depth: Int) throws(JSONError) {
+        guard depth <= depthLimit else {
+            throw JSONError(.tooDeep, "The JSON nests deeper than \(depthLimit) levels at byte \(offset).")
+        }
+        deepest = max(deepest, depth)
+        offset &+= 1
+        skipSpace()
+    }
+
+    private mutating func object(depth: Int) throws(JSONError) {
+        try open(depth: depth)
+        if take("}") { return }
+        repeat {
+            skipSpace()
+            guard current == UInt8(ascii: "\"") else { throw failure("expected a member's name in double quotes") }
+            try string()
+            skipSpace()
+            guard take(":") else { throw failure("expected a colon") }
+            skipSpace()
+            try value(depth: depth)
+            skipSpace()
+        } while take(",")
+        guard take("}") else { throw failure("expected a comma or a closing brace") }
+    }
+
+    private mutating func array(depth: Int) throws(JSONError) {
+        try open(depth: depth)
+        if take("]") { return }
+        repeat {
+            skipSpace()
+            try value(depth: depth)
+            skipSpace()
+        } while take(",")
+        guard take("]") else { throw failure("expected a comma or a closing bracket") }
+    }
+
+    private mutating func word(_ word: Bytes) throws(JSONError) {
+        guard text.slice(from: offset).hasPrefix(word) else { throw failure("expected a value") }
+        offset &+= word.count
+    }
+
+    private mutating func number() throws(JSONError) {
+        _ = take("-")
+        if !take("0") { try digits() }
+        if take(".") { try digits() }
+        if take("e") || take("E") {
+            _ = take("+") || take("-")
+            try digits()
+        }
+    }
+
+    private mutating func digits() throws(JSONError) {
+        guard current.isDigit else { throw failure("expected a digit") }
+        while current.isDigit { offset &+= 1 }
+    }
+
+    private mutating func string() throws(JSONError) {
+        offset &+= 1
+        while true {
+            offset = text.endOfPlainText(from: offset)
+            switch current {
+            case UInt8(ascii: "\""):
+                offset &+= 1
+                return
+            case UInt8(ascii: "\\"): try escape()
+            case 0x80...: try multibyteCharacter()
+            default:
+                throw failure(offset < text.count ? "a control character must be escaped" : "expected a closing quote")
+            }
+        }
+    }
+
+    private mutating func escape() throws(JSONError) {
+        offset &+= 1
+        guard take("u") else {
+            guard Bytes(literal: "\"\\/bfnrt").contains(current) else { throw failure("unknown escape") }
+            offset &+= 1
+            return
+        }
+        let unit = try codeUnit()
+        if UTF16.isLeadSurrogate(unit), take("\\"), take("u"), UTF16.isTrailSurrogate(try codeUnit()) { return }
+        guard !UTF16.isSurrogate(unit) else { throw failure("a surrogate lacks its other half") }
+    }
+
+    private mutating func codeUnit() throws(JSONError) -> UInt16 {
+        guard let unit = text.codeUnit(at: offset) else { throw failure("expected four hexadecimal digits") }
+        offset &+= 4
+        return unit
+    }
+
+    private mutating func multibyteCharacter() throws(JSONError) {
+        guard let length = text.lengthOfMultibyteCharacter(at: offset) else { throw failure("the text is not UTF-8") }
+        offset &+= length
+    }
+
+    private func failure(_ reason: StaticString) -> JSONError {
+        JSONError(.syntax, "Invalid JSON at byte \(offset): \(reason).")
+    }
+}

@@ -1,0 +1,161 @@
+import BusbarJSON
+
+/// What `bus.describe` says of a command.
+package struct CommandDescription: Sendable {
+    package let name: Bytes
+    package let summary: String
+    package let schema: JSON
+    package let isSecret: Bool
+
+    package init(name: Bytes, summary: String = "", schema: JSON = ["type": "object"], isSecret: Bool = false) {
+        self.name = name
+        self.summary = summary
+        self.schema = schema
+        self.isSecret = isSecret
+    }
+}
+
+/// A command's name or arguments do not fit the plugin's events.
+package struct UndecodableCommand: Error {
+    package let cause: JSONError
+}
+
+/// A plugin cannot go on for a reason that its author or operator must mend.
+package struct PluginFault: Error, CustomStringConvertible {
+    package let description: String
+
+    package init(_ description: String) {
+        self.description = description
+    }
+}
+
+/// A Swift plugin with its types erased: JSON in, JSON out. The engine and the Swift worker both run plugins through it.
+package protocol PluginHost: Sendable {
+    var end: Route.End { get }
+    var commands: [CommandDescription] { get }
+
+    /// Throws if the command would not decode.
+    func check(_ name: Bytes, data: RawJSON, coders: Coders) throws(UndecodableCommand)
+
+    /// Runs one command. `state` is `nil` if the entity does not exist.
+    func run(_ name: Bytes, data: RawJSON, state: EncodedState?, context: CommandContext, coders: Coders) async throws
+        -> Verdict
+}
+
+extension Plugin {
+    /// Throws if the plugin's declarations contradict each other.
+    package func host() throws(PluginFault) -> any PluginHost {
+        try TypedHost(plugin: self)
+    }
+
+    /// Decodes a stored state, after migrating it if it is older than the plugin.
+    package static func load(_ stored: EncodedState, decoder: ValueDecoder) throws(PluginFault) -> State {
+        do {
+            if stored.schemaVersion == schemaVersion { return try decoder.decode(State.self, from: stored.whole, root: "state") }
+            guard stored.schemaVersion < schemaVersion else { throw PluginFault("a newer plugin wrote it") }
+            let migrated = try (stored.schemaVersion..<schemaVersion).reduce(JSON(stored.whole)) { try migrate($0, from: $1) }
+            return try decoder.decode(State.self, from: migrated.raw, root: "state")
+        } catch {
+            throw PluginFault(
+                "The stored state, of schema version \(stored.schemaVersion), does not fit the plugin \(name), of schema "
+                    + "version \(schemaVersion), and is left as it is: \(error)")
+        }
+    }
+}
+
+private final class TypedHost<Hosted: Plugin>: PluginHost {
+    private let plugin: Hosted
+    let commands: [CommandDescription]
+
+    var end: Route.End { Route.End(plugin) }
+
+    init(plugin: Hosted) throws(PluginFault) {
+        var commands: [CommandDescription] = []
+        for command in Hosted.commands {
+            do {
+                let (name, data) = try ValueEncoder().encodeCase(command.example)
+                _ = try ValueDecoder().decode(Hosted.Event.self, case: name, data: data, strict: true)
+                guard !commands.contains(where: { $0.name == name }) else { throw PluginFault("\(name) is listed twice.") }
+                let schema = command.schema ?? SchemaProbe.schema(of: Hosted.Event.self, case: name.string, example: JSON(data))
+                commands.append(.init(name: name, summary: command.summary, schema: schema, isSecret: command.isSecret))
+            } catch {
+                throw PluginFault("The plugin \(Hosted.name) has a bad entry in its commands: \(error)")
+            }
+        }
+        guard Hosted.schemaVersion >= 1 else { throw PluginFault("The plugin \(Hosted.name) has a schemaVersion below 1.") }
+        self.plugin = plugin
+        self.commands = commands
+    }
+
+    func check(_ name: Bytes, data: RawJSON, coders: Coders) throws(UndecodableCommand) {
+        _ = try event(name, data: data, coders: coders)
+    }
+
+    func run(_ name: Bytes, data: RawJSON, state stored: EncodedState?, context: CommandContext, coders: Coders)
+        async throws -> Verdict
+    {
+        let event = try event(name, data: data, coders: coders)
+        let state: Hosted.State
+        if let stored { state = try Hosted.load(stored, decoder: coders.decoder) } else { state = Hosted.initialState }
+        let decision = try await plugin.transform(event, in: state, context: context)
+        return try verdict(on: decision, in: state, context: context, coders: coders)
+    }
+
+    @inline(__always)
+    private func event(_ name: Bytes, data: RawJSON, coders: Coders) throws(UndecodableCommand) -> Hosted.Event {
+        do {
+            return try coders.decoder.decode(Hosted.Event.self, case: name, data: data, strict: true)
+        } catch {
+            throw UndecodableCommand(cause: error)
+        }
+    }
+
+    private func verdict(on decision: Decision<Hosted>, in old: Hosted.State, context: CommandContext, coders: Coders)
+        throws -> Verdict
+    {
+        var verdict = Verdict()
+        var state = old
+        coders.notices.removeAll()
+        for effect in decision.effects {
+            Hosted.apply(effect, to: &state)
+            guard let notice = Hosted.announce(effect) else { continue }
+            coders.notices.append(coders.notices.isEmpty ? UInt8(ascii: "[") : UInt8(ascii: ","))
+            try coders.encoder.append(case: notice, to: &coders.notices)
+        }
+        if !coders.notices.isEmpty {
+            coders.notices.append(UInt8(ascii: "]"))
+            verdict.notices = coders.notices.bytes()
+        }
+        verdict.deletes = decision.deletes
+        if !decision.deletes, !decision.effects.isEmpty, !context.exists || !verdict.notices.isEmpty || state != old {
+            verdict.state = try encode(state, with: coders.encoder)
+        }
+        if let result = decision.result { verdict.result = try coders.encoder.encode(result).text }
+        for timer in decision.timers { try add(timer, to: &verdict, key: context.keyBytes, encoder: coders.encoder) }
+        return verdict
+    }
+
+    private func encode(_ state: Hosted.State, with encoder: ValueEncoder) throws -> EncodedState {
+        let view = Hosted.present(state)
+        let showsAll = Hosted.View.self == Hosted.State.self && unsafeBitCast(view, to: Hosted.State.self) == state
+        let encoded = EncodedState(
+            state: try encoder.encode(state), view: showsAll ? nil : try encoder.encode(view),
+            schemaVersion: Hosted.schemaVersion)
+        guard encoded.view != "null" else {
+            throw PluginFault("The view is null, which would read as a deletion. Wrap it in a struct.")
+        }
+        return encoded
+    }
+
+    private func add(_ timer: TimerChange<Hosted.Event>, to verdict: inout Verdict, key: Bytes, encoder: ValueEncoder)
+        throws
+    {
+        let name = Bytes(timer.name ?? "")
+        guard timer.name == nil || !name.isEmpty else { throw PluginFault("A timer's name is empty.") }
+        if !name.isEmpty { verdict.sends.removeAll { $0.name == name } }
+        guard let (event, delay) = timer.firing else { return verdict.cancels.append(name) }
+        var send = try Outgoing(event, plugin: Hosted.name, key: key, delay: max(delay, .microseconds(1)), encoder: encoder)
+        send.name = name
+        verdict.sends.append(send)
+    }
+}

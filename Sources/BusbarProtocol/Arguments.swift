@@ -1,0 +1,85 @@
+import BusbarJSON
+
+/// Reads the members of an object in the protocol itself: a bus command's `data`, or a worker's report.
+///
+/// Any fault is `bad_data` with the member's path. `null` is the same as leaving a member out.
+package struct Arguments {
+    private let members: [(name: Bytes, value: RawJSON)]
+    private let path: String
+
+    /// Throws if the object has a member that is not among `known`, or has one twice.
+    package init(_ json: RawJSON, at path: String = "data", known: [Bytes]) throws(Fault) {
+        guard json.kind == .object else { throw Fault(.badData, "\(path) must be an object, not \(json.kind.rawValue).") }
+        var members: [(name: Bytes, value: RawJSON)] = []
+        for member in json.members {
+            guard known.contains(member.name) else {
+                let name = member.name.string
+                let hint = name.suggestion(among: known.map(\.string))
+                throw Fault(.badData, "\(path) has the unknown member \(name.quoted).\(hint)")
+            }
+            guard !members.contains(where: { $0.name == member.name }) else {
+                throw Fault(.badData, "\(path).\(member.name) is repeated.")
+            }
+            members.append(member)
+        }
+        self.members = members
+        self.path = path
+    }
+
+    /// The member's value, even if it is `null`.
+    package func written(_ name: Bytes) -> RawJSON? {
+        members.first { $0.name == name }?.value
+    }
+
+    package func value(_ name: Bytes, _ kind: RawJSON.Kind? = nil) throws(Fault) -> RawJSON? {
+        guard let value = written(name), value.kind != .null else { return nil }
+        if let kind, value.kind != kind { throw fault(name, "must be \(kind.rawValue), not \(value.kind.rawValue)") }
+        return value
+    }
+
+    package func string(_ name: Bytes, _ form: TextForm? = nil) throws(Fault) -> Bytes? {
+        guard let text = try value(name, .string)?.string else { return nil }
+        if let form, !form.admits(text) { throw fault(name, "must be \(form.expectation)") }
+        return text
+    }
+
+    package func requiredString(_ name: Bytes, _ form: TextForm? = nil) throws(Fault) -> Bytes {
+        guard let text = try string(name, form) else { throw fault(name, "is missing") }
+        return text
+    }
+
+    package func command(_ name: Bytes) throws(Fault) -> CommandName {
+        guard let command = CommandName(try requiredString(name)) else { throw fault(name, "must be \(CommandName.expectation)") }
+        return command
+    }
+
+    package func integer(_ name: Bytes, in range: ClosedRange<Int64> = 0...Int64.max) throws(Fault) -> Int64? {
+        guard let value = try value(name) else { return nil }
+        guard let number = value.integer, range.contains(number) else {
+            throw fault(name, "must be a whole number from \(range.lowerBound) to \(range.upperBound)")
+        }
+        return number
+    }
+
+    package func time(_ name: Bytes) throws(Fault) -> Timestamp? {
+        guard let text = try string(name) else { return nil }
+        guard let time = Timestamp(rfc3339: text) else { throw fault(name, #"must be an RFC 3339 time such as "2026-01-31T09:30:00Z""#) }
+        return time
+    }
+
+    /// The `limit` of a page.
+    package func limit(default: Int = Limit.defaultPageItems, atLeast least: Int64 = 1) throws(Fault) -> Int {
+        try integer("limit", in: least...Int64(Limit.pageItems)).map { Int($0) } ?? `default`
+    }
+
+    /// The `wait_ms` of a long poll.
+    package func wait() throws(Fault) -> Duration {
+        .milliseconds(try integer("wait_ms", in: 0...Int64(Limit.waitMilliseconds)) ?? 0)
+    }
+
+    package func path(to name: Bytes) -> String { "\(path).\(name)" }
+
+    package func fault(_ name: Bytes, _ predicate: String) -> Fault {
+        Fault(.badData, "\(path(to: name)) \(predicate).")
+    }
+}

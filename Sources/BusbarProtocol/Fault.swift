@@ -1,0 +1,46 @@
+import BusbarJSON
+
+/// The `error` of a reply.
+package struct Fault: Error, CustomStringConvertible {
+    package let code: ErrorCode
+    package let message: String
+    /// Members that only some codes have, such as a conflict's `version`.
+    private let details: JSON
+
+    package init(_ code: ErrorCode, _ message: String, _ details: JSON = [:]) {
+        self.code = code
+        self.message = message
+        self.details = details
+    }
+
+    /// The fault of text or arguments that could not be read.
+    package init(_ error: JSONError) {
+        switch error.kind {
+        case .syntax: self.init(.badJSON, error.description)
+        case .tooDeep: self.init(.tooLarge, error.description)
+        case .mismatch: self.init(.badData, error.description)
+        case .unknownCase: self.init(.unknownCommand, error.description)
+        }
+    }
+
+    package var description: String { "\(code.rawValue): \(message)" }
+
+    package var json: JSON {
+        var json: JSON = ["code": .string(code.rawValue)]
+        for (name, value) in details.object ?? JSON.Object() { json[name] = value }
+        json["message"] = .string(message)
+        json["retry"] = .bool(code.isRetryable)
+        return json
+    }
+
+    /// The whole reply to the request with that id, which may be empty.
+    package func reply(id: Bytes) -> Bytes {
+        Buffer.build { reply in
+            reply.append(#"{"ok":false"#)
+            if !id.isEmpty { reply.member("id", string: id) }
+            reply.member("error")
+            reply.append(value: json)
+            reply.append("}")
+        }
+    }
+}

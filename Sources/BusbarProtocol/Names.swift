@@ -1,0 +1,78 @@
+import BusbarJSON
+
+/// The forms of text that the protocol allows in names, keys and ids.
+package enum TextForm {
+    case plugin
+    case commandName
+    case key
+    case id
+    /// The name of a timer, schedule, consumer or client.
+    case label
+
+    package func admits(_ text: Bytes) -> Bool {
+        switch self {
+        case .plugin:
+            (1...32).contains(text.count) && text[0].isLowercase
+                && text.allSatisfy { $0.isLowercase || $0.isDigit || $0 == UInt8(ascii: "_") || $0 == UInt8(ascii: "-") }
+        case .commandName:
+            (1...64).contains(text.count) && text[0].isLetter
+                && text.allSatisfy { $0.isLetter || $0.isDigit || $0 == UInt8(ascii: "_") }
+        case .key, .label: (1...Limit.keyBytes).contains(text.count) && text.isTextWithoutControls
+        case .id: (1...Limit.idBytes).contains(text.count) && !text.isDaemonID && text.isTextWithoutControls
+        }
+    }
+
+    /// The form in words, to follow "must be".
+    package var expectation: String {
+        switch self {
+        case .plugin: "a lowercase letter followed by up to 31 lowercase letters, digits, _ or -"
+        case .commandName: "a letter followed by up to 63 letters, digits or _"
+        case .key, .label: "a string of 1 to \(Limit.keyBytes) bytes with no control characters"
+        case .id: "a string of 1 to \(Limit.idBytes) bytes with no control characters that does not start with ~"
+        }
+    }
+}
+
+/// A well-formed `PLUGIN.NAME`.
+package struct CommandName: Sendable, CustomStringConvertible {
+    package let text: Bytes
+    private let dot: Int
+
+    package static let expectation = #"a string of the form PLUGIN.NAME, such as "counter.add""#
+
+    package init?(_ text: Bytes) {
+        self.init(trusted: text)
+        guard dot < text.count, TextForm.plugin.admits(plugin), TextForm.commandName.admits(name) else { return nil }
+    }
+
+    /// Wraps a name that was checked before it was stored.
+    package init(trusted text: Bytes) {
+        self.text = text
+        self.dot = text.firstIndex(of: UInt8(ascii: ".")) ?? text.count
+    }
+
+    package var plugin: Bytes { text.slice(0..<dot) }
+    package var name: Bytes { text.slice(from: min(dot + 1, text.count)) }
+    package var isBusCommand: Bool { dot == 3 && text.hasPrefix("bus") }
+    package var description: String { text.string }
+}
+
+extension Bytes {
+    /// Whether this id is one that the daemon made.
+    package var isDaemonID: Bool { first == UInt8(ascii: "~") }
+}
+
+extension Buffer {
+    /// Appends the topic of an entity's changes.
+    package mutating func appendTopic(plugin: Bytes, key: Bytes) {
+        append(plugin)
+        append(UInt8(ascii: "/"))
+        append(key)
+        append(UInt8(ascii: "/"))
+    }
+}
+
+extension UInt8 {
+    fileprivate var isLowercase: Bool { self &- UInt8(ascii: "a") < 26 }
+    fileprivate var isLetter: Bool { (self | 0x20).isLowercase }
+}
