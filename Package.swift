@@ -32,6 +32,7 @@ let package = Package(
         module("CounterPlugin", in: "Plugins/Counter", ["BusbarKit"]),
         module("KVPlugin", in: "Plugins/KV", ["BusbarKit"]),
         module("LeasePlugin", in: "Plugins/Lease", ["BusbarKit"]),
+        module("BusbarStore", ["BusbarJSON", "CSodium", "CXXHash"]),
         // MORE
     ]
 )

@@ -1,0 +1,54 @@
+import BusbarJSON
+
+/// Brings the store's rows up to date a little with each commit, so that no command waits for all of it.
+///
+/// A sweep passes over the dirty rows in key order and writes each as it then stands. When it ends, every change up to
+/// the place where it began is stored. Some later ones are too, which does no harm: replaying a record only sets rows.
+struct Checkpointer {
+    /// The checkpoint that the store has.
+    private(set) var stored: Checkpoint
+    /// Asks for a checkpoint even though the journal's tail is short.
+    var isWanted = false
+    private var sweep: (goal: Checkpoint, next: Bytes?)?
+    private var dirtyBytesAtLastStep = 0
+    private let tuning: Ledger.Tuning
+
+    init(stored: Checkpoint, tuning: Ledger.Tuning) {
+        self.stored = stored
+        self.tuning = tuning
+    }
+
+    var isSweeping: Bool { sweep != nil }
+
+    /// Adds the next step to a commit that ends at `now.place`, if a checkpoint is due or under way.
+    mutating func step(rows: Rows, now: Checkpoint, into commit: inout Commit) {
+        if sweep == nil, isDue(dirtyBytes: rows.dirtyBytes, end: now.place) {
+            sweep = (now, Bytes())
+            dirtyBytesAtLastStep = rows.dirtyBytes
+            isWanted = false
+        }
+        guard let (goal, next) = sweep else { return }
+        // A step outpaces what commands have dirtied since the last one, so the sweep is sure to end.
+        let bytes = tuning.sweepBytes + 2 * max(rows.dirtyBytes - dirtyBytesAtLastStep, 0)
+        dirtyBytesAtLastStep = rows.dirtyBytes
+        sweep?.next = rows.sweep(from: next ?? Bytes(), bytes: bytes, into: &commit)
+        if sweep?.next == nil { commit.rows.append(goal.row) }
+    }
+
+    /// Hears how the commit with the last step ended.
+    mutating func finishStep(rows: Rows, wasCommitted: Bool) {
+        let before = rows.dirtyBytes
+        rows.finishSweep(wasCommitted: wasCommitted)
+        dirtyBytesAtLastStep -= before - rows.dirtyBytes
+        guard let (goal, next) = sweep, next == nil || !wasCommitted else { return }
+        if wasCommitted { stored = goal }
+        sweep = nil
+    }
+
+    /// The tail may grow with the cost of a checkpoint, which keeps that cost a small share, up to what replays quickly.
+    private func isDue(dirtyBytes: Int, end: Place) -> Bool {
+        let tail = Int(end.offset - stored.place.offset)
+        let allowance = min(max(64 * dirtyBytes, tuning.tailBytes.lowerBound), tuning.tailBytes.upperBound)
+        return tail > 0 && (isWanted || tail >= allowance || dirtyBytes >= tuning.cacheBytes / 8 * 5)
+    }
+}

@@ -1,0 +1,71 @@
+/// Elements in order, in chunks small enough that inserting or removing one moves little.
+///
+/// It holds no comparator. Each call says where it means by a test that is true of exactly the elements before that place.
+struct SortedList<Element> {
+    private var chunks: [[Element]] = []
+    /// Each chunk's last element, side by side, so that finding the chunk touches little memory.
+    private var lasts: [Element] = []
+
+    private static var chunkLimit: Int { 128 }
+
+    mutating func insert(_ element: Element, after isBefore: (Element) -> Bool) {
+        guard !chunks.isEmpty else {
+            (chunks, lasts) = ([[element]], [element])
+            return
+        }
+        let chunk = min(Self.partition(lasts, isBefore), chunks.count - 1)
+        let offset = Self.partition(chunks[chunk], isBefore)
+        chunks[chunk].insert(element, at: offset)
+        if offset == chunks[chunk].count - 1 { lasts[chunk] = element }
+        guard chunks[chunk].count >= Self.chunkLimit else { return }
+        let front = Array(chunks[chunk].prefix(Self.chunkLimit / 2))
+        chunks[chunk] = Array(chunks[chunk].dropFirst(front.count))
+        chunks.insert(front, at: chunk)
+        lasts.insert(front[front.count - 1], at: chunk)
+    }
+
+    /// Removes the element at that place if it `matches`.
+    @discardableResult
+    mutating func remove(after isBefore: (Element) -> Bool, if matches: (Element) -> Bool) -> Bool {
+        let chunk = Self.partition(lasts, isBefore)
+        guard chunk < chunks.count else { return false }
+        let offset = Self.partition(chunks[chunk], isBefore)
+        guard matches(chunks[chunk][offset]) else { return false }
+        chunks[chunk].remove(at: offset)
+        if let last = chunks[chunk].last {
+            lasts[chunk] = last
+        } else {
+            chunks.remove(at: chunk)
+            lasts.remove(at: chunk)
+        }
+        return true
+    }
+
+    /// The elements from that place on.
+    func elements(after isBefore: (Element) -> Bool) -> Cursor {
+        let chunk = Self.partition(lasts, isBefore)
+        return Cursor(chunks: chunks, chunk: chunk, offset: chunk < chunks.count ? Self.partition(chunks[chunk], isBefore) : 0)
+    }
+
+    struct Cursor: Sequence, IteratorProtocol {
+        fileprivate let chunks: [[Element]]
+        fileprivate var chunk: Int
+        fileprivate var offset: Int
+
+        mutating func next() -> Element? {
+            guard chunk < chunks.count else { return nil }
+            defer { (chunk, offset) = offset + 1 < chunks[chunk].count ? (chunk, offset + 1) : (chunk + 1, 0) }
+            return chunks[chunk][offset]
+        }
+    }
+
+    @inline(__always)
+    private static func partition(_ elements: [Element], _ isBefore: (Element) -> Bool) -> Int {
+        var (low, high) = (0, elements.count)
+        while low < high {
+            let middle = (low &+ high) >> 1
+            if isBefore(elements[middle]) { low = middle &+ 1 } else { high = middle }
+        }
+        return low
+    }
+}

@@ -1,0 +1,100 @@
+import BusbarJSON
+
+/// A point in the journal, just after a record.
+package struct Place: Equatable, Sendable {
+    /// The number of records so far.
+    package var position: Int64 = 0
+    /// The number of changes so far.
+    package var seq: Int64 = 0
+    /// The bytes of journal so far, pruned or not.
+    var offset: Int64 = 0
+    /// The latest time of any record so far.
+    var milliseconds: Int64 = 0
+
+    package init() {}
+
+    init(from reader: inout BinaryReader) throws(StoreError) {
+        (position, seq) = (try reader.number(), try reader.number())
+        (offset, milliseconds) = (try reader.number(), try reader.number())
+    }
+
+    func encode(into buffer: inout Buffer) {
+        for number in [position, seq, offset, milliseconds] { buffer.append(number: number) }
+    }
+}
+
+/// Consecutive records that are stored as one value, because a database's cost goes by rows more than by bytes.
+///
+/// Its summary is stored apart from the records, so that recovery and pruning can pass over a block without reading them.
+package struct Block {
+    package let end: Place
+    package let count: Int64
+    /// For each record with a client's id: its index in the block, and the id's fingerprint.
+    let ids: Bytes
+    /// Each record as a field. Empty if only the summary was read.
+    let records: Bytes
+
+    package var firstPosition: Int64 { end.position - count + 1 }
+
+    init(end: Place, count: Int64, ids: Bytes, records: Bytes) {
+        self.end = end
+        self.count = count
+        self.ids = ids
+        self.records = records
+    }
+
+    /// Checks the summary, and the records if they were read.
+    package init(_ stored: StoredBlock, withRecords: Bool = true) throws(StoreError) {
+        let damage = { StoreError(.damaged, "The journal's block that ends at record \(stored.position) does not match its checksum.") }
+        var reader = BinaryReader(stored.summary)
+        guard stored.summary.count > 8, try reader.bigEndian(width: 8) == reader.rest().checksum() else { throw damage() }
+        let checksum = try reader.bigEndian(width: 8)
+        end = try Place(from: &reader)
+        count = try reader.number()
+        ids = reader.rest()
+        records = stored.records
+        guard end.position == stored.position, end.seq == stored.seq, !withRecords || records.checksum() == checksum else {
+            throw damage()
+        }
+    }
+
+    var stored: StoredBlock {
+        let content = Buffer.build { content in
+            content.append(bigEndian: records.checksum(), width: 8)
+            end.encode(into: &content)
+            content.append(number: count)
+            content.append(ids)
+        }
+        let summary = Buffer.build { summary in
+            summary.append(bigEndian: content.checksum(), width: 8)
+            summary.append(content)
+        }
+        return StoredBlock(position: end.position, seq: end.seq, summary: summary, records: records)
+    }
+
+    /// Calls `body` with each record from `position` on whose seq is `wanted`, until it returns `false`.
+    package func forEachRecord(
+        from position: Int64 = 0, whereSeq isWanted: (Int64) -> Bool = { _ in true },
+        _ body: (_ position: Int64, Record) throws(StoreError) -> Bool
+    ) throws(StoreError) {
+        var reader = BinaryReader(records)
+        var current = firstPosition
+        while !reader.isAtEnd {
+            defer { current += 1 }
+            var ahead = reader
+            _ = try ahead.number()
+            guard current >= position, isWanted(try ahead.number()) else {
+                try reader.skipField()
+                continue
+            }
+            guard try body(current, Record(decoding: reader.field())) else { return }
+        }
+    }
+
+    func forEachID(_ body: (_ position: Int64, _ fingerprint: UInt32) -> Void) throws(StoreError) {
+        var reader = BinaryReader(ids)
+        while !reader.isAtEnd {
+            body(firstPosition + (try reader.number()), UInt32(try reader.bigEndian(width: 4)))
+        }
+    }
+}

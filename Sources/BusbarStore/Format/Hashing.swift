@@ -1,0 +1,52 @@
+import BusbarJSON
+import CSodium
+import CXXHash
+
+/// SipHash under a store's secret key, so that no client can choose keys or ids that collide.
+package struct KeyedHash: Sendable {
+    let key: Bytes
+
+    package static let keyBytes = 16
+
+    package func callAsFunction(_ bytes: Bytes) -> UInt64 {
+        var digest: UInt64 = 0
+        withUnsafeMutableBytes(of: &digest) { digest in
+            bytes.withUnsafeBytes { input in
+                key.withUnsafeBytes { key in
+                    _ = crypto_shorthash(
+                        digest.baseAddress!.assumingMemoryBound(to: UInt8.self),
+                        input.baseAddress!.assumingMemoryBound(to: UInt8.self), UInt64(input.count),
+                        key.baseAddress!.assumingMemoryBound(to: UInt8.self))
+                }
+            }
+        }
+        return digest.littleEndian
+    }
+}
+
+extension Bytes {
+    /// XXH3, which finds damage and makes no claim against malice.
+    func checksum(seed: UInt64 = 0) -> UInt64 {
+        withUnsafeBytes { XXH3_64bits_withSeed($0.baseAddress, $0.count, seed) }
+    }
+}
+
+/// A stored row ends in four bytes of checksum over its key and value.
+extension Row {
+    init(sealing value: Bytes, at key: Bytes) {
+        var sealed = Buffer(capacity: value.count + 4)
+        sealed.append(value)
+        sealed.append(bigEndian: value.checksum(seed: key.checksum()), width: 4)
+        self.init(key: key, value: sealed.bytes())
+    }
+
+    /// The value without its checksum.
+    func unsealed() throws(StoreError) -> Bytes {
+        if value.count >= 4 {
+            let content = value.slice(0..<value.count - 4)
+            var reader = BinaryReader(value, at: content.count)
+            if try reader.bigEndian(width: 4) == content.checksum(seed: key.checksum()) & 0xFFFF_FFFF { return content }
+        }
+        throw StoreError(.damaged, "\(Table.describe(key)) does not match its checksum.")
+    }
+}

@@ -1,0 +1,97 @@
+import BusbarJSON
+
+/// A row of the store's own bookkeeping. These are written straight into a commit, and never journaled.
+protocol MetaRow {
+    static var name: Bytes { get }
+    init(from reader: inout BinaryReader) throws(StoreError)
+    func encode(into buffer: inout Buffer)
+}
+
+extension MetaRow {
+    static var key: Bytes { Table.meta.key(name) }
+
+    static func read(from store: any StoreReader) throws(StoreError) -> Self? {
+        guard let value = try store.value(at: key) else { return nil }
+        var reader = BinaryReader(try Row(key: key, value: value).unsealed())
+        return try Self(from: &reader)
+    }
+
+    var row: Row { Row(sealing: Buffer.build(encode), at: Self.key) }
+}
+
+/// Which history this is. A store without this row holds nothing.
+package struct Identity: MetaRow {
+    static let name: Bytes = "identity"
+
+    /// The `store` of the wire protocol.
+    package var store: Bytes
+    let hashKey: Bytes
+    let createdMilliseconds: Int64
+    /// What the database says of its own history. If that changes, the store may have been rewound.
+    var lineage: Bytes
+
+    init(entropy: inout some RandomNumberGenerator, now: Timestamp, lineage: Bytes) {
+        store = Self.newName(using: &entropy)
+        hashKey = Bytes((0..<KeyedHash.keyBytes).map { _ in entropy.next() })
+        createdMilliseconds = max(now.milliseconds, 0)
+        self.lineage = lineage
+    }
+
+    init(from reader: inout BinaryReader) throws(StoreError) {
+        (store, hashKey) = (try reader.field(), try reader.field())
+        (createdMilliseconds, lineage) = (try reader.number(), try reader.field())
+        guard hashKey.count == KeyedHash.keyBytes else { throw BinaryReader.malformed }
+    }
+
+    func encode(into buffer: inout Buffer) {
+        buffer.append(field: store)
+        buffer.append(field: hashKey)
+        buffer.append(number: createdMilliseconds)
+        buffer.append(field: lineage)
+    }
+
+    static func newName(using entropy: inout some RandomNumberGenerator) -> Bytes {
+        let digits: Bytes = "0123456789abcdef"
+        return Bytes((0..<32).map { _ in digits[Int(entropy.next() % 16)] })
+    }
+}
+
+/// How far the rows are up to date. Recovery replays the records after it.
+struct Checkpoint: MetaRow {
+    static let name: Bytes = "checkpoint"
+
+    var place = Place()
+    /// No id in a record up to this position need be remembered.
+    var idFloor: Int64 = 0
+    /// Every outcome from this time on is still remembered.
+    var idsSinceMilliseconds: Int64 = 0
+
+    func encode(into buffer: inout Buffer) {
+        place.encode(into: &buffer)
+        buffer.append(number: idFloor)
+        buffer.append(number: idsSinceMilliseconds)
+    }
+}
+
+extension Checkpoint {
+    init(from reader: inout BinaryReader) throws(StoreError) {
+        self.init(place: try Place(from: &reader), idFloor: try reader.number(), idsSinceMilliseconds: try reader.number())
+    }
+}
+
+/// The end of the last block that was pruned.
+struct Pruned: MetaRow {
+    static let name: Bytes = "pruned"
+
+    var place = Place()
+
+    func encode(into buffer: inout Buffer) {
+        place.encode(into: &buffer)
+    }
+}
+
+extension Pruned {
+    init(from reader: inout BinaryReader) throws(StoreError) {
+        self.init(place: try Place(from: &reader))
+    }
+}

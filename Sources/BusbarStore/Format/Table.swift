@@ -1,0 +1,66 @@
+import BusbarJSON
+
+/// The kinds of row. All share one ordered table, where a key's first byte tells its kind.
+package enum Table: UInt8, CaseIterable {
+    /// The store's own bookkeeping, by name.
+    case meta = 1
+    /// `PLUGIN/KEY` to an ``Entity``.
+    case entities
+    /// The seq of a deletion to its entity's key, so that what is left of the entity can go when that change is pruned.
+    case deletions
+    /// A ticket to the follow-up or timer that is yet to run.
+    case followUps
+    /// A ticket to a parked follow-up or timer.
+    case parked
+    /// An owner and a name to the ticket of that timer.
+    case timerNames
+    /// A ticket to the position of the record that ended it.
+    case endings
+    /// A consumer's name to its place.
+    case consumers
+    /// A worker plugin's name to the commands that its workers announced.
+    case catalogs
+
+    package func key(_ body: (inout Buffer) -> Void) -> Bytes {
+        Buffer.build {
+            $0.append(rawValue)
+            body(&$0)
+        }
+    }
+
+    package func key(_ name: Bytes) -> Bytes { key { $0.append(name) } }
+
+    /// Every key of this kind.
+    package var range: Range<Bytes> { Bytes([rawValue])..<Bytes([rawValue + 1]) }
+
+    /// Every key of any kind.
+    package static var everything: Range<Bytes> { Bytes([0])..<Bytes([0xFF]) }
+
+    /// Names a row for a message.
+    static func describe(_ key: Bytes) -> String {
+        guard let table = key.first.flatMap(Table.init) else { return "A row of no known kind" }
+        let isText = [.meta, .entities, .consumers, .catalogs].contains(table)
+        return isText ? "The row \(key.slice(from: 1).string.quoted) of \(table)" : "A row of \(table)"
+    }
+}
+
+extension Bytes {
+    /// The keys that begin with these bytes and go on in UTF-8, which never has the byte 0xFF.
+    package var asPrefix: Range<Bytes> { self..<self + Bytes([0xFF]) }
+
+    /// The least key above this one.
+    package var successor: Bytes { self + Bytes([0]) }
+}
+
+/// A change to one row. The journal records it, so recovery needs to know nothing of what rows mean.
+package struct RowWrite {
+    package let key: Bytes
+    /// `nil` removes the row.
+    package let value: Bytes?
+    /// Whether the key has never been used, in which case a row that is soon removed need never be stored.
+    let isFirst: Bool
+
+    package static func put(_ key: Bytes, _ value: Bytes) -> RowWrite { RowWrite(key: key, value: value, isFirst: false) }
+    package static func insert(_ key: Bytes, _ value: Bytes) -> RowWrite { RowWrite(key: key, value: value, isFirst: true) }
+    package static func remove(_ key: Bytes) -> RowWrite { RowWrite(key: key, value: nil, isFirst: false) }
+}

@@ -1,0 +1,48 @@
+import BusbarJSON
+
+/// A store that lasts as long as the object, for tests and simulations. It belongs to one thread.
+package final class MemoryStore: StoreReader, StoreWriter {
+    private var journal = SortedList<StoredBlock>()
+    private var table = SortedList<Row>()
+
+    package init() {}
+
+    package func value(at key: Bytes) -> Bytes? {
+        table.elements { $0.key < key }.first { _ in true }.flatMap { $0.key == key ? $0.value : nil }
+    }
+
+    package func rows(from key: Bytes, below end: Bytes, limit: Int, bytes: Int) -> [Row] {
+        var rows: [Row] = []
+        var size = 0
+        for row in table.elements(after: { $0.key < key }) {
+            guard row.key < end, rows.count < limit, size < bytes else { break }
+            rows.append(row)
+            size += row.value.count
+        }
+        return rows
+    }
+
+    package func blocks(from position: Int64, limit: Int, withRecords: Bool) -> [StoredBlock] {
+        journal.elements { $0.position < position }.prefix(limit).map {
+            withRecords ? $0 : StoredBlock(position: $0.position, seq: $0.seq, summary: $0.summary, records: Bytes())
+        }
+    }
+
+    package func block(reaching seq: Int64) -> StoredBlock? {
+        journal.elements { $0.seq < seq }.first { _ in true }
+    }
+
+    package func finishReading() {}
+
+    package func commit(_ commit: Commit) {
+        if let last = commit.pruneThrough {
+            while journal.remove(after: { _ in false }, if: { $0.position <= last }) {}
+        }
+        for range in commit.trims {
+            while table.remove(after: { $0.key < range.lowerBound }, if: { $0.key < range.upperBound }) {}
+        }
+        for block in commit.blocks { journal.insert(block) { $0.position < block.position } }
+        for key in commit.removals + commit.rows.map(\.key) { table.remove(after: { $0.key < key }, if: { $0.key == key }) }
+        for row in commit.rows { table.insert(row) { $0.key < row.key } }
+    }
+}

@@ -1,0 +1,113 @@
+import BusbarJSON
+
+/// What a database must offer to be a store: a journal of blocks, and one table of rows in byte order of their keys.
+///
+/// An adapter never looks inside a block or a row. The engine's thread reads; another may write at the same time.
+package protocol StoreReader: AnyObject {
+    func value(at key: Bytes) throws(StoreError) -> Bytes?
+
+    /// Rows from `key` on and below `end`, in order: at most `limit`, and no more once they have `bytes` bytes.
+    func rows(from key: Bytes, below end: Bytes, limit: Int, bytes: Int) throws(StoreError) -> [Row]
+
+    /// Up to `limit` blocks in order, from the first that ends at `position` or later. Without `withRecords`, their
+    /// `records` are left empty.
+    func blocks(from position: Int64, limit: Int, withRecords: Bool) throws(StoreError) -> [StoredBlock]
+
+    /// The first block whose `seq` is at least this: the one that holds that change.
+    func block(reaching seq: Int64) throws(StoreError) -> StoredBlock?
+
+    /// Ends a run of reads. Until then they may all see the store as it was at the first.
+    func finishReading()
+}
+
+package protocol StoreWriter: AnyObject {
+    /// Makes all of the commit durable, or none of it.
+    func commit(_ commit: Commit) throws(StoreError)
+}
+
+package struct Row: Equatable, Sendable {
+    package let key: Bytes
+    package let value: Bytes
+
+    package init(key: Bytes, value: Bytes) {
+        self.key = key
+        self.value = value
+    }
+}
+
+/// A run of records as a database keeps it.
+package struct StoredBlock: Equatable, Sendable {
+    /// The position of its last record. No two blocks share it.
+    package let position: Int64
+    /// The seq of the latest change in or before it.
+    package let seq: Int64
+    package let summary: Bytes
+    package let records: Bytes
+
+    package init(position: Int64, seq: Int64, summary: Bytes, records: Bytes) {
+        self.position = position
+        self.seq = seq
+        self.summary = summary
+        self.records = records
+    }
+}
+
+/// One transaction. Its parts take effect in the order that they are declared.
+package struct Commit: Sendable {
+    /// Removes the blocks that end at this position or earlier.
+    package var pruneThrough: Int64?
+    /// Removes the rows whose keys lie in these ranges.
+    package var trims: [Range<Bytes>] = []
+    package var blocks: [StoredBlock] = []
+    package var removals: [Bytes] = []
+    package var rows: [Row] = []
+    /// Whether it leads toward freeing space, and so may use what a store holds back for a full disk.
+    package var mayUseReserve = false
+
+    package init() {}
+
+    package var isEmpty: Bool { pruneThrough == nil && trims.isEmpty && blocks.isEmpty && removals.isEmpty && rows.isEmpty }
+
+    package var byteCount: Int {
+        blocks.reduce(0) { $0 + $1.records.count } + rows.reduce(0) { $0 + $1.key.count + $1.value.count }
+    }
+}
+
+package struct StoreError: Error, Equatable, CustomStringConvertible {
+    package enum Kind: Sendable {
+        /// There is no room. Nothing was committed.
+        case full
+        /// The store cannot be reached, or refused. Nothing was committed.
+        case unavailable
+        /// The commit may or may not be there when the store is next opened.
+        case inDoubt
+        case damaged
+        /// It is not a store that this version may use.
+        case incompatible
+        /// Another process has it open.
+        case inUse
+    }
+
+    package let kind: Kind
+    package let description: String
+
+    package init(_ kind: Kind, _ description: String) {
+        self.kind = kind
+        self.description = description
+    }
+}
+
+/// The version of all that is stored: the adapters' tables, and the bytes of blocks and rows.
+package enum StoreFormat {
+    package static let version: Int64 = 1
+
+    /// Throws unless a store of that format can be opened.
+    package static func check(_ found: Int64, of name: String) throws(StoreError) {
+        guard found != version else { return }
+        throw StoreError(
+            .incompatible,
+            found > version
+                ? "\(name) has format \(found), and this Busbar reads up to format \(version). Run a newer Busbar."
+                : "\(name) has format \(found), which no Busbar has written.")
+    }
+}

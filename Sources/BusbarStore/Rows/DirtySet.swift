@@ -1,0 +1,49 @@
+import BusbarJSON
+
+/// The cache's rows that the store lacks, in order of their keys: for scans to merge, and for a checkpoint to write in
+/// the order that a database likes.
+struct DirtySet {
+    /// A slot, with enough of its key to settle most comparisons without a visit to the cache.
+    private struct Member {
+        let high: UInt64
+        let low: UInt64
+        let slot: RowCache.Slot
+
+        init(_ key: Bytes, slot: RowCache.Slot) {
+            var (high, low): (UInt64, UInt64) = (0, 0)
+            for offset in 0..<8 {
+                high = high << 8 | UInt64(offset < key.count ? key[offset] : 0)
+                low = low << 8 | UInt64(offset &+ 8 < key.count ? key[offset &+ 8] : 0)
+            }
+            (self.high, self.low, self.slot) = (high, low, slot)
+        }
+
+        @inline(__always)
+        func isBefore(_ other: Member, key: Bytes, in cache: RowCache) -> Bool {
+            if high != other.high { return high < other.high }
+            return low != other.low ? low < other.low : cache.compareKey(at: slot, with: key) < 0
+        }
+    }
+
+    private var members = SortedList<Member>()
+    private let cache: RowCache
+
+    init(cache: RowCache) {
+        self.cache = cache
+    }
+
+    mutating func insert(_ slot: RowCache.Slot, key: Bytes) {
+        let new = Member(key, slot: slot)
+        members.insert(new) { [cache] in $0.isBefore(new, key: key, in: cache) }
+    }
+
+    mutating func remove(_ slot: RowCache.Slot, key: Bytes) {
+        let old = Member(key, slot: slot)
+        members.remove(after: { [cache] in $0.isBefore(old, key: key, in: cache) }, if: { $0.slot == slot })
+    }
+
+    func slots(from key: Bytes) -> some Sequence<RowCache.Slot> {
+        let start = Member(key, slot: 0)
+        return members.elements { $0.isBefore(start, key: key, in: cache) }.lazy.map(\.slot)
+    }
+}

@@ -1,0 +1,144 @@
+import BusbarJSON
+
+/// Rows in memory, each in one allocation of its key and value.
+///
+/// It manages that memory itself: a million entities as Swift objects would take twice the room. No pointer leaves it.
+final class RowCache {
+    typealias Slot = UInt32
+
+    enum Status: UInt8 {
+        case free
+        /// The store has this value.
+        case clean
+        case dirty
+        /// Dirty, and the store has no row of this key.
+        case unstored
+        /// This value is in the commit that is under way.
+        case writing
+    }
+
+    private struct Entry {
+        var bytes: UnsafeMutableRawPointer?
+        var fingerprint: UInt32 = 0
+        /// -1 says that there is no such row.
+        var valueCount: Int32 = -1
+        var capacity: UInt32 = 0
+        var keyCount: UInt16 = 0
+        var status = Status.free
+        var wasUsed = false
+
+        var key: UnsafeRawBufferPointer { UnsafeRawBufferPointer(start: bytes, count: Int(keyCount)) }
+        /// With the entry itself, its slot in the index and the allocator's header.
+        var cost: Int { Int(capacity) + 48 }
+    }
+
+    private var entries: [Entry] = []
+    private var freeSlots: [Slot] = []
+    private var index = FingerprintTable()
+    private var hand = 0
+    private let hash: KeyedHash
+    private(set) var byteCount = 0
+
+    init(hash: KeyedHash) {
+        self.hash = hash
+    }
+
+    deinit {
+        for entry in entries { entry.bytes?.deallocate() }
+    }
+
+    func fingerprint(of key: Bytes) -> UInt32 { UInt32(truncatingIfNeeded: hash(key)) }
+
+    func slot(of key: Bytes, fingerprint: UInt32) -> Slot? {
+        index.first(fingerprint) { slot in has(key, at: slot) ? slot : nil }
+    }
+
+    func has(_ key: Bytes, at slot: Slot) -> Bool {
+        Int(slot) < entries.count && Int(entries[Int(slot)].keyCount) == key.count && compareKey(at: slot, with: key) == 0
+    }
+
+    /// Below zero if the slot's key sorts before `key`.
+    func compareKey(at slot: Slot, with key: Bytes) -> Int {
+        let own = entries[Int(slot)].key
+        let order = key.withUnsafeBytes { Bytes.compare(own.baseAddress!, $0.baseAddress!, count: min(own.count, $0.count)) }
+        return order == 0 ? own.count - key.count : order
+    }
+
+    func key(at slot: Slot) -> Bytes { Bytes(copying: entries[Int(slot)].key) }
+
+    func value(at slot: Slot) -> Bytes? {
+        entries[Int(slot)].wasUsed = true
+        let entry = entries[Int(slot)]
+        guard entry.valueCount >= 0, let bytes = entry.bytes else { return nil }
+        return Bytes(copying: UnsafeRawBufferPointer(start: bytes + Int(entry.keyCount), count: Int(entry.valueCount)))
+    }
+
+    func hasValue(at slot: Slot) -> Bool { entries[Int(slot)].valueCount >= 0 }
+
+    func cost(at slot: Slot) -> Int { entries[Int(slot)].cost }
+
+    subscript(statusAt slot: Slot) -> Status {
+        get { entries[Int(slot)].status }
+        set { entries[Int(slot)].status = newValue }
+    }
+
+    /// Adds a clean row whose key is not here yet.
+    func add(_ key: Bytes, fingerprint: UInt32, value: Bytes?) -> Slot {
+        if freeSlots.isEmpty {
+            freeSlots.append(Slot(entries.count))
+            entries.append(Entry())
+        }
+        let slot = freeSlots.removeLast()
+        entries[Int(slot)] = Entry(fingerprint: fingerprint, keyCount: UInt16(key.count), status: .clean)
+        byteCount += entries[Int(slot)].cost
+        if index.isCrowded { index.rebuild { _ in true } }
+        index.insert(fingerprint, slot)
+        replace(at: slot, key: key, value: value)
+        return slot
+    }
+
+    func replace(at slot: Slot, key: Bytes, value: Bytes?) {
+        var entry = entries[Int(slot)]
+        let needed = key.count + (value?.count ?? 0)
+        if needed > entry.capacity || needed + 64 < entry.capacity / 2 {
+            // The allocator's sizes are 8 short of a multiple of 16, so that much room is free of charge.
+            let capacity = ((needed + 7) | 15) - 7
+            entry.bytes?.deallocate()
+            entry.bytes = .allocate(byteCount: capacity, alignment: 1)
+            byteCount += capacity - Int(entry.capacity)
+            entry.capacity = UInt32(capacity)
+            key.withUnsafeBytes { entry.bytes?.copyMemory(from: $0.baseAddress!, byteCount: $0.count) }
+        }
+        value?.withUnsafeBytes { (entry.bytes! + key.count).copyMemory(from: $0.baseAddress!, byteCount: $0.count) }
+        entry.valueCount = Int32(value?.count ?? -1)
+        entries[Int(slot)] = entry
+    }
+
+    func remove(at slot: Slot) {
+        let entry = entries[Int(slot)]
+        index.remove(entry.fingerprint, slot)
+        entry.bytes?.deallocate()
+        byteCount -= entry.cost
+        entries[Int(slot)] = Entry()
+        freeSlots.append(slot)
+    }
+
+    /// Drops clean rows, those not used of late first, until the rest fit in `budget`. Returns whether any went.
+    func evict(toFit budget: Int) -> Bool {
+        var didEvict = false
+        // The search is bounded, since all that it meets may be dirty. The next call goes on from there.
+        var steps = 256
+        while byteCount > budget, steps > 0, !entries.isEmpty {
+            steps -= 1
+            hand = hand + 1 < entries.count ? hand + 1 : 0
+            guard entries[hand].status == .clean else { continue }
+            if entries[hand].wasUsed {
+                entries[hand].wasUsed = false
+            } else {
+                remove(at: Slot(hand))
+                didEvict = true
+            }
+        }
+        return didEvict
+    }
+}

@@ -1,0 +1,161 @@
+import BusbarJSON
+
+/// All rows as the latest record left them: a bounded cache of the store's table, and the changes that it lacks.
+///
+/// A commit only appends to the journal. Changed rows stay here until a checkpoint's sweep takes them to the store.
+package final class Rows {
+    private let store: any StoreReader
+    private let cache: RowCache
+    private var dirty: DirtySet
+    private let budget: Int
+    /// Whether the cache has every row, so that a miss need not ask the store.
+    private var isComplete = false
+    /// The last row looked up. A command reads its entity and then writes it, and need not hash its key twice.
+    private var lastSlot: RowCache.Slot = 0
+    private var writing: [(slot: RowCache.Slot, key: Bytes)] = []
+    private(set) var dirtyBytes = 0
+
+    /// A store of up to this much is read whole at the start.
+    private static let preloadBytes = 8 << 20
+
+    init(store: any StoreReader, hash: KeyedHash, budget: Int) throws(StoreError) {
+        self.store = store
+        self.cache = RowCache(hash: hash)
+        self.dirty = DirtySet(cache: cache)
+        self.budget = budget
+        var fits = true
+        try scan(Table.everything) { key, value in
+            _ = cache.add(key, fingerprint: cache.fingerprint(of: key), value: value)
+            fits = cache.byteCount < min(Self.preloadBytes, budget)
+            return fits
+        }
+        isComplete = fits
+    }
+
+    package func value(at key: Bytes) throws(StoreError) -> Bytes? {
+        let fingerprint = cache.fingerprint(of: key)
+        if let slot = cache.slot(of: key, fingerprint: fingerprint) {
+            lastSlot = slot
+            return cache.value(at: slot)
+        }
+        if isComplete { return nil }
+        var value: Bytes?
+        if let stored = try store.value(at: key) { value = try Row(key: key, value: stored).unsealed() }
+        makeRoom()
+        lastSlot = cache.add(key, fingerprint: fingerprint, value: value)
+        return value
+    }
+
+    package func entity(at key: Bytes) throws(StoreError) -> Entity {
+        guard let row = try value(at: key) else { return Entity() }
+        return try Entity(row: row)
+    }
+
+    /// Calls `body` with each row in the range, in order, until it returns `false`. It must not change any row.
+    package func scan(_ range: Range<Bytes>, _ body: (_ key: Bytes, _ value: Bytes) throws(StoreError) -> Bool)
+        throws(StoreError)
+    {
+        var changed = dirty.slots(from: range.lowerBound).makeIterator()
+        var pending = changed.next()
+        /// Passes on the changed rows up to `key`. Returns whether one was at `key`, or `nil` to stop.
+        func passChanged(upTo key: Bytes, inclusive: Bool) throws(StoreError) -> Bool? {
+            while let slot = pending, case let order = cache.compareKey(at: slot, with: key), order < (inclusive ? 1 : 0) {
+                pending = changed.next()
+                if let value = cache.value(at: slot), try !body(cache.key(at: slot), value) { return nil }
+                if order == 0 { return true }
+            }
+            return false
+        }
+
+        var start = range.lowerBound
+        var limit = 16
+        while true {
+            let page = try store.rows(from: start, below: range.upperBound, limit: limit, bytes: 1 << 20)
+            for row in page {
+                guard let isSuperseded = try passChanged(upTo: row.key, inclusive: true) else { return }
+                if !isSuperseded, try !body(row.key, row.unsealed()) { return }
+            }
+            guard let last = page.last else { break }
+            (start, limit) = (last.key.successor, min(limit * 4, 4096))
+        }
+        _ = try passChanged(upTo: range.upperBound, inclusive: false)
+    }
+
+    func write(_ key: Bytes, value: Bytes?, isFirst: Bool = false) {
+        var found: RowCache.Slot? = lastSlot
+        var fingerprint: UInt32 = 0
+        if !cache.has(key, at: lastSlot) {
+            fingerprint = cache.fingerprint(of: key)
+            found = cache.slot(of: key, fingerprint: fingerprint)
+        }
+        guard let slot = found else {
+            let isUnstored = isFirst || isComplete
+            if isUnstored, value == nil { return }
+            makeRoom()
+            return markDirty(cache.add(key, fingerprint: fingerprint, value: value), key: key, isUnstored: isUnstored)
+        }
+        let status = cache[statusAt: slot]
+        if status == .clean {
+            let isUnstored = !cache.hasValue(at: slot)
+            if isUnstored, value == nil { return }
+            cache.replace(at: slot, key: key, value: value)
+            markDirty(slot, key: key, isUnstored: isUnstored)
+        } else if status == .unstored, value == nil {
+            markClean(slot, key: key)
+            cache.remove(at: slot)
+        } else {
+            dirtyBytes -= cache.cost(at: slot)
+            cache.replace(at: slot, key: key, value: value)
+            dirtyBytes += cache.cost(at: slot)
+            if status == .writing { cache[statusAt: slot] = .dirty }
+        }
+    }
+
+    /// Adds dirty rows from `key` on to the commit, about `bytes` of them. Returns where to go on, or `nil` at the end.
+    func sweep(from key: Bytes, bytes: Int, into commit: inout Commit) -> Bytes? {
+        var taken = 0
+        for slot in dirty.slots(from: key) {
+            let key = cache.key(at: slot)
+            guard taken < bytes else { return key }
+            taken += cache.cost(at: slot)
+            if let value = cache.value(at: slot) {
+                commit.rows.append(Row(sealing: value, at: key))
+            } else {
+                commit.removals.append(key)
+            }
+            cache[statusAt: slot] = .writing
+            writing.append((slot, key))
+        }
+        return nil
+    }
+
+    /// Ends the last sweep's commit. A row that has changed again since stays dirty either way.
+    func finishSweep(wasCommitted: Bool) {
+        for (slot, key) in writing where cache[statusAt: slot] == .writing {
+            guard wasCommitted else {
+                cache[statusAt: slot] = .dirty
+                continue
+            }
+            markClean(slot, key: key)
+            if !cache.hasValue(at: slot) { cache.remove(at: slot) }
+        }
+        writing.removeAll()
+    }
+
+    private func markDirty(_ slot: RowCache.Slot, key: Bytes, isUnstored: Bool) {
+        cache[statusAt: slot] = isUnstored ? .unstored : .dirty
+        dirty.insert(slot, key: key)
+        dirtyBytes += cache.cost(at: slot)
+    }
+
+    private func markClean(_ slot: RowCache.Slot, key: Bytes) {
+        cache[statusAt: slot] = .clean
+        dirty.remove(slot, key: key)
+        dirtyBytes -= cache.cost(at: slot)
+    }
+
+    /// Evicts clean rows if the cache is over its budget.
+    func makeRoom() {
+        if cache.byteCount > budget, cache.evict(toFit: budget) { isComplete = false }
+    }
+}

@@ -1,0 +1,56 @@
+import BusbarJSON
+
+/// Moves a store's contents between databases, byte for byte.
+package enum Transfer {
+    /// Copies everything into a store that has no identity, and compares the copy with the original.
+    ///
+    /// The identity goes last, so a copy that is cut short is never served, and the next attempt replaces it.
+    /// `progress` is told how many bytes have been written.
+    package static func copy(
+        from source: any StoreReader, to writer: any StoreWriter, readingBack target: any StoreReader,
+        progress: (Int64) -> Void = { _ in }
+    ) throws(StoreError) {
+        guard var identity = try source.identity() else { throw StoreError(.incompatible, "The source holds no store.") }
+        guard try Identity.read(from: target) == nil else {
+            throw StoreError(.inUse, "The target already holds a store. Name an empty database or schema.")
+        }
+        var written: Int64 = 0
+        func send(_ fill: (inout Commit) -> Void) throws(StoreError) {
+            var commit = Commit()
+            fill(&commit)
+            try writer.commit(commit)
+            target.finishReading()
+            written += Int64(commit.byteCount)
+            progress(written)
+        }
+        let mismatch = StoreError(.damaged, "The copy differs from the original.")
+
+        try send { ($0.pruneThrough, $0.trims) = (.max, [Table.everything]) }
+        var position: Int64 = 0
+        while case let page = try source.blocks(from: position, limit: 64, withRecords: true), let last = page.last {
+            try send { $0.blocks = page }
+            guard try target.blocks(from: position, limit: 65, withRecords: true) == page else { throw mismatch }
+            position = last.position + 1
+        }
+        try source.forEachPageOfRows { page throws(StoreError) in
+            let rows = page.filter { $0.key != Identity.key }
+            guard let first = rows.first, let last = rows.last else { return }
+            try send { $0.rows = rows }
+            guard try target.rows(from: first.key, below: last.key.successor, limit: .max, bytes: .max) == rows else { throw mismatch }
+        }
+        // With no lineage, the first daemon adopts the new database's without taking it for a rewind.
+        identity.lineage = Bytes()
+        try send { $0.rows = [identity.row] }
+    }
+
+    /// Gives a store a new name, which tells every reader that its history may have been rewound.
+    package static func rename(_ store: any StoreReader, through writer: any StoreWriter) throws(StoreError) {
+        guard var identity = try store.identity() else { return }
+        store.finishReading()
+        var entropy = SystemRandomNumberGenerator()
+        identity.store = Identity.newName(using: &entropy)
+        var commit = Commit()
+        commit.rows = [identity.row]
+        try writer.commit(commit)
+    }
+}
