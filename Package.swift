@@ -25,6 +25,8 @@ let package = Package(
         system("CXXHash", debian: "libxxhash-dev"),
         system("CSystemd", debian: "libsystemd-dev"),
         system("CHTTP", debian: "libmicrohttpd-dev"),
+        system("CLinux", debian: "libc6-dev"),
+        .target(name: "CTOML", path: "Sources/C/CTOML", linkerSettings: [.linkedLibrary("tomlplusplus")]),
 
         module("BusbarJSON"),
         module("BusbarKit", ["BusbarJSON"]),
@@ -33,6 +35,19 @@ let package = Package(
         module("KVPlugin", in: "Plugins/KV", ["BusbarKit"]),
         module("LeasePlugin", in: "Plugins/Lease", ["BusbarKit"]),
         module("BusbarStore", ["BusbarJSON", "CSodium", "CXXHash"]),
+        module("BusbarEngine", ["BusbarJSON", "BusbarKit", "BusbarProtocol", "BusbarStore"]),
+        module("BusbarSystem", ["BusbarJSON", "CLinux"]),
+        module("ZeroMQ", ["BusbarJSON", "CZeroMQ"]),
+        module("BusbarSQLite", ["BusbarJSON", "BusbarStore", "BusbarSystem", "CSQLite"]),
+        module("BusbarPostgres", ["BusbarJSON", "BusbarStore", "BusbarSystem", "CPostgres"]),
+        .target(name: "Dashboard", exclude: ["site"]),
+        module(
+            "BusbarDaemon",
+            [
+                "BusbarEngine", "BusbarJSON", "BusbarKit", "BusbarPostgres", "BusbarProtocol", "BusbarSQLite", "BusbarStore",
+                "BusbarSystem", "ZeroMQ", "Dashboard", "CHTTP", "CLinux", "CSodium", "CSystemd", "CTOML",
+            ]),
         // MORE
-    ]
+    ],
+    cxxLanguageStandard: .cxx17
 )

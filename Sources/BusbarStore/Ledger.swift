@@ -22,7 +22,7 @@ package final class Ledger {
     package private(set) var identity: Identity
     package var retention: Retention
 
-    let store: any StoreReader
+    package let store: any StoreReader
     var ids: IDIndex
     var checkpointer: Checkpointer
     /// The pruning that the next commit will carry.
@@ -129,9 +129,13 @@ package final class Ledger {
         return commit
     }
 
+    package var hasWorkToSeal: Bool {
+        journal.hasUnsealedRecords || !pruning.isEmpty || checkpointer.isWanted || checkpointer.isSweeping
+    }
+
     /// All that has gathered since the last commit, if anything has. Only one commit may be under way.
     package func seal() -> Commit? {
-        guard journal.hasUnsealedRecords || !pruning.isEmpty || checkpointer.isWanted || checkpointer.isSweeping else { return nil }
+        guard hasWorkToSeal else { return nil }
         var commit = pruning
         pruning = Commit()
         sealedPruned = journal.pruned

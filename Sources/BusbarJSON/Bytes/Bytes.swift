@@ -39,6 +39,13 @@ package struct Bytes: @unchecked Sendable {
         self.init(owner: storage, start: start, count: source.count)
     }
 
+    /// Lends memory that someone else owns, without a copy. The loan must not outlive the call.
+    @inlinable
+    package static func lend<Result>(_ memory: UnsafeRawBufferPointer, to body: (Bytes) -> Result) -> Result {
+        guard let start = memory.baseAddress?.assumingMemoryBound(to: UInt8.self) else { return body(Bytes()) }
+        return body(Bytes(owner: nil, start: start, count: memory.count))
+    }
+
     package init(_ text: String) {
         var text = text
         self = text.withUTF8 { Bytes(copying: UnsafeRawBufferPointer($0)) }

@@ -84,8 +84,6 @@ extension String {
     @inline(__always)
     func lend<Result>(to body: (Bytes) -> Result) -> Result {
         var text = self
-        return text.withUTF8 { utf8 in
-            body(utf8.baseAddress.map { Bytes(owner: nil, start: $0, count: utf8.count) } ?? Bytes())
-        }
+        return text.withUTF8 { Bytes.lend(UnsafeRawBufferPointer($0), to: body) }
     }
 }

@@ -34,6 +34,7 @@ package struct Block {
     /// Each record as a field. Empty if only the summary was read.
     let records: Bytes
 
+    package var byteCount: Int { records.count }
     package var firstPosition: Int64 { end.position - count + 1 }
 
     init(end: Place, count: Int64, ids: Bytes, records: Bytes) {

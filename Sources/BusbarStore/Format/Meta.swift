@@ -28,7 +28,15 @@ package struct Identity: MetaRow {
     let hashKey: Bytes
     let createdMilliseconds: Int64
     /// What the database says of its own history. If that changes, the store may have been rewound.
-    var lineage: Bytes
+    package var lineage: Bytes
+
+    package static var rowKey: Bytes { key }
+
+    /// Reads the row as it is stored.
+    package init(row: Row) throws(StoreError) {
+        var reader = BinaryReader(try row.unsealed())
+        try self.init(from: &reader)
+    }
 
     init(entropy: inout some RandomNumberGenerator, now: Timestamp, lineage: Bytes) {
         store = Self.newName(using: &entropy)

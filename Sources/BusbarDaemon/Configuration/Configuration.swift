@@ -1,0 +1,196 @@
+import BusbarEngine
+import BusbarJSON
+import BusbarPostgres
+import BusbarProtocol
+import BusbarSystem
+import Glibc
+import ZeroMQ
+
+/// Everything that the file and the flags say, checked.
+package struct Configuration {
+    /// Where the settings come from. Flags beat the file.
+    package struct Source: Sendable {
+        package var file: String?
+        package var dataFolder: String?
+        package var commands: [String] = []
+        package var changes: [String] = []
+        package var control: String?
+
+        package init() {}
+    }
+
+    package private(set) var dataFolder = ""
+    package private(set) var database: DatabaseAddress?
+    private(set) var commands: [Endpoint] = []
+    private(set) var changes: [Endpoint] = []
+    private(set) var push: [Endpoint] = []
+    private(set) var control: [Endpoint] = []
+    private(set) var http: Endpoint?
+    private(set) var subscriptions: [Subscription] = []
+    private(set) var advertise: String?
+    private(set) var secretKey: CurveKey?
+    private(set) var isInsecure = false
+    private(set) var httpPassword: String?
+    private(set) var logLevel = LogLevel.info
+    /// Each `[plugins.NAME]`, less `enabled`.
+    private(set) var pluginTables: [String: JSON] = [:]
+    var settings = Settings()
+    let document: Document
+
+    package init(_ source: Source) throws(Exit) {
+        try self.init(Document(path: source.file), flags: source)
+    }
+
+    init(_ document: Document, flags: Source) throws(Exit) {
+        self.document = document
+        try Section.read(document) { root throws(Exit) in
+            let readPath = { (json: JSON) in
+                json.string.flatMap { $0.isEmpty || $0.utf8.contains(0) ? nil : Path.resolve($0, from: document.folder) }
+            }
+            let flag = flags.dataFolder.map { JSON.string(Path.resolve($0)) }
+            let fallback = Path.resolve("busbar-data", from: document.folder)
+            dataFolder = try root.value("data_dir", "a path", override: flag, default: fallback, read: readPath, show: JSON.string) ?? fallback
+            try root.table("listen") { listen throws(Exit) in try readListeners(&listen, flags: flags) }
+            try root.table("security") { security throws(Exit) in try readSecurity(&security) }
+            subscriptions = try root.list("subscribe") { [secretKey] entry throws(Exit) in try Subscription(&entry, ownKey: secretKey) }
+            try root.table("store") { store throws(Exit) in try readStore(&store) }
+            try readEngineSettings(&root)
+            try readClients(&root)
+            let levels = "one of " + LogLevel.allCases.map(\.rawValue.quoted).joined(separator: ", ")
+            logLevel = try root.table("log") { log throws(Exit) in
+                try log.value("level", levels, default: LogLevel.info, read: { $0.string.flatMap(LogLevel.init) }, show: { .string($0.rawValue) }) ?? .info
+            }
+        }
+        try checkExposure()
+    }
+
+    /// The settings in force, as lines of TOML. Secrets are only ever named by their files.
+    package var lines: [String] {
+        document.settings.compactMap { path, value in value.map { "\(path) = \($0)" } }
+    }
+
+    /// The keys that were asked for, whether or not they are set.
+    package var knownKeys: [String] { document.settings.map(\.path) }
+
+    // MARK: Sections
+
+    private mutating func readListeners(_ listen: inout Section, flags: Source) throws(Exit) {
+        commands = try listen.endpoints("commands", override: flags.commands, default: Endpoint.defaultCommands)
+        changes = try listen.endpoints("changes", override: flags.changes, default: Endpoint.defaultChanges)
+        push = try listen.endpoints("push")
+        control = try listen.endpoints("control", override: flags.control.map { [$0] } ?? [])
+        guard !control.contains(where: \.isTCP) else { throw listen.fault("control", "must be an ipc endpoint, since it goes by the peer's user.") }
+        let read = { (json: JSON) in json.string.flatMap { Endpoint("tcp://" + $0, toBind: true) }.flatMap { HTTPServer.canListen(on: $0) ? $0 : nil } }
+        http = try listen.value("http", #"an IP address and a port, such as "127.0.0.1:7452""#, read: read, show: { .string(String($0.text.dropFirst(6))) })
+    }
+
+    private mutating func readSecurity(_ security: inout Section) throws(Exit) {
+        secretKey = try security.secretKey("secret_key_file")
+        isInsecure = try security.bool("insecure", default: false)
+        guard let contents = try security.secret("http_password_file") else { return }
+        let lines = contents.split(whereSeparator: \.isNewline)
+        guard lines.count == 1 else { throw security.fault("http_password_file", "must name a file with the password on its one line.") }
+        httpPassword = String(lines[0])
+    }
+
+    private mutating func readStore(_ store: inout Section) throws(Exit) {
+        let schema = try store.string("schema", DatabaseAddress.schemaExpectation, where: DatabaseAddress.isSchema) ?? DatabaseAddress.defaultSchema
+        let read = { (json: JSON) in json.string.flatMap { DatabaseAddress(url: $0, schema: schema) } }
+        database = try store.value("url", DatabaseAddress.expectation, read: read, show: { .string($0.description) })
+        advertise = try store.string("advertise", Endpoint.expectation) { Endpoint($0, toBind: false) != nil }
+        settings.tuning.cacheBytes = Int(try store.size("cache", default: Int64(settings.tuning.cacheBytes)))
+        guard settings.tuning.cacheBytes >= 1 << 20 else { throw store.fault("cache", "must be at least 1MiB.") }
+    }
+
+    private mutating func readEngineSettings(_ root: inout Section) throws(Exit) {
+        try root.table("retention") { table throws(Exit) in
+            settings.retention.age = try table.duration("age", default: settings.retention.age)
+            settings.retention.size = try table.size("size", default: settings.retention.size)
+            settings.retention.idAge = try table.duration("id_age", default: settings.retention.idAge)
+            settings.retention.idCount = try table.count("id_count", default: settings.retention.idCount, atMost: 100_000_000)
+        }
+        try root.table("retry") { table throws(Exit) in
+            settings.retry.first = try table.duration("first", default: settings.retry.first)
+            settings.retry.longest = try table.duration("longest", default: max(settings.retry.longest, settings.retry.first))
+            settings.retry.attempts = try table.count("attempts", default: settings.retry.attempts, atMost: 1_000_000)
+        }
+        _ = try root.tables("workers", named: .plugin) { name, table throws(Exit) in
+            var workers = Settings.Workers()
+            let expectation = #"command names without the plugin, such as ["heat", "stop"]"#
+            workers.commands = try table.strings("commands", expectation) { TextForm.commandName.admits(Bytes($0)) }?.map { Bytes($0) }
+            workers.secret = try table.strings("secret", expectation) { TextForm.commandName.admits(Bytes($0)) }?.map { Bytes($0) } ?? []
+            workers.lease = try table.duration("lease", default: workers.lease)
+            workers.timeout = try table.duration("timeout", default: workers.timeout)
+            settings.workers[name] = workers
+        }
+        _ = try root.tables("plugins", named: .plugin) { name, table throws(Exit) in
+            if try !table.bool("enabled", default: true) { settings.disabledPlugins.insert(name) }
+            pluginTables[name] = table.rest()
+        }
+    }
+
+    private mutating func readClients(_ root: inout Section) throws(Exit) {
+        var taken: Set<Credential> = []
+        let clients = try root.tables("clients", named: .label) { name, table throws(Exit) in
+            let key = try table.string("key", CurveKey.expectation) { CurveKey($0) != nil }
+            let user = try table.string("user", "the name or number of a user of this machine") { Self.userID($0) != nil }
+            let credentials = [key.map { Credential.key(Bytes($0)) }, user.flatMap(Self.userID).map(Credential.user)].compactMap(\.self)
+            let send = try table.strings("send", #"commands such as "counter.add", "kv.*" or "*""#) {
+                $0 == "*" || CommandName(Bytes($0.hasSuffix(".*") ? $0.dropLast() + "any" : $0)) != nil
+            }
+            let read = try table.strings("read", #"topic prefixes such as "kv/site-1/""#)
+            let work = try table.strings("work", "plugin names") { $0 == "*" || TextForm.plugin.admits(Bytes($0)) }
+            let client = Client(name: name, send: send ?? [], read: read ?? [], work: work ?? [], isAdmin: try table.bool("admin", default: false))
+            guard !credentials.isEmpty || subscriptions.contains(where: { $0.client == name }) else {
+                throw table.fault("needs a key or a user, or a [[subscribe]] that names it.")
+            }
+            guard credentials.allSatisfy({ taken.insert($0).inserted }) else { throw table.fault("has the key or user of another client.") }
+            return (client: client, credentials: credentials)
+        }
+        if clients != nil || secretKey != nil { settings.access = Access(listing: clients ?? []) }
+        for (index, subscription) in subscriptions.enumerated() {
+            if let name = subscription.client, !(clients ?? []).contains(where: { $0.client.name == Bytes(name) }) {
+                throw document.fault(at: "subscribe[\(index)].client", "must name one of the [clients].")
+            }
+            if subscription.client == nil, !subscription.binds, !settings.access.isOpen {
+                throw document.fault(at: "subscribe[\(index)]", "needs a client, to say whose rights the publisher has.")
+            }
+        }
+    }
+
+    private static func userID(_ text: String) -> UInt32? {
+        text.utf8.contains(0) ? nil : getpwnam(text)?.pointee.pw_uid ?? UInt32(text)
+    }
+
+    // MARK: Exposure
+
+    private func checkExposure() throws(Exit) {
+        let listeners = [("listen.commands", commands), ("listen.changes", changes), ("listen.push", push), ("listen.control", control)]
+        let bound = subscriptions.enumerated().filter(\.element.binds).map { ("subscribe[\($0)].bind", [$1.endpoint]) }
+        var seen: [Endpoint] = http.map { [$0] } ?? []
+        for (key, endpoints) in listeners + bound {
+            for endpoint in endpoints {
+                try checkExposure(of: endpoint, at: key)
+                guard !seen.contains(endpoint) || endpoint.text.hasSuffix(":*") else { throw document.fault(at: key, "repeats the endpoint \(endpoint.text).") }
+                seen.append(endpoint)
+            }
+        }
+        if let http, !http.isLocal, httpPassword == nil, !isInsecure {
+            throw document.fault(at: "listen.http", "reaches beyond this machine. Set security.http_password_file, or security.insecure = true.")
+        }
+    }
+
+    func checkExposure(of endpoint: Endpoint, at key: String) throws(Exit) {
+        guard !endpoint.isLocal, secretKey == nil, !isInsecure else { return }
+        let advice = "Set security.secret_key_file to turn CURVE on, or security.insecure = true."
+        throw document.fault(at: key, "is \(endpoint.text), which reaches beyond this machine. \(advice)")
+    }
+}
+
+extension Section {
+    mutating func secretKey(_ key: String) throws(Exit) -> CurveKey? {
+        guard let contents = try secret(key) else { return nil }
+        guard let secret = CurveKey(secretFile: contents) else { throw fault(key, "must name a file with \(CurveKey.expectation).") }
+        return secret
+    }
+}

@@ -1,0 +1,73 @@
+import BusbarEngine
+import BusbarJSON
+import BusbarSystem
+import Glibc
+import Synchronization
+
+/// Writes one line for each message to standard error, unbuffered, so that none is lost in a crash.
+final class Log: Sendable {
+    private struct State {
+        var level = LogLevel.info
+        var second: Int64 = 0
+        var written = 0
+        var suppressed = 0
+    }
+
+    private let state = Mutex(State())
+    /// The journal adds the time itself, and takes the priority from a prefix.
+    private let isJournal: Bool
+
+    /// So that a flood of bad input fills no disk.
+    private static let linesPerSecond = 50
+
+    init() {
+        var status = stat()
+        isJournal = fstat(STDERR_FILENO, &status) == 0 && environmentVariable("JOURNAL_STREAM") == "\(status.st_dev):\(status.st_ino)"
+    }
+
+    func setLevel(_ level: LogLevel) {
+        state.withLock { $0.level = level }
+    }
+
+    /// `always` exempts a message from the rate limit.
+    func write(_ level: LogLevel, _ message: String, always: Bool = false) {
+        reportSuppressed()
+        let isWanted = state.withLock { state in
+            guard level.priority <= state.level.priority else { return false }
+            state.written += 1
+            // Errors have room of their own, so that warnings cannot crowd them out.
+            let isAllowed = always || state.written <= Self.linesPerSecond * (level == .error ? 2 : 1)
+            if !isAllowed { (state.suppressed, state.written) = (state.suppressed + 1, state.written - 1) }
+            return isAllowed
+        }
+        if isWanted { emit(level, message) }
+    }
+
+    /// Says how many messages were left out, once their second is over.
+    func reportSuppressed() {
+        let second = SystemClock.uptime / 1_000_000
+        let suppressed = state.withLock { state in
+            guard state.second != second else { return 0 }
+            defer { state = State(level: state.level, second: second) }
+            return state.suppressed
+        }
+        if suppressed > 0 { emit(.warning, "\(suppressed) more messages came too fast to be logged.") }
+    }
+
+    private func emit(_ level: LogLevel, _ message: String) {
+        let prefix = isJournal ? "<\(level.priority)>" : "\(Timestamp(milliseconds: SystemClock.time.milliseconds)) "
+        try? File.standardError.write("\(prefix)\(level.rawValue): \(String(message.unicodeScalars.prefix(4000)).printable)\n")
+    }
+}
+
+extension LogLevel {
+    /// As syslog numbers them.
+    fileprivate var priority: Int {
+        switch self {
+        case .error: 3
+        case .warning: 4
+        case .info: 6
+        case .debug: 7
+        }
+    }
+}

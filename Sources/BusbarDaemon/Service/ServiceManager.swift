@@ -1,0 +1,79 @@
+import BusbarJSON
+import BusbarSystem
+import CSystemd
+import Glibc
+
+/// Speaks to systemd. Without it, nothing here has any effect.
+struct ServiceManager {
+    /// How often the watchdog wants to hear from us, with a margin; `nil` if there is none.
+    let watchdogInterval: Duration?
+    private var lastStatus = ""
+    private var nextExtension = Deadline(after: .seconds(1))
+
+    init() {
+        var microseconds: UInt64 = 0
+        watchdogInterval = sd_watchdog_enabled(0, &microseconds) > 0 ? .microseconds(microseconds / 4) : nil
+    }
+
+    func ready() { sd_notify(0, "READY=1") }
+
+    func stopping() { sd_notify(0, "STOPPING=1") }
+
+    func feedWatchdog() { sd_notify(0, "WATCHDOG=1") }
+
+    mutating func status(_ text: String) {
+        guard text != lastStatus else { return }
+        lastStatus = text
+        sd_notify(0, "STATUS=\(text.printable)")
+    }
+
+    /// Says that recovery has got further, and so deserves more time.
+    mutating func recoveryProgressed() {
+        guard nextExtension.hasPassed else { return }
+        nextExtension = Deadline(after: min(watchdogInterval ?? .seconds(1), .seconds(1)))
+        sd_notify(0, "EXTEND_TIMEOUT_USEC=30000000\nWATCHDOG=1")
+    }
+
+    /// The listening sockets that were passed, by name.
+    static func activatedSockets() throws(Exit) -> [String: [Listener]] {
+        var names: UnsafeMutablePointer<UnsafeMutablePointer<CChar>?>?
+        let count = sd_listen_fds_with_names(1, &names)
+        defer { free(names) }
+        var sockets: [String: [Listener]] = [:]
+        for index in 0..<max(count, 0) {
+            let name = names?[Int(index)].map { String(cString: $0) } ?? ""
+            free(names?[Int(index)])
+            let descriptor = SD_LISTEN_FDS_START + index
+            guard ["commands", "changes"].contains(name), isListeningStream(descriptor),
+                let endpoint = endpoint(of: descriptor)
+            else {
+                throw Exit(.configuration, "The passed socket \(name.quoted) must be a listening stream with the FileDescriptorName commands or changes.")
+            }
+            // libzmq accepts only when told that it can, but a peer that has left by then would block it.
+            _ = fcntl(descriptor, F_SETFL, fcntl(descriptor, F_GETFL) | O_NONBLOCK)
+            sockets[name, default: []].append(Listener(endpoint: endpoint, descriptor: descriptor))
+        }
+        return sockets
+    }
+
+    private static func isListeningStream(_ descriptor: Int32) -> Bool {
+        // Importing libsystemd's header hides SOCK_STREAM, which is 1.
+        sd_is_socket(descriptor, AF_UNSPEC, 1, 1) > 0
+    }
+
+    private static func endpoint(of descriptor: Int32) -> Endpoint? {
+        var storage = sockaddr_storage()
+        return withUnsafeMutableBytes(of: &storage) { memory in
+            let address = memory.baseAddress!.assumingMemoryBound(to: sockaddr.self)
+            var length = socklen_t(memory.count)
+            guard getsockname(descriptor, address, &length) == 0 else { return nil }
+            func text(_ bytes: some Collection<UInt8>) -> String { String(decoding: bytes.prefix { $0 != 0 }, as: UTF8.self) }
+            guard address.pointee.sa_family != AF_UNIX else {
+                return Endpoint(.ipc(path: memory[2] == 0 ? "@" + text(memory[3...]) : text(memory[2...])))
+            }
+            var (host, port) = ([UInt8](repeating: 0, count: 64), [UInt8](repeating: 0, count: 8))
+            guard getnameinfo(address, length, &host, 64, &port, 8, NI_NUMERICHOST | NI_NUMERICSERV) == 0 else { return nil }
+            return Endpoint(.tcp(host: address.pointee.sa_family == AF_INET6 ? "[\(text(host))]" : text(host), port: text(port)))
+        }
+    }
+}

@@ -1,0 +1,13 @@
+import BusbarEngine
+import BusbarSystem
+
+/// Counts and logs the inputs that cannot be run and have nobody to be told so.
+struct Rejections {
+    let statistics: Statistics
+    let log: Log
+
+    func note(from source: String, _ reason: String) {
+        statistics.countRejection(from: source, reason, at: SystemClock.time)
+        log.write(.warning, "Rejected an input from \(source): \(reason)")
+    }
+}

@@ -1,0 +1,160 @@
+import BusbarJSON
+import BusbarKit
+import BusbarProtocol
+import BusbarStore
+
+/// The first half of a command's way: from the inbox, past its id and its entity's queue, into its use case.
+extension Engine {
+    /// How many commands one turn starts before sockets and store get their share of the thread.
+    private static let turnBudget = 2048
+
+    var hasRunnableWork: Bool {
+        !outbox.isFull && (!inbox.isEmpty || !schedule.resumable.isEmpty || phase == .serving && followUps.hasReady)
+    }
+
+    var hasSuspendedUseCases: Bool { schedule.holders.contains { $0.task != nil && !$0.isWithWorkers } }
+
+    /// One task runs command after command. If a use case suspends, that task stays with it and a new one goes on.
+    func runCommands() {
+        schedule.budget = Self.turnBudget
+        repeat {
+            if schedule.budget > 0, hasRunnableWork {
+                schedule.runner = bus.strand.start { await self.runUntilSuspended() }
+            }
+            bus.strand.runReady(afterEach: noteSuspension)
+        } while schedule.budget > 0 && hasRunnableWork
+        // A worker's report, taken just now, has resumed its command.
+        bus.strand.runReady(afterEach: noteSuspension)
+    }
+
+    private func runUntilSuspended() async {
+        while let (job, entity) = nextToRun() {
+            schedule.inline = (job, entity.view.count + entity.hidden.count)
+            let outcome: Result<Verdict, any Error>
+            do { outcome = .success(try await run(job, on: entity)) } catch { outcome = .failure(error) }
+            let didSuspend = schedule.inline?.job !== job
+            if !didSuspend { schedule.inline = nil }
+            if !job.isOver { conclude(job, on: entity, outcome) }
+            if didSuspend { return }
+        }
+    }
+
+    /// Control has come back with a use case still unfinished, so from now on its entity and id must be kept for it.
+    private func noteSuspension() {
+        guard let (job, stateBytes) = schedule.inline.take() else { return }
+        job.task = schedule.runner.take()
+        schedule.hold(for: job)
+        if let attempt = job.attempt { followUps.charge(stateBytes, to: attempt) } else { bus.charge(stateBytes, to: job) }
+        if !job.isWithWorkers { startDeadline(of: job) }
+    }
+
+    private func startDeadline(of job: Job) {
+        job.deadline = agenda.after(Limit.useCaseTime) { [unowned self] in
+            bus.environment.log(.warning, "\(job.label) ran for longer than \(Limit.useCaseTime), and is given up.")
+            fail(job, Fault(.unavailable, "The use case ran out of time."), wasAttempt: true)
+        }
+    }
+
+    // MARK: Choosing
+
+    /// Deals with commands until one needs its use case.
+    private func nextToRun() -> (Job, Entity)? {
+        while schedule.budget > 0, !outbox.isFull, let job = schedule.resumable.popFirst() ?? nextArrival() {
+            schedule.budget -= 1
+            guard !job.isOver else { continue }
+            do {
+                guard try job.isScheduled || admit(job) else { continue }
+                return (job, try prepare(job))
+            } catch {
+                fail(job, fault(for: error, in: job))
+            }
+        }
+        return nil
+    }
+
+    /// Follow-ups go first, three to one, so that flows end faster than clients can begin them.
+    private func nextArrival() -> Job? {
+        guard phase == .serving, followUps.hasReady else { return inbox.popFirst() }
+        return (schedule.budget % 4 == 0 ? inbox.popFirst() : nil) ?? followUps.next() ?? inbox.popFirst()
+    }
+
+    /// Returns whether the job has its entity now. If not, it has been answered or is waiting.
+    private func admit(_ job: Job) throws -> Bool {
+        if job.caller != nil {
+            job.client = try bus.client(of: job)
+            guard job.plugin != nil || !job.request.command.isBusCommand else {
+                try perform(BusCommand(job.request, from: job.client), for: job)
+                return false
+            }
+            guard job.client.maySend(job.request.command) else { throw job.client.forbidden("send \(job.request.command)") }
+            if try answerIfRepeated(job) { return false }
+            guard job.plugin?.offers(job.request.command.name) == true else { throw bus.registry.unknown(job.request.command) }
+        }
+        job.entity = Entity.key(plugin: job.request.command.plugin, key: job.request.key)
+        return try !schedule.waitIfTaken(job)
+    }
+
+    /// Judges a command whose turn has come, and returns its entity.
+    private func prepare(_ job: Job) throws -> Entity {
+        try requireWritable()
+        if let expires = job.request.expires, expires < time { throw Fault.expired(expires) }
+        let entity = try ledger.rows.entity(at: job.entity)
+        if let expected = job.request.expect, expected != entity.version {
+            let message = "The entity's version is \(entity.version), not \(expected)."
+            throw Fault(.conflict, message, ["version": JSON(entity.version)])
+        }
+        if let attempt = job.attempt { try followUps.begin(attempt) }
+        if job.request.id.isEmpty { (job.ticket, job.request.id) = minter.mint() }
+        return entity
+    }
+
+    // MARK: Running
+
+    private func run(_ job: Job, on entity: Entity) async throws -> Verdict {
+        let context = CommandContext(
+            key: job.request.key, id: job.request.id, client: job.client.name, meta: job.request.meta, time: time,
+            version: Int(entity.version))
+        guard let middleware = bus.registry.middleware else { return try await useCase(job, on: entity, context: context) }
+        let invocation = Invocation(
+            command: job.request.command.text, data: job.isSecret ? nil : job.request.data, context: context,
+            isFollowUp: job.attempt != nil)
+        var outcome: Result<Verdict, any Error>?
+        try await middleware(invocation) {
+            if outcome == nil {
+                do { outcome = .success(try await useCase(job, on: entity, context: context)) } catch { outcome = .failure(error) }
+            }
+            _ = try outcome?.get()
+        }
+        guard let outcome else { throw PluginFault("The middleware neither called next nor threw.") }
+        return try outcome.get()
+    }
+
+    private func useCase(_ job: Job, on entity: Entity, context: CommandContext) async throws -> Verdict {
+        guard !job.isOver else { throw CancellationError() }
+        let state =
+            entity.exists ? EncodedState(view: entity.view, hidden: entity.hidden, schemaVersion: Int(entity.schemaVersion)) : nil
+        guard let plugin = job.plugin else { throw bus.registry.unknown(job.request.command) }
+        switch plugin.service {
+        case .swift(let host):
+            let name = job.request.command.name
+            return try await host.run(name, data: job.request.data, state: state, context: context, coders: bus.coders)
+        case .workers:
+            // The desk has its own time limits, and no worker can crash this process.
+            agenda.cancel(job.deadline)
+            job.isWithWorkers = true
+            if let attempt = job.attempt { followUps.crashGuard.leave(attempt) }
+            defer {
+                job.isWithWorkers = false
+                if !job.isOver { startDeadline(of: job) }
+                if !job.isOver, let attempt = job.attempt { followUps.crashGuard.enter(attempt) }
+            }
+            return try await desk.perform(job, of: plugin, state: state, version: entity.version)
+        case .retired:
+            throw bus.registry.unknown(job.request.command)
+        }
+    }
+}
+
+extension Fault {
+    static func expired(_ time: Timestamp) -> Fault { Fault(.expired, "The command expired at \(time).") }
+}

@@ -1,0 +1,84 @@
+import Synchronization
+
+/// Runs async code on whichever thread owns the engine, one piece at a time, when that thread asks.
+///
+/// A use case that resumes on another thread only leaves its job here and wakes the owner. So the engine needs no
+/// lock, and a simulation decides exactly when each piece runs.
+final class Strand: SerialExecutor {
+    private struct Mailbox {
+        var jobs: [UnownedJob] = []
+        /// Whether the owner has said that it found nothing, and may be asleep.
+        var isOwnerIdle = true
+    }
+
+    private actor Isolation {
+        let strand: Strand
+
+        init(strand: Strand) {
+            self.strand = strand
+        }
+
+        nonisolated var unownedExecutor: UnownedSerialExecutor { strand.asUnownedSerialExecutor() }
+
+        func start(_ work: Work) -> Task<Void, Never> {
+            Task { await self.run(work) }
+        }
+
+        private func run(_ work: Work) async {
+            await work.body()
+        }
+    }
+
+    /// The closure is made on the owner's thread and only ever runs there, which the compiler cannot see.
+    private struct Work: @unchecked Sendable {
+        let body: () async -> Void
+    }
+
+    private let mailbox = Mutex(Mailbox())
+    private let wake: @Sendable () -> Void
+
+    /// `wake` is called, from any thread, when there is a job for an owner that may be asleep.
+    init(wake: @escaping @Sendable () -> Void) {
+        self.wake = wake
+    }
+
+    func enqueue(_ job: consuming ExecutorJob) {
+        let job = UnownedJob(job)
+        let wasIdle = mailbox.withLock { mailbox in
+            mailbox.jobs.append(job)
+            defer { mailbox.isOwnerIdle = false }
+            return mailbox.isOwnerIdle
+        }
+        if wasIdle { wake() }
+    }
+
+    /// Only `start` asks, and only the owner calls that.
+    func isIsolatingCurrentContext() -> Bool? { true }
+
+    /// Makes a task whose first piece is ready to run.
+    func start(_ body: @escaping () async -> Void) -> Task<Void, Never> {
+        let work = Work(body: body)
+        return Isolation(strand: self).assumeIsolated { $0.start(work) }
+    }
+
+    /// Says that the owner is awake, and will call `rest` before it sleeps.
+    func attend() {
+        mailbox.withLock { $0.isOwnerIdle = false }
+    }
+
+    /// Runs the pieces that are ready now, and calls `afterEach` after each.
+    func runReady(afterEach: () -> Void) {
+        for job in mailbox.withLock({ mailbox in exchange(&mailbox.jobs, with: []) }) {
+            job.runSynchronously(on: asUnownedSerialExecutor())
+            afterEach()
+        }
+    }
+
+    /// Returns whether the owner may sleep, in which case the next job will wake it.
+    func rest() -> Bool {
+        mailbox.withLock { mailbox in
+            mailbox.isOwnerIdle = mailbox.jobs.isEmpty
+            return mailbox.isOwnerIdle
+        }
+    }
+}

@@ -1,0 +1,120 @@
+import BusbarJSON
+import BusbarKit
+import BusbarProtocol
+
+/// One entry of a worker's `done`.
+package enum Report {
+    case verdict(Verdict)
+    case refusal(Refusal)
+    case failure(String)
+    /// The command's name or arguments do not fit the worker's plugin.
+    case rejection(Fault)
+
+    private static let fields: [Bytes] = [
+        "task", "state", "view", "state_version", "delete", "notices", "result", "send", "cancel", "refuse", "fail",
+        "reject",
+    ]
+
+    /// Reads a report on a task of `plugin`. `check` throws if the worker may not send a command.
+    package init(_ json: RawJSON, at path: String, plugin: Bytes, check: (CommandName) throws(Fault) -> Void) throws(Fault) {
+        var scanner = Scanner(json.text, depthLimit: Limit.nesting)
+        guard (try? scanner.document()) != nil else {
+            throw Fault(.tooLarge, "\(path) nests deeper than the limit of \(Limit.nesting) levels.")
+        }
+        let report = try Arguments(json, at: path, known: Self.fields)
+        if let text = try report.string("fail") {
+            self = .failure(String(text.string.unicodeScalars.prefix(4000)))
+        } else if let reject = try report.value("reject") {
+            let rejection = try Arguments(reject, at: report.path(to: "reject"), known: ["code", "message"])
+            guard let code = ErrorCode(rawValue: try rejection.requiredString("code").string), [.badData, .unknownCommand].contains(code)
+            else { throw rejection.fault("code", #"must be "bad_data" or "unknown_command""#) }
+            self = .rejection(Fault(code, String(try rejection.requiredString("message").string.unicodeScalars.prefix(4000))))
+        } else if let refuse = try report.value("refuse") {
+            let refusal = try Arguments(try Self.bounded(refuse, report.path(to: "refuse")), at: report.path(to: "refuse"), known: ["reason", "message"])
+            let reason = try refusal.requiredString("reason", .label).string
+            self = .refusal(Refusal(reason, try refusal.string("message")?.string ?? reason))
+        } else {
+            var verdict = Verdict()
+            verdict.deletes = try report.value("delete", .bool)?.bool ?? false
+            verdict.state = try Self.state(in: report, deletes: verdict.deletes)
+            verdict.notices = try Self.notices(in: report)
+            if let result = try report.value("result") { verdict.result = try Self.bounded(result, report.path(to: "result")).text }
+            for (send, path) in try Self.items("send", in: report) {
+                verdict.sends.append(try Self.outgoing(send, at: path, plugin: plugin, check: check))
+            }
+            for (name, path) in try Self.items("cancel", in: report) {
+                guard let name = name.string, TextForm.label.admits(name) else {
+                    throw Fault(.badData, "\(path) must be \(TextForm.label.expectation).")
+                }
+                verdict.cancels.append(name)
+            }
+            self = .verdict(verdict)
+        }
+    }
+
+    /// The value as it would be stored, unless that is too large.
+    private static func bounded(_ json: RawJSON, _ path: @autoclosure () -> String) throws(Fault) -> RawJSON {
+        let compact = json.compacted()
+        guard compact.text.count <= Limit.stateBytes else {
+            throw Fault(.tooLarge, "\(path()) has \(compact.text.count) bytes, and the limit is \(Limit.stateBytes).")
+        }
+        return compact
+    }
+
+    private static func items(_ name: Bytes, in report: Arguments) throws(Fault) -> [(RawJSON, path: String)] {
+        guard let list = try report.value(name, .array) else { return [] }
+        return list.elements.enumerated().map { ($1, "\(report.path(to: name))[\($0)]") }
+    }
+
+    private static func state(in report: Arguments, deletes: Bool) throws(Fault) -> EncodedState? {
+        guard let state = report.written("state") else {
+            if try report.value("view") != nil { throw report.fault("view", "needs a state beside it") }
+            return nil
+        }
+        guard state.kind != .null else { throw report.fault("state", #"must not be null. To delete the entity, report "delete": true"#) }
+        guard !deletes else { throw report.fault("state", "cannot stand beside delete") }
+        var view = try report.value("view")
+        if let given = view { view = try bounded(given, report.path(to: "view")) }
+        let version = try report.integer("state_version", in: 1...Int64(Int32.max)) ?? 1
+        return EncodedState(state: try bounded(state, report.path(to: "state")), view: view, schemaVersion: Int(version))
+    }
+
+    private static func notices(in report: Arguments) throws(Fault) -> Bytes {
+        let items = try items("notices", in: report)
+        guard !items.isEmpty else { return Bytes() }
+        let text = try Buffer.build { notices throws(Fault) in
+            notices.append("[")
+            for (item, path) in items {
+                let notice = try Arguments(item, at: path, known: ["name", "data"])
+                notices.element()
+                notices.append("{")
+                notices.member("name", string: try notice.requiredString("name", .label))
+                notices.member("data", json: try notice.value("data", .object)?.text ?? "{}")
+                notices.append("}")
+            }
+            notices.append("]")
+        }
+        return try bounded(RawJSON(trusted: text), report.path(to: "notices")).text
+    }
+
+    private static func outgoing(_ json: RawJSON, at path: String, plugin: Bytes, check: (CommandName) throws(Fault) -> Void)
+        throws(Fault) -> Outgoing
+    {
+        let send = try Arguments(json, at: path, known: ["command", "key", "data", "after_ms", "name", "then"])
+        let command = try send.command("command")
+        guard !command.isBusCommand else { throw send.fault("command", "must not be a bus command") }
+        try check(command)
+        var outgoing = Outgoing(
+            command: command.text, key: try send.requiredString("key", .key),
+            data: try bounded(send.value("data", .object) ?? .emptyObject, send.path(to: "data")),
+            delay: .milliseconds(try send.integer("after_ms", in: 0...Int64(Milliseconds.longest)) ?? 0))
+        outgoing.name = try send.string("name", .label) ?? Bytes()
+        if try send.value("then") != nil {
+            let then = try send.command("then")
+            guard then.plugin == plugin else { throw send.fault("then", "must be a command of the plugin \(plugin)") }
+            try check(then)
+            outgoing.then = then.text
+        }
+        return outgoing
+    }
+}

@@ -1,0 +1,60 @@
+import BusbarJSON
+import BusbarStore
+
+/// Reads a store in PostgreSQL, on a connection of its own.
+package final class PostgresReader: StoreReader {
+    private let session: Session
+    private let journal: String
+    private let table: String
+
+    /// With `snapshot`, every read sees the store as it was at the first, whatever a leader writes meanwhile.
+    package init(_ address: DatabaseAddress, snapshot: Bool = false) throws(StoreError) {
+        session = try Session(address, timeout: .seconds(snapshot ? 60 : 5))
+        (journal, table) = (address.table("journal"), address.table("rows"))
+        guard try Schema.check(address, on: session) else {
+            throw StoreError(.incompatible, "\(address) has no store in the schema \(address.schema).")
+        }
+        // Every query goes by an index. A plan made while a table was small must not outlive that.
+        try session.run(["idle_session_timeout = 0", "enable_seqscan = off", "jit = off"].map { Query("SET \($0)") })
+        if snapshot { try session.run([Query("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")]) }
+    }
+
+    /// Whether the connection is lost. The reader does not connect again, as that would stall the engine.
+    package var isBroken: Bool { session.isBroken }
+
+    package func value(at key: Bytes) throws(StoreError) -> Bytes? {
+        try read(Query("SELECT value FROM \(table) WHERE key = $1", .bytes(key))).first?[0]
+    }
+
+    package func rows(from key: Bytes, below end: Bytes, limit: Int, bytes: Int) throws(StoreError) -> [Row] {
+        let sql = """
+            SELECT key, value FROM (
+                SELECT key, value, sum(length(value)) OVER (ORDER BY key) - length(value) AS earlier
+                FROM (SELECT key, value FROM \(table) WHERE key >= $1 AND key < $2 ORDER BY key LIMIT $3) AS page
+            ) AS sized WHERE earlier < $4 ORDER BY key
+            """
+        let query = Query(sql, .bytes(key), .bytes(end), .number(Int64(limit)), .number(Int64(bytes)))
+        return try read(query).map { Row(key: $0[0], value: $0[1]) }
+    }
+
+    package func blocks(from position: Int64, limit: Int, withRecords: Bool) throws(StoreError) -> [StoredBlock] {
+        let records = withRecords ? "records" : "''::bytea"
+        let sql = "SELECT position, seq, summary, \(records) FROM \(journal) WHERE position >= $1 ORDER BY position LIMIT $2"
+        return try read(Query(sql, .number(position), .number(Int64(limit)))).map(Self.block)
+    }
+
+    package func block(reaching seq: Int64) throws(StoreError) -> StoredBlock? {
+        let sql = "SELECT position, seq, summary, records FROM \(journal) WHERE seq >= $1 ORDER BY seq, position LIMIT 1"
+        return try read(Query(sql, .number(seq))).map(Self.block).first
+    }
+
+    package func finishReading() {}
+
+    private func read(_ query: Query) throws(StoreError) -> [[Bytes]] {
+        do { return try session.run([query]) } catch { throw StoreError(.unavailable, error.description) }
+    }
+
+    private static func block(_ row: [Bytes]) -> StoredBlock {
+        StoredBlock(position: row[0].bigint, seq: row[1].bigint, summary: row[2], records: row[3])
+    }
+}

@@ -1,0 +1,57 @@
+import BusbarStore
+import BusbarSystem
+
+/// A data folder that this process has to itself.
+///
+/// The lock is a file of its own, since closing any descriptor on the database would drop SQLite's locks on it.
+package final class DataFolder {
+    package let path: String
+    private let lock: File
+
+    /// Makes the folder if need be, and locks it.
+    package init(_ path: String) throws(StoreError) {
+        let lock = try StoreError.translating { () throws(SystemError) in
+            try Path.makeFolder(path)
+            return try File.lock(path + "/lock")
+        }
+        guard let lock else { throw StoreError(.inUse, "The data folder \(path) is in use by another process.") }
+        self.path = path
+        self.lock = lock
+    }
+
+    package static func databasePath(in folder: String) -> String { folder + "/busbar.db" }
+
+    package var databasePath: String { Self.databasePath(in: path) }
+    package var hasStore: Bool { Path.size(of: databasePath) > 0 }
+    private var markPath: String { path + "/MIGRATED" }
+
+    /// Opens the store for serving, and makes one if there is none.
+    package func open() throws(StoreError) -> (reader: SQLiteReader, writer: SQLiteWriter) {
+        guard Path.kind(of: markPath) == nil else {
+            throw StoreError(.incompatible, "The store in \(path) has been migrated, and serving it would fork its history. See \(markPath).")
+        }
+        // SQLite would take an emptied file for a new one, and throw the log beside it away.
+        guard hasStore || Path.size(of: databasePath + "-wal") == 0 else {
+            throw StoreError(.damaged, "\(databasePath) is missing or empty, though its log is there. Restore a backup.")
+        }
+        let writer = try SQLiteWriter(path: databasePath, reserve: Reserve(path: path + "/reserve"))
+        return (try SQLiteReader(path: databasePath), writer)
+    }
+
+    /// Keeps the store from being served again, or with `nil` allows it.
+    package func mark(migratedTo destination: String?) throws(StoreError) {
+        guard let destination else { return Path.remove(markPath) }
+        try StoreError.translating { () throws(SystemError) in
+            let file = try File(writing: markPath)
+            try file.write("This store was migrated to \(destination).\nTo serve this copy all the same, delete this file.\n")
+            try file.sync()
+            try File(reading: path).sync()
+        }
+    }
+}
+
+extension StoreError {
+    static func translating<Result>(_ body: () throws(SystemError) -> Result) throws(StoreError) -> Result {
+        do { return try body() } catch { throw StoreError(.unavailable, error.description) }
+    }
+}

@@ -1,0 +1,122 @@
+import BusbarJSON
+import BusbarStore
+import CSQLite
+
+/// Makes all of a store's writes and log checkpoints, on one connection: in SQLite up to 3.51.2, one connection's
+/// checkpoint racing another's write can lose commits.
+package final class SQLiteWriter: StoreWriter {
+    private let connection: Connection
+    private let begin: Statement
+    private let end: Statement
+    private let prune: Statement
+    private let trim: Statement
+    private let append: Statement
+    private let remove: Statement
+    private let put: Statement
+    private let putLarge: Statement
+    private let pointToLarge: Statement
+    private let reserve: Reserve?
+    /// The pages in the write-ahead log, as of the last commit.
+    private var logPages: Int32 = 0
+    /// The first commit begins with a checkpoint, which syncs whatever a crash left in the log.
+    private var checkpointAtPages: Int32 = 0
+
+    private static let logLimitPages: Int32 = 2000
+
+    /// Opens the file, and makes it a store if it is empty.
+    init(path: String, reserve: Reserve?) throws(StoreError) {
+        let connection = try Connection(path: path, flags: SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE)
+        let exists = try Schema.check(connection)
+        // Only synchronous=FULL keeps a commit through a power cut. Debian turns secure_delete on, which would make
+        // pruning write every page that it frees.
+        try connection.execute(
+            """
+            PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = OFF;
+            PRAGMA journal_size_limit = \(32 << 20); PRAGMA cache_size = -4096
+            """)
+        if !exists { try Schema.create(on: connection) }
+        self.connection = connection
+        self.reserve = reserve
+        begin = try Statement("BEGIN IMMEDIATE", on: connection)
+        end = try Statement("COMMIT", on: connection)
+        prune = try Statement("DELETE FROM journal WHERE position <= ?", on: connection)
+        trim = try Statement("DELETE FROM rows WHERE key >= ? AND key < ?", on: connection)
+        append = try Statement("INSERT INTO journal VALUES (?, ?, ?, ?)", on: connection)
+        remove = try Statement("DELETE FROM rows WHERE key = ?", on: connection)
+        let upsert = "ON CONFLICT DO UPDATE SET value = excluded.value"
+        put = try Statement("INSERT INTO rows VALUES (?, ?) \(upsert)", on: connection)
+        putLarge = try Statement("INSERT INTO large_rows VALUES (?, ?) \(upsert)", on: connection)
+        pointToLarge = try Statement("INSERT INTO rows VALUES (?, NULL) \(upsert) WHERE value IS NOT NULL", on: connection)
+        // The hook replaces SQLite's own checkpoints, whose failures it would keep to itself.
+        sqlite3_wal_hook(
+            connection.handle,
+            { writer, _, _, pages in
+                Unmanaged<SQLiteWriter>.fromOpaque(writer!).takeUnretainedValue().logPages = pages
+                return SQLITE_OK
+            }, Unmanaged.passUnretained(self).toOpaque())
+    }
+
+    /// Whether the next commit will first move the log into the file, which takes a while.
+    package var isCheckpointDue: Bool { logPages >= checkpointAtPages }
+
+    package func commit(_ commit: Commit) throws(StoreError) {
+        if isCheckpointDue { try checkpoint() }
+        do {
+            try transact(commit)
+        } catch  where error.kind == .full {
+            // Emptying the log lets its space be used again.
+            if commit.mayUseReserve { reserve?.release() }
+            try checkpoint()
+            try transact(commit)
+        }
+    }
+
+    /// Moves all of the log into the file, and has the log removed when the last connection closes.
+    func finish() throws(StoreError) {
+        try checkpoint()
+        busbar_sqlite3_skip_checkpoint_on_close(connection.handle, 0)
+    }
+
+    private func transact(_ commit: Commit) throws(StoreError) {
+        defer { if connection.isInTransaction { try? connection.execute("ROLLBACK") } }
+        try begin.run()
+        if let position = commit.pruneThrough { try prune.run(.number(position)) }
+        for range in commit.trims { try trim.run(.bytes(range.lowerBound), .bytes(range.upperBound)) }
+        for block in commit.blocks {
+            try append.run(.number(block.position), .number(block.seq), .bytes(block.summary), .bytes(block.records))
+        }
+        for key in commit.removals { try remove.run(.bytes(key)) }
+        for row in commit.rows {
+            let isLarge = row.value.count > Schema.largestInlineValue
+            try (isLarge ? putLarge : put).run(.bytes(row.key), .bytes(row.value))
+            if isLarge { try pointToLarge.run(.bytes(row.key)) }
+        }
+        do {
+            try end.run()
+        } catch {
+            // A commit whose sync failed can be there after a restart. So can one that reached the log and found no
+            // room in the log's index, unless another commit overwrites it.
+            let reachedLog = sqlite3_extended_errcode(connection.handle) & 0xFF != SQLITE_FULL
+            if connection.isInTransaction { try? connection.execute("ROLLBACK") }
+            let isVoid = error.kind == .full && (!reachedLog || (try? connection.execute("PRAGMA user_version = \(StoreFormat.version)")) != nil)
+            throw isVoid ? error : StoreError(.inDoubt, error.description)
+        }
+    }
+
+    /// A reader that stays, such as a backup, is waited for only briefly. The log then grows until it has gone.
+    private func checkpoint() throws(StoreError) {
+        sqlite3_busy_timeout(connection.handle, 20)
+        let status = sqlite3_wal_checkpoint_v2(connection.handle, nil, SQLITE_CHECKPOINT_RESTART, nil, nil)
+        sqlite3_busy_timeout(connection.handle, 5000)
+        checkpointAtPages = (status == SQLITE_OK ? 0 : logPages) + Self.logLimitPages
+        if status == SQLITE_OK {
+            logPages = 0
+            reserve?.restore()
+        }
+        do {
+            if status & 0xFF != SQLITE_BUSY { try connection.check(status) }
+        } catch {
+            guard error.kind == .full else { throw error }
+        }
+    }
+}

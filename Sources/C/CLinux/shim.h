@@ -1,0 +1,3 @@
+// What Glibc, the Swift module, leaves out.
+#include <sys/eventfd.h>
+#include <sys/statvfs.h>
