@@ -13,9 +13,18 @@ func module(_ name: String, in folder: String? = nil, _ dependencies: [Target.De
     .target(name: name, dependencies: dependencies, path: folder.map { "Sources/\($0)" }, swiftSettings: inlineAsync)
 }
 
+func program(_ name: String, in folder: String? = nil, _ dependencies: [Target.Dependency]) -> Target {
+    .executableTarget(name: name, dependencies: dependencies, path: folder, swiftSettings: inlineAsync)
+}
+
 let package = Package(
     name: "Busbar",
     products: [
+        .executable(name: "busbar", targets: ["BusbarMain"]),
+        .library(name: "Busbar", targets: ["Busbar"]),
+        .library(name: "BusbarKit", targets: ["BusbarKit"]),
+        .library(name: "BusbarClient", targets: ["BusbarClient"]),
+        .library(name: "BusbarPlugins", targets: ["CounterPlugin", "KVPlugin", "LeasePlugin"]),
     ],
     targets: [
         system("CZeroMQ", debian: "libzmq3-dev"),
@@ -47,6 +56,15 @@ let package = Package(
                 "BusbarEngine", "BusbarJSON", "BusbarKit", "BusbarPostgres", "BusbarProtocol", "BusbarSQLite", "BusbarStore",
                 "BusbarSystem", "ZeroMQ", "Dashboard", "CHTTP", "CLinux", "CSodium", "CSystemd", "CTOML",
             ]),
+        module("BusbarClient", ["BusbarJSON", "BusbarKit", "BusbarProtocol", "BusbarSystem", "ZeroMQ"]),
+        module("BusbarSoak", ["BusbarJSON", "BusbarSystem", "ZeroMQ"]),
+        module(
+            "Busbar",
+            [
+                "BusbarClient", "BusbarDaemon", "BusbarJSON", "BusbarKit", "BusbarPostgres", "BusbarProtocol", "BusbarSoak",
+                "BusbarSQLite", "BusbarStore", "BusbarSystem", "ZeroMQ", "CounterPlugin", "KVPlugin", "LeasePlugin",
+            ]),
+        program("BusbarMain", ["Busbar"]),
         // MORE
     ],
     cxxLanguageStandard: .cxx17

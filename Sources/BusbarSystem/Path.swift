@@ -40,6 +40,11 @@ package enum Path {
         return stat(path, &status) == 0 ? Int64(status.st_size) : 0
     }
 
+    package static func isSameFile(_ one: String, _ other: String) -> Bool {
+        var (first, second) = (stat(), stat())
+        return stat(one, &first) == 0 && stat(other, &second) == 0 && (first.st_dev, first.st_ino) == (second.st_dev, second.st_ino)
+    }
+
     /// The bytes that are free on the path's file system.
     package static func room(at path: String) -> Int64 {
         var status = statvfs()

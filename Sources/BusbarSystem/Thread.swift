@@ -15,7 +15,7 @@ package final class Thread: Sendable {
 
     private let handle: Mutex<pthread_t?>
 
-    package init(name: String, _ run: sending @escaping () -> Void) {
+    package init(name: String, _ run: @escaping @Sendable () -> Void) {
         var handle = pthread_t()
         let status = pthread_create(
             &handle, nil,

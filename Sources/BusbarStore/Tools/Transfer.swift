@@ -2,6 +2,12 @@ import BusbarJSON
 
 /// Moves a store's contents between databases, byte for byte.
 package enum Transfer {
+    /// Throws if there is a store. What an earlier copy left unfinished is none.
+    package static func requireEmpty(_ target: any StoreReader) throws(StoreError) {
+        guard try Identity.read(from: target) != nil else { return }
+        throw StoreError(.inUse, "The target already holds a store. Name an empty database or schema.")
+    }
+
     /// Copies everything into a store that has no identity, and compares the copy with the original.
     ///
     /// The identity goes last, so a copy that is cut short is never served, and the next attempt replaces it.
@@ -11,9 +17,7 @@ package enum Transfer {
         progress: (Int64) -> Void = { _ in }
     ) throws(StoreError) {
         guard var identity = try source.identity() else { throw StoreError(.incompatible, "The source holds no store.") }
-        guard try Identity.read(from: target) == nil else {
-            throw StoreError(.inUse, "The target already holds a store. Name an empty database or schema.")
-        }
+        try requireEmpty(target)
         var written: Int64 = 0
         func send(_ fill: (inout Commit) -> Void) throws(StoreError) {
             var commit = Commit()

@@ -1,0 +1,57 @@
+import BusbarDaemon
+@_exported import BusbarKit
+import BusbarSystem
+import CounterPlugin
+import Glibc
+import KVPlugin
+import LeasePlugin
+
+/// A program with Busbar's whole command line, serving the built-in plugins and your own.
+///
+///     Application("shop") { _ in Wiring(plugins: [Stock()]) }.run()
+public struct Application: Sendable {
+    let name: String
+    private let compose: @Sendable (PluginSettings) throws -> Wiring
+
+    /// - Parameters:
+    ///   - name: The program's name in help and messages.
+    ///   - compose: The composition root. `serve` calls it once, and so does `check`, so it should only put things
+    ///     together. What it throws is reported as a bad configuration.
+    public init(_ name: String, compose: @escaping @Sendable (PluginSettings) throws -> Wiring = { _ in Wiring() }) {
+        self.name = name
+        self.compose = compose
+    }
+
+    /// Runs the subcommand on the command line, and ends the process with its status.
+    public func run() -> Never {
+        signal(SIGPIPE, SIG_IGN)
+        do {
+            let (subcommand, input) = try Subcommand.parse(Array(CommandLine.arguments.dropFirst()), for: self)
+            switch subcommand.action {
+            case .blocking(let action):
+                try action(input)
+                finish(nil)
+            case .async(let action):
+                Task.detached {
+                    do { try await action(input) } catch { finish(error) }
+                    finish(nil)
+                }
+                while true { pause() }
+            }
+        } catch {
+            finish(error)
+        }
+    }
+
+    func plan(_ source: Configuration.Source) throws(Exit) -> Plan {
+        try Plan(source, builtIns: [Counter(), KV(), Lease()], compose: compose)
+    }
+
+    /// Other threads may still be at work, so no exit handler runs.
+    private func finish(_ error: (any Error)?) -> Never {
+        guard let exit = error.map(self.exit) else { _exit(0) }
+        let lines = exit.description.split(separator: "\n").map { String($0).printable }
+        if !lines.isEmpty { try? File.standardError.write("\(name): \(lines.joined(separator: "\n"))\n") }
+        _exit(exit.status.rawValue)
+    }
+}

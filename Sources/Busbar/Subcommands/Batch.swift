@@ -1,0 +1,137 @@
+import BusbarClient
+import BusbarDaemon
+import BusbarProtocol
+import BusbarStore
+import BusbarSystem
+
+/// `send --file`: many entities at once, and the replies in the file's order.
+///
+/// Each entity has one line out at a time. A command that is retried takes a new place, so with more, a later line
+/// could overtake it.
+final class Batch {
+    private enum Event: Sendable {
+        case read(RequestFile.Entry, offset: Int64)
+        case end(SystemError?)
+        case reply(Item, Result<Reply, any Error>)
+    }
+
+    private struct Item: Sendable {
+        let number: Int
+        let line: Int
+        let offset: Int64
+        let entity: Bytes
+        let request: RawJSON
+    }
+
+    private let file: File
+    private let client: BusClient
+    private let output: Output
+    private let progress = Progress()
+    private let events = AsyncStream<Event>.makeStream()
+    /// The lines that wait behind one that is out, by entity.
+    private var behind: [Bytes: Queue<Item>] = [:]
+    private var finished: [Int: (item: Item, reply: JSON)] = [:]
+    private var counts = (read: 0, printed: 0, duplicates: 0, failures: 0)
+
+    /// How far reading may run ahead of printing, by `weight`.
+    private static let window = 16 << 20
+
+    private static func weight(_ request: RawJSON?) -> Int { (request?.text.count ?? 0) + 4096 }
+
+    init(file: File, client: BusClient, output: Output) {
+        (self.file, self.client, self.output) = (file, client, output)
+    }
+
+    func send() async throws {
+        let room = Mailbox<Int>(doorbell: try Doorbell())
+        startReading(room: room)
+        defer { progress.clear() }
+        var isAtEnd = false
+        var readError: SystemError?
+        for await event in events.stream {
+            switch event {
+            case .read(let entry, let offset): start(entry, offset: offset)
+            case .end(let error): (isAtEnd, readError) = (true, error)
+            case .reply(let item, let outcome): try finish(item, outcome)
+            }
+            while let (item, reply) = finished.removeValue(forKey: counts.printed) {
+                print(reply, of: item)
+                room.post(Self.weight(item.request))
+            }
+            if isAtEnd, counts.printed == counts.read { break }
+        }
+        progress.clear()
+        let applied = counts.printed - counts.duplicates - counts.failures
+        output.note("\(counts.printed) requests: \(applied) done, \(counts.duplicates) already done, \(counts.failures) failed.")
+        if let readError { throw readError }
+        if counts.failures > 0 { throw Exit(.failure, "") }
+    }
+
+    /// Reading blocks, for as long as a pipe likes, so it has a thread.
+    private func startReading(room: Mailbox<Int>) {
+        _ = Thread(name: "reader") { [file, events = events.continuation] in
+            var (requests, free) = (RequestFile(file), Self.window)
+            do throws(SystemError) {
+                while let entry = try requests.next() {
+                    free -= Self.weight(try? entry.request.get())
+                    events.yield(.read(entry, offset: requests.offset))
+                    while free < 0 { free += room.wait(nil).reduce(0, +) }
+                }
+                events.yield(.end(nil))
+            } catch {
+                events.yield(.end(error))
+            }
+        }
+    }
+
+    private func start(_ entry: RequestFile.Entry, offset: Int64) {
+        let request = (try? entry.request.get()) ?? RawJSON(trusted: Bytes())
+        let isObject = !request.text.isEmpty && request.kind == .object
+        let plugin = isObject ? request["command"]?.string.map { CommandName(trusted: $0).plugin } : nil
+        let entity = (plugin ?? Bytes()) + "/" + ((isObject ? request["key"]?.string : nil) ?? Bytes())
+        let item = Item(number: counts.read, line: entry.line, offset: offset, entity: entity, request: request)
+        counts.read += 1
+        if case .failure(let fault) = entry.request {
+            finished[item.number] = (item, JSON(RawJSON(trusted: fault.reply(id: Bytes()))))
+        } else if behind[entity]?.append(item) == nil {
+            behind[entity] = Queue()
+            submit(item)
+        }
+    }
+
+    private func submit(_ item: Item) {
+        let call = client.submit(item.request)
+        Task { [events = events.continuation] in
+            do { events.yield(.reply(item, .success(try await call.reply))) } catch { events.yield(.reply(item, .failure(error))) }
+        }
+    }
+
+    private func finish(_ item: Item, _ outcome: Result<Reply, any Error>) throws {
+        do {
+            finished[item.number] = (item, try outcome.get().json)
+        } catch let error as BusError where error.code != .noAnswer {
+            finished[item.number] = (item, error.reply)
+        } catch {
+            progress.clear()
+            output.note("Stopped with \(counts.printed) requests answered. Sending the file again applies no line with an id twice.")
+            throw error
+        }
+        if let next = behind[item.entity]?.popFirst() { submit(next) } else { behind[item.entity] = nil }
+    }
+
+    private func print(_ reply: JSON, of item: Item) {
+        counts.printed += 1
+        if output.isJSON {
+            if File.standardOutput.isTerminal { progress.clear() }
+            output.json([reply])
+        }
+        if let error = reply["error"] {
+            counts.failures += 1
+            progress.clear()
+            output.note("line \(item.line): \(error.cell("code")): \(error.cell("message"))")
+        } else if reply["duplicate"] == true {
+            counts.duplicates += 1
+        }
+        progress.show("\(counts.printed) requests", done: item.offset, of: file.size)
+    }
+}

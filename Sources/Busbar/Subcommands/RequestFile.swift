@@ -1,0 +1,115 @@
+import BusbarJSON
+import BusbarProtocol
+import BusbarSystem
+
+/// Splits a file into requests: JSON Lines, or the elements of one JSON array, however it was saved.
+struct RequestFile {
+    struct Entry: Sendable {
+        /// The line that it starts on.
+        let line: Int
+        let request: Result<RawJSON, Fault>
+    }
+
+    private enum Layout {
+        case lines
+        case array
+        case afterArray
+    }
+
+    private var reader: TextReader
+    private var chunk = Bytes()
+    private var index = 0
+    private var line = 1
+    private var layout: Layout?
+
+    init(_ file: File) {
+        reader = TextReader(file)
+    }
+
+    var offset: Int64 { reader.offset }
+
+    mutating func next() throws(SystemError) -> Entry? {
+        while let byte = try peek(), byte.isJSONSpace || byte == 0x1A || layout == .array && byte == UInt8(ascii: ",") { take() }
+        guard let first = try peek() else {
+            guard layout.take() == .array else { return nil }
+            return Entry(line: line, request: .failure(Fault(.badJSON, "The file ends before its array is closed.")))
+        }
+        if layout == nil || layout == .array && first == UInt8(ascii: "]") {
+            layout = layout == .array ? .afterArray : first == UInt8(ascii: "[") ? .array : .lines
+            if layout != .lines { take() }
+            return try next()
+        }
+        let start = line
+        let text = try layout == .array ? element() : restOfLine()
+        guard text.count <= Limit.frameBytes else {
+            return Entry(line: start, request: .failure(Fault(.tooLarge, "The request has more than \(Limit.bodyBytes) bytes.")))
+        }
+        // Files that were joined keep their byte order marks, and the last one's may stand alone.
+        if text == "\u{FEFF}" { return try next() }
+        return Entry(line: start, request: Result { () throws(JSONError) in try RawJSON(validating: text) }.mapError(Fault.init))
+    }
+
+    private mutating func peek() throws(SystemError) -> UInt8? {
+        if index == chunk.count { (chunk, index) = (try reader.read(), 0) }
+        return index < chunk.count ? chunk[index] : nil
+    }
+
+    private mutating func take() {
+        if chunk[index] == 0x0A { line += 1 }
+        index += 1
+    }
+
+    /// Up to the first byte that `ends`. What is past any limit is read and dropped.
+    private mutating func read(until ends: (UInt8) -> Bool) throws(SystemError) -> Bytes {
+        var text = Buffer()
+        while let byte = try peek(), !ends(byte) {
+            if text.count <= Limit.frameBytes { text.append(byte) }
+            take()
+        }
+        return text.bytes()
+    }
+
+    /// A carriage return inside a request is only white space; after one, it ends the line, as on old Macs.
+    private mutating func restOfLine() throws(SystemError) -> Bytes {
+        var nesting = Nesting()
+        let text = try read { $0 == 0x0A || nesting.isOutside(after: $0) && $0 == 0x0D }
+        if try peek() == 0x0D {
+            take()
+            if try peek() != 0x0A { line += 1 }
+        }
+        return text
+    }
+
+    private mutating func element() throws(SystemError) -> Bytes {
+        var nesting = Nesting()
+        return try read { byte in
+            let wasOutside = nesting.isOutside
+            _ = nesting.isOutside(after: byte)
+            return wasOutside && (byte == UInt8(ascii: ",") || byte == UInt8(ascii: "]"))
+        }
+    }
+}
+
+/// Tracks whether a place in JSON text is inside a string or brackets.
+private struct Nesting {
+    private var depth = 0
+    private var isInString = false
+    private var isEscaped = false
+
+    var isOutside: Bool { depth <= 0 && !isInString }
+
+    mutating func isOutside(after byte: UInt8) -> Bool {
+        if isEscaped {
+            isEscaped = false
+        } else if byte == UInt8(ascii: "\"") {
+            isInString.toggle()
+        } else if isInString {
+            isEscaped = byte == UInt8(ascii: "\\")
+        } else if byte | 0x20 == UInt8(ascii: "{") {
+            depth += 1
+        } else if byte | 0x20 == UInt8(ascii: "}") {
+            depth -= 1
+        }
+        return isOutside
+    }
+}

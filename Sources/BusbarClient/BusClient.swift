@@ -1,0 +1,145 @@
+import BusbarKit
+import BusbarProtocol
+import BusbarSystem
+import FoundationEssentials
+import ZeroMQ
+
+/// A connection to a bus, which any number of tasks may share.
+///
+/// It gives each command an id, and sends it again, to another endpoint if need be, until it has an outcome or the
+/// time-out is over. So a command takes effect once, whatever is restarted on the way.
+public final class BusClient: Sendable {
+    /// The keys for a daemon under CURVE, each as 40 characters of Z85.
+    public struct Curve: Sendable {
+        let serverKey: String
+        let secretKey: String
+
+        /// The daemon's public key, and this client's secret one.
+        public init(serverKey: String, secretKey: String) {
+            (self.serverKey, self.secretKey) = (serverKey, secretKey)
+        }
+    }
+
+    private let orders: Mailbox<Courier.Order>
+    private let timeout: Duration
+
+    /// `$BUSBAR_CONNECT`, which may list several with commas; else the Debian package's socket if it exists; else the
+    /// daemon's default.
+    public static var defaultEndpoints: [String] {
+        if let listed = environmentVariable("BUSBAR_CONNECT") { return listed.split { $0 == "," || $0 == " " }.map(String.init) }
+        return [Path.kind(of: "/run/busbar/commands") == .socket ? "ipc:///run/busbar/commands" : "tcp://127.0.0.1:7450"]
+    }
+
+    /// Nothing is sent, and no daemon need be running, until the first call.
+    ///
+    /// - Parameters:
+    ///   - endpoints: The daemons that share one store. The client finds the leader among them.
+    ///   - timeout: How long a call keeps trying. The time that it asks the daemon to wait comes on top.
+    ///   - curve: Encrypts the tcp endpoints.
+    public init(_ endpoints: [String] = defaultEndpoints, timeout: Duration = .seconds(10), curve: Curve? = nil) throws {
+        guard !endpoints.isEmpty else { throw BusError(.unusable, "There is no endpoint to connect to.") }
+        let keys = try curve.map { curve in
+            guard let server = CurveKey(curve.serverKey), let secret = CurveKey(curve.secretKey) else {
+                throw BusError(.unusable, "Each key must be \(CurveKey.expectation).")
+            }
+            return (server: server, secret: secret)
+        }
+        let (orders, context) = (Mailbox<Courier.Order>(doorbell: try Doorbell()), try Context())
+        self.orders = orders
+        self.timeout = timeout
+        _ = Thread(name: "busbar-client") { Courier(endpoints: endpoints, curve: keys, orders: orders, context: context).run() }
+    }
+
+    /// The connection ends with the client, so keep the client until its calls have been awaited.
+    deinit {
+        orders.post(.close)
+    }
+
+    // MARK: Commands
+
+    /// Sends a command and awaits its reply.
+    ///
+    /// - Throws: A ``BusError``.
+    @discardableResult
+    public func send(_ command: String, key: String, data: JSON = [:], options: SendOptions = SendOptions()) async throws -> Reply {
+        try await reply(to: submit(command, key: key, data: data, options: options))
+    }
+
+    /// Sends one of a plugin's events and awaits its reply.
+    @discardableResult
+    public func send<Target: Plugin>(_ event: Target.Event, to plugin: Target.Type, key: String, options: SendOptions = SendOptions())
+        async throws -> Reply
+    {
+        let (name, data) = try ValueEncoder().encodeCase(event)
+        return try await send("\(plugin.name).\(name)", key: key, data: JSON(data), options: options)
+    }
+
+    /// Sends a command without waiting. Commands to one entity run in the order submitted, unless one has to be retried.
+    public func submit(_ command: String, key: String, data: JSON = [:], options: SendOptions = SendOptions()) -> Call {
+        var request: JSON = ["command": .string(command), "key": .string(key), "data": data]
+        request["id"] = options.id.map(JSON.string)
+        request["expect"] = options.expect.map { JSON($0) }
+        request["expires"] = options.expires.map { .string((Timestamp($0) ?? ($0 < .now ? .earliest : .latest)).description) }
+        request["wait"] = options.waitsForFlow ? "flow" : nil
+        request["meta"] = options.meta.isEmpty ? nil : .object(JSON.Object(options.meta.map { ($0.key, .string($0.value)) }))
+        return submit(request.raw)
+    }
+
+    // MARK: Reads
+
+    /// An entity's view as a type of yours, or `nil` if it does not exist.
+    public func get<View: Decodable>(_ plugin: String, key: String, as type: View.Type = JSON.self) async throws -> (state: View, version: Int)? {
+        let result = try await bus("get", ["plugin": .string(plugin), "key": .string(key)])
+        guard let state = result["state"], state != .null else { return nil }
+        return (try state.decode(), result["version"]?.int ?? 0)
+    }
+
+    /// The result of any `bus.*` command, such as `bus("trace", ["id": "…"])`.
+    @discardableResult
+    public func bus(_ verb: String, _ data: JSON = [:]) async throws -> JSON {
+        try await reply(to: submit((["command": "bus.\(verb)", "data": data] as JSON).raw)).result
+    }
+
+    /// Sends a request as it is written, adding an id if it has none.
+    package func submit(_ request: RawJSON) -> Call {
+        var (body, id) = (request.text, request["id"]?.string?.string)
+        if request["id"] == nil, request.kind == .object {
+            let made = UUID().uuidString.lowercased()
+            let members = request.members.filter { $0.name != "id" }
+            body = Buffer.build { body in
+                body.append(text: #"{"id":"\#(made)""#)
+                for (name, value) in members {
+                    body.append(",")
+                    body.append(quoted: name)
+                    body.append(":")
+                    body.append(value.text)
+                }
+                body.append("}")
+            }
+            id = made
+        }
+        let asked = request["command"]?.string?.hasPrefix("bus.") == true ? request["data"]?["wait_ms"]?.integer ?? 0 : 0
+        let wait = request["wait"]?.string == "flow" ? Limit.flowWait : .milliseconds(min(max(asked, 0), Int64(Limit.waitMilliseconds)))
+        let call = Call(body: body, id: id, deadline: Deadline(after: timeout + wait))
+        guard body.count <= Limit.frameBytes else {
+            // The daemon would drop the connection without a word.
+            let fault = Fault(.tooLarge, "The request has \(body.count) bytes, and the limit of a frame is \(Limit.frameBytes).")
+            call.finish(.failure(BusError(reply: JSON(RawJSON(trusted: fault.reply(id: Bytes(id ?? "")))))))
+            return call
+        }
+        orders.post(.send(call))
+        return call
+    }
+
+    private func reply(to call: Call) async throws -> Reply {
+        defer { withExtendedLifetime(self) {} }
+        return try await call.reply
+    }
+
+    /// Like `bus`, but outlasts any outage.
+    func insist(_ verb: String, _ data: JSON) async throws -> JSON {
+        while true {
+            do { return try await bus(verb, data) } catch let error as BusError where error.isRetryable { continue }
+        }
+    }
+}

@@ -1,0 +1,50 @@
+import BusbarJSON
+import BusbarSystem
+import Synchronization
+
+/// A request that is on its way. Awaiting it gives its outcome, after any retries.
+public final class Call: Sendable {
+    private struct State {
+        var outcome: Result<Reply, any Error>?
+        var waiters: [CheckedContinuation<Reply, any Error>] = []
+    }
+
+    let body: Bytes
+    let id: String?
+    /// When to give up.
+    let deadline: Deadline
+    private let state = Mutex(State())
+
+    init(body: Bytes, id: String?, deadline: Deadline) {
+        (self.body, self.id, self.deadline) = (body, id, deadline)
+    }
+
+    /// The reply. Cancelling the waiting task stops the retries, but cannot take back what was sent.
+    ///
+    /// - Throws: A ``BusError``, or `CancellationError`.
+    public var reply: Reply {
+        get async throws {
+            try await withTaskCancellationHandler {
+                try await withCheckedThrowingContinuation { waiter in
+                    let outcome = state.withLock { state in
+                        if state.outcome == nil { state.waiters.append(waiter) }
+                        return state.outcome
+                    }
+                    if let outcome { waiter.resume(with: outcome) }
+                }
+            } onCancel: {
+                finish(.failure(CancellationError()))
+            }
+        }
+    }
+
+    var isFinished: Bool { state.withLock { $0.outcome != nil } }
+
+    func finish(_ outcome: Result<Reply, any Error>) {
+        let waiters = state.withLock { state in
+            if state.outcome == nil { state.outcome = outcome }
+            return exchange(&state.waiters, with: [])
+        }
+        for waiter in waiters { waiter.resume(with: outcome) }
+    }
+}

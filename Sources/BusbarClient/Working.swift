@@ -1,0 +1,103 @@
+import BusbarKit
+import BusbarProtocol
+import BusbarSystem
+
+extension BusClient {
+    /// Serves a plugin as a worker until the task is cancelled, and then finishes the commands that it has.
+    ///
+    /// The plugin is the same as in a daemon, but a trap in it now ends only this process. The daemon's configuration
+    /// must declare `[workers.NAME]`, and list the plugin's secret commands under `secret`.
+    ///
+    /// - Parameter concurrency: How many commands may be running here at once.
+    public func serve(_ plugin: some Plugin, concurrency: Int = 256) async throws {
+        let worker = Worker(host: try plugin.host(), client: self)
+        try await withThrowingTaskGroup(of: Int.self) { group in
+            var query: JSON = ["plugin": .string(plugin.pluginName), "wait_ms": 20_000, "commands": worker.catalog]
+            var running = 0
+            while !Task.isCancelled {
+                if running >= max(concurrency, 1) {
+                    running -= try await group.next() ?? running
+                    continue
+                }
+                query["limit"] = JSON(min(max(concurrency, 1) - running, Limit.pageItems))
+                let tasks: [JSON]
+                do { tasks = try await insist("work", query)["tasks"]?.array ?? [] } catch is CancellationError { return }
+                query["commands"] = nil
+                running += tasks.count
+                for task in tasks {
+                    // A task of its own is not cancelled with the group, so what has begun is reported.
+                    let work = Task { await worker.perform(task) }
+                    group.addTask {
+                        await work.value
+                        return 1
+                    }
+                }
+            }
+        }
+    }
+}
+
+private struct Worker: Sendable {
+    let host: any PluginHost
+    let client: BusClient
+
+    var catalog: JSON {
+        .array(host.commands.map { ["name": .string($0.name.string), "summary": .string($0.summary), "schema": $0.schema] })
+    }
+
+    /// If the report is lost, the lease ends and the task is handed out again.
+    func perform(_ task: JSON) async {
+        var report = await outcome(of: task)
+        report["task"] = task["task"]
+        do {
+            let result = try await client.bus("work", ["plugin": .string(host.end.name), "limit": 0, "done": [report]])
+            for rejection in result["rejected"]?.array ?? [] { warn("The daemon rejected a report: \(rejection["error"]?["message"] ?? .null)") }
+        } catch {
+            warn("A report was not delivered: \(error)")
+        }
+    }
+
+    private func outcome(of task: JSON) async -> JSON {
+        func text(_ name: String) -> Bytes { Bytes(task[name]?.string ?? "") }
+        let command = CommandName(trusted: text("command"))
+        let unknown: JSON = ["reject": ["code": "unknown_command", "message": "There is no command \"\(command)\"."]]
+        guard task["follow_up"] == true || host.commands.contains(where: { $0.name == command.name }) else { return unknown }
+        let state = task["state"].flatMap { state in
+            state == .null ? nil : EncodedState(state: state.raw, view: nil, schemaVersion: task["state_version"]?.int ?? 1)
+        }
+        let context = CommandContext(
+            key: text("key"), id: text("id"), client: text("client"), meta: task["meta"]?.raw.text ?? Bytes(),
+            time: Timestamp(rfc3339: text("time")) ?? SystemClock.time, version: task["version"]?.int ?? 0)
+        do {
+            return report(of: try await host.run(command.name, data: (task["data"] ?? [:]).raw, state: state, context: context, coders: Coders()))
+        } catch let refusal as Refusal {
+            return ["refuse": ["reason": .string(refusal.reason), "message": .string(refusal.message)]]
+        } catch let error as UndecodableCommand {
+            return error.cause.kind == .unknownCase ? unknown : ["reject": ["code": "bad_data", "message": .string(error.cause.description)]]
+        } catch {
+            return ["fail": "\(error)"]
+        }
+    }
+
+    private func report(of verdict: Verdict) -> JSON {
+        func value(_ text: Bytes) -> JSON? { text.isEmpty ? nil : JSON(RawJSON(trusted: text)) }
+        var report: JSON = ["delete": .bool(verdict.deletes), "cancel": .array(verdict.cancels.map { .string($0.string) })]
+        (report["notices"], report["result"]) = (value(verdict.notices), value(verdict.result))
+        if let state = verdict.state {
+            (report["state"], report["state_version"]) = (JSON(state.whole), JSON(state.schemaVersion))
+            report["view"] = state.hidden.isEmpty ? nil : value(state.view)
+        }
+        let sends = verdict.sends.map { send -> JSON in
+            [
+                "command": .string(send.command.string), "key": .string(send.key.string), "data": JSON(send.data),
+                "after_ms": JSON(min(send.delay.milliseconds, Int64(Milliseconds.longest))), "name": send.name.isEmpty ? .null : .string(send.name.string),
+            ]
+        }
+        report["send"] = .array(sends)
+        return report
+    }
+
+    private func warn(_ message: String) {
+        try? File.standardError.write("warning: \(message.printable)\n")
+    }
+}

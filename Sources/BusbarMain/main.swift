@@ -1,0 +1,3 @@
+import Busbar
+
+Application("busbar").run()
