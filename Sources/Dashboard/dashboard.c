@@ -4,23 +4,83 @@
 
 #pragma clang diagnostic ignored "-Wc23-extensions"
 
-static const unsigned char index_html[] = {
-#embed "site/index.html"
-};
+typedef const unsigned char Text[];
 
+// Every file in site/. No macro can expand to #embed, so each is named twice. All are text, so a NUL can end them.
 static const struct {
     const char *name;
-    const unsigned char *bytes;
-    size_t size;
+    const unsigned char *text;
 } files[] = {
-    {"index.html", index_html, sizeof index_html},
+    {"address.js", (Text){
+#embed "site/address.js" suffix(, 0)
+    }},
+    {"api.js", (Text){
+#embed "site/api.js" suffix(, 0)
+    }},
+    {"changes.js", (Text){
+#embed "site/changes.js" suffix(, 0)
+    }},
+    {"chart.js", (Text){
+#embed "site/chart.js" suffix(, 0)
+    }},
+    {"dom.js", (Text){
+#embed "site/dom.js" suffix(, 0)
+    }},
+    {"drawings.css", (Text){
+#embed "site/drawings.css" suffix(, 0)
+    }},
+    {"entities.js", (Text){
+#embed "site/entities.js" suffix(, 0)
+    }},
+    {"flows.js", (Text){
+#embed "site/flows.js" suffix(, 0)
+    }},
+    {"format.js", (Text){
+#embed "site/format.js" suffix(, 0)
+    }},
+    {"icon.svg", (Text){
+#embed "site/icon.svg" suffix(, 0)
+    }},
+    {"index.html", (Text){
+#embed "site/index.html" suffix(, 0)
+    }},
+    {"json.js", (Text){
+#embed "site/json.js" suffix(, 0)
+    }},
+    {"layout.css", (Text){
+#embed "site/layout.css" suffix(, 0)
+    }},
+    {"main.js", (Text){
+#embed "site/main.js" suffix(, 0)
+    }},
+    {"monitor.js", (Text){
+#embed "site/monitor.js" suffix(, 0)
+    }},
+    {"overview.js", (Text){
+#embed "site/overview.js" suffix(, 0)
+    }},
+    {"plugins.js", (Text){
+#embed "site/plugins.js" suffix(, 0)
+    }},
+    {"queues.js", (Text){
+#embed "site/queues.js" suffix(, 0)
+    }},
+    {"routes.js", (Text){
+#embed "site/routes.js" suffix(, 0)
+    }},
+    {"widgets.css", (Text){
+#embed "site/widgets.css" suffix(, 0)
+    }},
+    {"widgets.js", (Text){
+#embed "site/widgets.js" suffix(, 0)
+    }},
 };
 
 const unsigned char *busbar_dashboard_file(const char *name, size_t *size) {
     for (size_t index = 0; index < sizeof files / sizeof *files; index++) {
         if (strcmp(files[index].name, name) == 0) {
-            *size = files[index].size;
-            return files[index].bytes;
+            *size = strlen((const char *)files[index].text);
+            return files[index].text;
         }
     }
     return NULL;

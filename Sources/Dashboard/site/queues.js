@@ -1,0 +1,127 @@
+// Why is that stuck? What waits for an operator, a moment, a worker or a reader, and what was turned away.
+
+import { address, here } from "./address.js";
+import { Fault, read } from "./api.js";
+import { html } from "./dom.js";
+import { count, counted, duration, NOTHING, relative, shellWord } from "./format.js";
+import { inline } from "./json.js";
+import { isStaffed, monitor } from "./monitor.js";
+import {
+  alarming, badge, card, code, empty, entityLink, failure, flowLink, moment, muted, pager, pluginOf, table, terminal,
+} from "./widgets.js";
+
+const ITEMS_A_PAGE = 50;
+
+const listing = (columns, rows, ...whenEmpty) => card(null, rows.length > 0 ? table(columns, rows) : empty(...whenEmpty));
+const page = (verb) => read(verb, { after: here().query.after, limit: ITEMS_A_PAGE });
+
+export function parked() {
+  return {
+    title: "Parked",
+    summary: "Follow-ups and timers that failed for good. Mend the cause, then retry or discard each.",
+    everyMs: 2000,
+    async load() {
+      const { parked, next } = await page("parked");
+      const none = card(null, empty("Nothing is parked", "A follow-up comes here when it cannot succeed."));
+      return [parked.length > 0 ? parked.map(parkedCard) : none, pager("after", next)];
+    },
+  };
+}
+
+function parkedCard({ id, command, key, data, attempts, error, detail }) {
+  const section = card(
+    [html("code.command", command), entityLink(pluginOf(command), key)],
+    html(
+      "div.padded.stack",
+      failure(error),
+      detail && html("pre.detail", { tabindex: 0 }, detail),
+      html("p", muted("Data "), inline(data, 2000)),
+      html("div.pair", ["retry", "discard"].map((verb) => terminal(`busbar ${verb} ${shellWord(id)}`))),
+    ),
+    html("span.aside", muted(counted(attempts, "attempt")), flowLink({ id })),
+  );
+  section.dataset.key = id;
+  return section;
+}
+
+export function timers() {
+  return {
+    title: "Timers",
+    summary: "Delayed follow-ups and clients' schedules.",
+    async load() {
+      const { timers, next } = await page("timers");
+      const rows = timers.map(({ id, name, command, key, due, every_ms, client }) => ({
+        key: id,
+        cells: [
+          relative(due),
+          moment(due),
+          html("code.command", command),
+          entityLink(pluginOf(command), key),
+          [name ?? muted(NOTHING), client && muted(` of ${client}`)],
+          every_ms ? `every ${duration(every_ms)}` : muted("once"),
+        ],
+      }));
+      const columns = { Due: "due", At: "tight", Command: "tight", Key: "name", Name: "name", Repeats: "tight" };
+      return [listing(columns, rows, "No timers", code("busbar schedule"), " sets one."), pager("after", next)];
+    },
+  };
+}
+
+export function workers() {
+  return {
+    title: "Workers",
+    summary: "The plugins that other processes serve.",
+    load() {
+      const rows = Object.entries(monitor.stats.workers).map(([plugin, pool]) => ({
+        key: plugin,
+        cells: [
+          html("a.key", { href: address(["plugins", plugin]) }, plugin),
+          isStaffed(pool) ? badge("served", "good") : badge("no worker", pool.waiting > 0 ? "bad" : "warn"),
+          alarming(pool.waiting, "warn"),
+          count(pool.out),
+          count(pool.idle_workers),
+          pool.last_seen_ms === null ? muted("never") : relative(Date.now() - pool.last_seen_ms),
+        ],
+      }));
+      const numbers = { "Tasks waiting": "number", "Tasks out": "number", "Idle workers": "number" };
+      const columns = { Plugin: "", Status: "", ...numbers, "Last asked": "number.due" };
+      return listing(columns, rows, "No worker plugins", "A ", code("[workers.NAME]"), " table declares one.");
+    },
+  };
+}
+
+export function consumers() {
+  return {
+    title: "Consumers",
+    summary: "Readers whose place the daemon remembers. The journal is kept for them past its age limit.",
+    load() {
+      const { consumers, consumer_lag, head, oldest } = monitor.stats;
+      const rows = Object.entries(consumers).map(([name, place]) => {
+        const lag = consumer_lag[name];
+        const share = { max: Math.max(head - oldest + 1, 1), value: lag, "aria-label": "Share of the journal unread" };
+        const status = place < oldest - 1 ? badge("lost changes", "bad") : lag > 0 ? badge("behind", "warn") : badge("up to date", "good");
+        return { key: name, cells: [code(name), status, count(place), count(lag), html("progress", share)] };
+      });
+      const columns = { Consumer: "name", Status: "", Place: "number", Lag: "number", "Journal unread": "" };
+      return listing(columns, rows, "No consumers", code("busbar watch --consumer NAME"), " is one.");
+    },
+  };
+}
+
+export function rejected() {
+  return {
+    title: "Rejected inputs",
+    summary: "Messages that could not be run and had nobody to be told, such as those on a push or subscribe socket.",
+    load() {
+      const { latest_rejections: latest, rejected_inputs: total } = monitor.stats;
+      if (!latest) {
+        const message = "This bus lists its clients, so HTTP shows data only with security.http_password_file.";
+        throw new Fault({ code: "forbidden", message });
+      }
+      if (latest.length === 0) return card(null, empty("Nothing was rejected", "The count starts with the daemon."));
+      const rows = latest.map(({ time, source, reason }) => ({ cells: [moment(time), code(source), reason] }));
+      const title = `The latest ${count(latest.length)} of ${count(total)}`;
+      return card(title, table({ Time: "tight", Source: "tight", Reason: "" }, rows));
+    },
+  };
+}

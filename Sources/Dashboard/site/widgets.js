@@ -1,0 +1,104 @@
+// The pieces that the views share.
+
+import { address, amended, here } from "./address.js";
+import { html } from "./dom.js";
+import { clock, count } from "./format.js";
+import { inline, isObject } from "./json.js";
+
+export const badge = (text, tone = "") => html(`span.badge.${tone}`, text);
+export const muted = (...content) => html("span.muted", content);
+export const code = (text) => html("code", text);
+export const moment = (time, options) => html("time", { datetime: time, title: time }, clock(time, options));
+export const empty = (title, ...hint) => html("div.empty", html("strong", title), html("p", hint));
+
+export function card(title, content, aside) {
+  return html("section.card", title && html("header", html("h2", title), aside), content);
+}
+
+/** A list of `[name, value]`, less those that have no value. */
+export function facts(pairs) {
+  const given = pairs.filter(([, value]) => value !== undefined);
+  return html("dl.facts", given.map(([name, value]) => html("div", html("dt", name), html("dd", value))));
+}
+
+/** `columns` maps each heading to the class of its cells. A row is `{key, cells}`, or `{key, note}` to span them all. */
+export function table(columns, rows) {
+  const headings = Object.entries(columns);
+  const head = html("tr", headings.map(([heading, kind]) => html(`th.${kind}`, { scope: "col" }, heading)));
+  const body = rows.map(({ key, cells, note }) => {
+    const content = cells
+      ? headings.map(([heading, kind], index) => html(`td.${kind}`, { "data-heading": heading }, cells[index]))
+      : html("td.note", { colspan: headings.length }, note);
+    return html("tr", { "data-key": key }, content);
+  });
+  return html("div.scroller", html("table", html("thead", head), html("tbody", body)));
+}
+
+/** Links to the first page and the next. `cursor` is the query's name for where a page starts. */
+export function pager(cursor, next, [firstLabel, nextLabel] = ["First page", "Next page"]) {
+  const links = [
+    here().query[cursor] && html("a.button", { href: amended({ [cursor]: undefined }) }, firstLabel),
+    next && html("a.button", { href: amended({ [cursor]: next }), rel: "next" }, nextLabel),
+  ].filter(Boolean);
+  return links.length > 0 && html("div.pager", links);
+}
+
+/** A field that keeps its text in the query under `name`. Typing goes back to the first page. */
+export function filter(name, label, onChange) {
+  const oninput = ({ target }) => {
+    history.replaceState(null, "", amended({ [name]: target.value, after: undefined }));
+    onChange();
+  };
+  return field(label, { name, value: here().query[name], oninput });
+}
+
+export function field(label, attributes) {
+  const plain = { type: "search", autocomplete: "off", autocapitalize: "off", spellcheck: "false" };
+  return html("input", { ...plain, placeholder: label, "aria-label": label, ...attributes });
+}
+
+/** A shell command, with a button that copies it. */
+export function terminal(command) {
+  const button = html("button", { type: "button", "aria-label": `Copy ${command}`, onclick: copy }, "Copy");
+  return html("div.terminal", code(command), button);
+}
+
+async function copy({ target }) {
+  const command = target.previousSibling;
+  try {
+    await navigator.clipboard.writeText(command.textContent);
+    toast("Copied.");
+  } catch {
+    // Browsers keep the clipboard from plain HTTP beyond loopback.
+    getSelection().selectAllChildren(command);
+    toast("Selected. Press Ctrl+C to copy it.");
+  }
+}
+
+function toast(text) {
+  document.getElementById("toast").replaceChildren(html("p", text));
+}
+
+export const pluginOf = (command) => command.split(".")[0];
+
+export function entityLink(plugin, key, query) {
+  return html("a.key", { href: address(["entities", plugin, key], query) }, key);
+}
+
+export function flowLink({ id, client }, text = "Flow") {
+  return html("a", { href: address(["flows", id], { client }), title: `The flow of ${id}` }, text);
+}
+
+export function notice({ name, data }, { withData = false } = {}) {
+  const hasData = !isObject(data) || Object.keys(data).length > 0;
+  return html("span.notice", badge(name, "info"), withData && hasData && inline(data));
+}
+
+/** An error object of the protocol. */
+export function failure({ code: errorCode, reason, message }) {
+  const label = reason ? `${errorCode}: ${reason}` : errorCode;
+  return html("p.failure", html(`code.${errorCode === "refused" ? "warn" : "bad"}`, label), " ", message);
+}
+
+/** A number that is drawn to the eye unless it is zero. */
+export const alarming = (number, tone) => html(`span.${number > 0 ? tone : "muted"}`, count(number));
