@@ -68,6 +68,9 @@ static const struct {
     {"routes.js", (Text){
 #embed "site/routes.js" suffix(, 0)
     }},
+    {"tables.css", (Text){
+#embed "site/tables.css" suffix(, 0)
+    }},
     {"widgets.css", (Text){
 #embed "site/widgets.css" suffix(, 0)
     }},
