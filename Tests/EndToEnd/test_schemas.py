@@ -1,0 +1,299 @@
+"""Holds the schemas in proto-docs, and those from bus.describe, against what a daemon takes and says."""
+
+import json
+import re
+from functools import cache, reduce
+
+import pytest
+import zmq
+from harness import ROOT, Bus, Connection, wait_until
+from jsonschema import Draft202012Validator
+
+DOCS = ROOT / "proto-docs"
+OVEN = '[workers.oven]\ncommands = ["heat", "unlock"]\nsecret = ["unlock"]\n[retry]\nattempts = 1'
+ADD = {"command": "counter.add", "key": "k", "data": {"amount": 1}}
+PLAN = ADD | {"name": "n", "after_ms": 3_600_000}
+
+
+@cache
+def document(file):
+    return json.loads((DOCS / file).read_text())
+
+
+def resolve(reference, base=None):
+    """The schema with its references inlined and its objects closed, so that an undocumented field is a failure."""
+    file, _, pointer = reference.partition("#")
+    file = file or base
+
+    def expand(node):
+        if isinstance(node, list):
+            return [expand(item) for item in node]
+        if not isinstance(node, dict):
+            return node
+        schema = {name: expand(value) for name, value in node.items() if name not in ("$ref", "$defs", "$schema")}
+        if "$ref" in node:
+            schema["allOf"] = [resolve(node["$ref"], file)]
+        if node.get("type") == "object" and "properties" in node:
+            schema.setdefault("additionalProperties", False)
+        return schema
+
+    return expand(reduce(dict.get, pointer.split("/")[1:], document(file)))
+
+
+@cache
+def validator(reference):
+    return Draft202012Validator(resolve(reference))
+
+
+class CheckedConnection(Connection):
+    """Validates each request that it sends, and each reply."""
+
+    def __init__(self, dealer):
+        super().__init__(dealer)
+        self.succeeded = set()
+
+    def post(self, command, key=None, data=None, **more):
+        validator("request.schema.json").validate({"command": command, "key": key, "data": data, **more})
+        super().post(command, key, data, **more)
+
+    def reply(self, within=20):
+        reply = super().reply(within)
+        validator("reply.schema.json").validate(reply)
+        return reply
+
+    def ask(self, command, key=None, data=None, **more):
+        reply = super().ask(command, key, data, **more)
+        if reply["ok"] and command.startswith("bus."):
+            validator(f"reply.schema.json#/$defs/{command}").validate(reply["result"])
+            self.succeeded.add(command)
+        return reply
+
+
+def checked(bus):
+    return CheckedConnection(bus.open_socket(zmq.DEALER, bus.commands))
+
+
+@pytest.fixture(scope="module")
+def shared(tmp_path_factory):
+    bus = Bus(tmp_path_factory.mktemp("bus"), OVEN)
+    try:
+        yield bus.up()
+    finally:
+        bus.dispose()
+
+
+@pytest.mark.parametrize("name", ["request", "reply", "change", "heartbeat"])
+def test_the_schemas_are_json_schema(name):
+    Draft202012Validator.check_schema(document(f"{name}.schema.json"))
+
+
+def test_every_bus_command_and_all_that_is_published_fit_the_schemas(new_bus):
+    bus = new_bus(OVEN).up()
+    client, caller = checked(bus), checked(bus)
+    subscriber = bus.open_socket(zmq.SUB, bus.changes, subscribe=b"")
+    validator("heartbeat.schema.json").validate(json.loads(subscriber.recv_multipart()[1]))
+
+    def work(**report):
+        (task,) = client.read("work", plugin="oven", wait_ms=15_000)["tasks"]
+        client.read("work", plugin="oven", limit=0, done=[{"task": task["task"], **report}, {"task": "old"}])
+
+    for _ in range(2):
+        client.must("counter.add", "k", {"amount": 1}, id="twice", wait="flow", meta={"by": "test"})
+    client.must("kv.set", "k", {"value": [None], "ttl_ms": 1}, expect=0)
+    client.must("lease.acquire", "k", {"holder": "a", "ttl_ms": 600_000})
+    client.read("work", plugin="oven", commands=[{"name": "heat", "summary": "Heats.", "schema": {"type": "object"}}])
+    refused = {"command": "lease.release", "key": "k", "data": {"holder": "b"}}
+    sends = [ADD, refused, {"command": "no.such", "key": "k", "name": "n"}, {"command": "oven.cool", "key": "k"}]
+    caller.post("oven.heat", "k", id="bake", wait="flow", meta={"by": "test"}, expires="2999-01-01T00:00:00Z")
+    work(state={"pin": 1}, view={}, state_version=2, notices=[{"name": "lit"}], result=1, send=sends, cancel=["x"])
+    work(fail="The fan is stuck.")
+    assert not caller.reply()["flow"]["settled"]
+    wait_until(lambda: client.read("stats")["parked"] == 2)
+    follow_up, timer = client.read("parked")["parked"]
+    client.read("retry", id=follow_up["id"])
+    work(reject={"code": "unknown_command", "message": "Ovens cool by themselves."})
+    for entry in [follow_up, timer]:
+        client.read("discard", id=entry["id"])
+    client.read("schedule", **PLAN, every_ms=1000)
+    for verb in ["ping", "describe", "timers", "reload"]:
+        client.read(verb)
+    for known in ["bake", follow_up["id"]]:
+        client.read("status", id=known)
+        client.read("trace", id=known)
+    for plugin in ["counter", "kv", "lease", "oven"]:
+        client.read("get", plugin=plugin, key="k")
+        client.read("list", plugin=plugin, prefix="", limit=1)
+        client.read("history", plugin=plugin, key="k", limit=1)
+    client.read("unschedule", name="n")
+    wait_until(lambda: len(client.read("changes", consumer="c")["changes"]) == 6)
+    client.read("forget", consumer="c")
+
+    results = {name for name in document("reply.schema.json")["$defs"] if name.startswith("bus.")}
+    assert client.succeeded == results == set(re.findall(r'"(bus\.\w+)"', json.dumps(document("request.schema.json"))))
+    changes = 0
+    while changes < 6:
+        topic, body = subscriber.recv_multipart()
+        validator("heartbeat.schema.json" if topic == b"bus/" else "change.schema.json").validate(json.loads(body))
+        changes += topic != b"bus/"
+
+
+def test_errors_fit_the_schema(new_bus):
+    client = checked(new_bus('[workers.oven]\ntimeout = "1ms"').up())
+    client.must(**ADD, id="taken")
+    failures = {
+        "unknown_command": {"command": "no.such", "key": "k"},
+        "bad_data": ADD | {"data": {}},
+        "too_large": {"command": "kv.set", "key": "k", "data": {"value": "x" * (1 << 20)}},
+        "expired": ADD | {"expires": "2001-01-01T00:00:00Z"},
+        "id_reused": ADD | {"key": "other", "id": "taken"},
+        "conflict": ADD | {"expect": 0},
+        "refused": ADD | {"data": {"amount": 2**63 - 1}, "wait": "flow"},
+        "not_found": {"command": "bus.trace", "data": {"id": "never"}},
+        "gone": {"command": "bus.changes", "data": {"after": 99}},
+        "unavailable": {"command": "oven.heat", "key": "k"},
+    }
+    assert [client.ask(**request)["error"]["code"] for request in failures.values()] == list(failures)
+    for body, code in [(b"{", "bad_json"), (b"{}", "bad_request")]:
+        client.socket.send(body)
+        assert client.reply()["error"]["code"] == code
+
+
+def test_a_listed_clients_traffic_fits_the_schemas(new_bus):
+    server, own = zmq.curve_keypair(), zmq.curve_keypair()
+    rights = 'send = ["*"]\nread = ["counter/"]\nadmin = true'
+    bus = new_bus(f'[security]\nsecret_key_file = "key"\n[clients.panel]\nkey = "{own[0].decode()}"\n{rights}')
+    (bus.folder / "key").touch(0o600)
+    (bus.folder / "key").write_bytes(server[1])
+    keys = {"curve_serverkey": server[0], "curve_publickey": own[0], "curve_secretkey": own[1]}
+    client = CheckedConnection(bus.up(**keys).open_socket(zmq.DEALER, bus.commands, **keys))
+    client.must(**ADD)
+    client.read("schedule", **PLAN)
+    assert client.read("changes")["changes"][0]["client"] == client.read("timers")["timers"][0]["client"] == "panel"
+    assert "state" not in client.must("kv.set", "k", {"value": 1})
+    assert client.ask("bus.get", data={"plugin": "kv", "key": "k"})["error"]["code"] == "forbidden"
+
+
+# Values of every type, at and beyond each bound. Lengths are in ASCII, since a schema cannot count bytes.
+PROBES = [
+    *[None, True, -1, 0, 1, 2.0, 2.5, 10_000, 10_001, 60_000, 60_001],
+    *[3_155_760_000_000, 3_155_760_000_001, 2**63 - 1, 2**63, -(2**63), -(2**63) - 1],
+    *["", "x", "~x", "flow", "a\tb", "a\x9f", "x" * 128, "x" * 129, "x" * 200, "x" * 201],
+    *["2999-01-01T00:00:00.5+01:00", "2999-01-01", "Counter.add", "counter.", "counter.add.more"],
+    *[[], {}, {"a": "b"}, {"a": 1}],
+]
+
+
+def variations(example):
+    """The object with each member left out, with each replaced by each probe, and with one too many."""
+    for name in example:
+        yield {other: value for other, value in example.items() if other != name}
+        yield from (example | {name: probe} for probe in PROBES)
+    yield example | {"surplus": 1}
+
+
+def is_well_formed(client, request):
+    client.socket.send_json(request)
+    return client.reply().get("error", {}).get("code") not in ("bad_request", "bad_data")
+
+
+def test_the_request_schema_and_the_daemon_agree_on_the_fields(shared):
+    client = shared.connect()
+    example = {"command": "no.such", "key": "k", "data": {}, "id": "i", "expect": 0, "expires": None, "wait": "commit"}
+    for request in variations(example | {"meta": {}}):
+        assert validator("request.schema.json").is_valid(request) == is_well_formed(client, request), request
+
+
+BUS_ARGUMENTS = {
+    "ping": {},
+    "get": {"plugin": "kv", "key": "k"},
+    "list": {"plugin": "kv", "prefix": "", "after": "", "limit": 1},
+    "history": {"plugin": "kv", "key": "k", "before": 1, "limit": 1},
+    "changes": {"after": 0, "consumer": "c", "topic": "", "store": "another", "limit": 1, "wait_ms": 0},
+    "forget": {"consumer": "c"},
+    "status": {"id": "i", "client": "c"},
+    "trace": {"id": "i", "client": "c"},
+    "schedule": {"name": "n", "command": "no.such", "key": "k", "data": {}, "at": None, "after_ms": 1, "every_ms": 1},
+    "unschedule": {"name": "n", "client": "c"},
+    "timers": {"limit": 1},
+    "parked": {"limit": 1},
+    "retry": {"id": "i"},
+    "discard": {"id": "i"},
+    "work": {"plugin": "oven", "limit": 0, "done": [], "commands": []},
+}
+
+
+@pytest.mark.parametrize(("verb", "arguments"), BUS_ARGUMENTS.items(), ids=BUS_ARGUMENTS)
+def test_the_request_schema_and_the_daemon_agree_on_a_bus_commands_arguments(shared, verb, arguments):
+    client = shared.connect()
+    for data in [None, *variations(arguments)]:
+        request = {"command": f"bus.{verb}", "data": data}
+        assert validator("request.schema.json").is_valid(request) == is_well_formed(client, request), request
+
+
+def test_the_request_schema_and_the_daemon_agree_on_reports(shared):
+    caller, worker = shared.connect(), shared.connect()
+    send = {"command": "kv.delete", "key": "k", "data": {}, "after_ms": 3_600_000, "name": "n", "then": None}
+    reports = [
+        *variations({"state": 1, "view": 1, "state_version": 1, "delete": False, "result": 1}),
+        *variations({"notices": [], "send": [], "cancel": [], "refuse": None, "reject": None, "fail": None}),
+        *({"send": [each]} for each in variations(send)),
+        *({"notices": [each]} for each in variations({"name": "n", "data": {}})),
+        *({"refuse": each} for each in variations({"reason": "r", "message": "m"})),
+        *({"reject": each} for each in variations({"code": "bad_data", "message": "m"})),
+    ]
+    for number in range(len(reports)):
+        caller.post("oven.heat", str(number))
+    caller.read("ping")
+    tasks = worker.read("work", plugin="oven", limit=len(reports))["tasks"]
+    done = [report | {"task": task["task"]} for report, task in zip(reports, tasks, strict=True)]
+    rejected = {entry["task"] for entry in worker.read("work", plugin="oven", limit=0, done=done)["rejected"]}
+    for report in done:
+        assert validator("request.schema.json#/$defs/report").is_valid(report) == (report["task"] not in rejected), (
+            report
+        )
+
+
+PLUGIN_ARGUMENTS = {
+    "counter.add": {"amount": 1},
+    "counter.reset": {},
+    "kv.set": {"value": 1, "ttl_ms": 600_000},
+    "kv.patch": {"patch": {}},
+    "kv.delete": {},
+    "lease.acquire": {"holder": "a", "ttl_ms": 600_000},
+    "lease.release": {"holder": "a"},
+}
+
+
+@pytest.mark.parametrize(("command", "arguments"), PLUGIN_ARGUMENTS.items(), ids=PLUGIN_ARGUMENTS)
+def test_a_described_schema_takes_exactly_what_its_command_takes(shared, command, arguments):
+    client = shared.connect()
+    schemas = {
+        f"{plugin['name']}.{described['name']}": described["schema"]
+        for plugin in client.read("describe")["plugins"]
+        for described in plugin["commands"]
+        if plugin["served_by"] == "swift"
+    }
+    assert schemas.keys() == PLUGIN_ARGUMENTS.keys()
+    Draft202012Validator.check_schema(schemas[command])
+    for data in [arguments, *variations(arguments)]:
+        request = {"command": command, "key": "k", "data": data}
+        assert Draft202012Validator(schemas[command]).is_valid(data) == is_well_formed(client, request), request
+
+
+def test_the_pages_name_every_limit_and_statistic(shared):
+    client = shared.connect()
+    for page, names in [("limits.md", client.read("describe")["limits"]), ("bus-commands.md", client.read("stats"))]:
+        assert [name for name in names if f"`{name}`" not in (DOCS / page).read_text()] == []
+
+
+def test_the_pages_examples_fit_the_schemas():
+    decoder = json.JSONDecoder()
+    kinds = {"ok": "reply", "prev": "change", "command": "request", "head": "heartbeat"}
+    blocks = [block for page in DOCS.glob("*.md") for block in re.findall(r"```json\n(.*?)```", page.read_text(), re.S)]
+    assert blocks
+    for block in blocks:
+        while block := block.strip():
+            example, end = decoder.raw_decode(block)
+            kind = next(kind for field, kind in kinds.items() if field in example)
+            validator(f"{kind}.schema.json").validate(example)
+            block = block[end:]
