@@ -1,0 +1,85 @@
+"""Clients that are there while a load is measured, without being part of it."""
+
+import http.client
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
+
+import zmq
+from processes import PATIENCE_SECONDS, BenchError
+from systems import Busbar
+
+LARGE_VALUE_BYTES = 256 << 10
+
+
+@contextmanager
+def long_polls(daemon: Busbar, count: int) -> Iterator[None]:
+    """Connections that each wait for a change on a topic of their own, which has none."""
+    with ExitStack() as stack:
+        dealers = [stack.enter_context(daemon.connect()) for _ in range(count)]
+        for index, dealer in enumerate(dealers):
+            dealer.send_json({"command": "bus.changes", "data": {"topic": f"kv/quiet-{index}/", "wait_ms": 60_000}})
+            # Once the ping is answered, the daemon has read the poll before it.
+            dealer.send_json({"command": "bus.ping"})
+            if not dealer.poll(PATIENCE_SECONDS * 1000):
+                raise BenchError("A long poll's connection got no answer to its ping.")
+            dealer.recv()
+        yield
+        if any(dealer.poll(0) for dealer in dealers):
+            raise BenchError("A long poll ended before the measurement did.")
+
+
+@contextmanager
+def deaf_clients(daemon: Busbar, count: int) -> Iterator[None]:
+    """Connections that each ask for a large value ten times a second, and never read."""
+    daemon.ask("kv.set", "large", value="x" * LARGE_VALUE_BYTES)
+    with ExitStack() as stack:
+        # With the usual buffers, libzmq and the kernel would do the reading for them.
+        dealers = [stack.enter_context(daemon.connect(rcvhwm=1, rcvbuf=4096)) for _ in range(count)]
+
+        def ask() -> None:
+            for dealer in dealers:
+                with suppress(zmq.Again):
+                    dealer.send(b'{"command":"bus.get","data":{"plugin":"kv","key":"large"}}', zmq.DONTWAIT)
+
+        with _repeating(ask, every_seconds=0.1):
+            yield
+
+
+@contextmanager
+def scraper(daemon: Busbar) -> Iterator[None]:
+    """Fetches /metrics each second."""
+
+    def scrape() -> None:
+        connection = http.client.HTTPConnection("127.0.0.1", daemon.http_port, timeout=PATIENCE_SECONDS)
+        try:
+            connection.request("GET", "/metrics")
+            response = connection.getresponse()
+            if b"busbar_head_seq" not in response.read():
+                raise BenchError(f"/metrics answered {response.status}, without the metrics.")
+        finally:
+            connection.close()
+
+    with _repeating(scrape, every_seconds=1):
+        yield
+
+
+@contextmanager
+def _repeating(action: Callable[[], None], every_seconds: float) -> Iterator[None]:
+    is_over = threading.Event()
+
+    def repeat() -> None:
+        due = time.monotonic()
+        while not is_over.wait(due - time.monotonic()):
+            action()
+            due += every_seconds
+
+    with ThreadPoolExecutor(1) as pool:
+        outcome = pool.submit(repeat)
+        try:
+            yield
+        finally:
+            is_over.set()
+        outcome.result()

@@ -1,0 +1,24 @@
+// The two things that the generator does. Each prints its findings as one line of JSON.
+#pragma once
+
+#include "protocol.h"
+
+typedef struct {
+    const Protocol *protocol;
+    const char *request;
+    int port, connections;
+    // Requests in flight on each connection.
+    int window;
+    uint64_t keys;
+    // Takes the keys in turn instead of at random.
+    bool in_order;
+    // A run ends after `count` requests or, if that is 0, after `warm_up` and then `seconds`.
+    uint64_t count;
+    double warm_up, seconds;
+} Options;
+
+// Sends a new request for each reply, and times every one.
+void drive(const Options *options);
+
+// Subscribes to all of Busbar's changes, prints "ready", and counts them until standard input ends.
+void subscribe(const Options *options);

@@ -1,0 +1,44 @@
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <sys/epoll.h>
+#include <unistd.h>
+
+#include "modes.h"
+
+// Once standard input has ended, a silence this long means that nothing more is on its way.
+enum { SILENCE_MS = 300, EVENTS_AT_ONCE = 64 };
+
+static uint64_t take_changes(Link *link) {
+    uint64_t changes = 0;
+    link_read(link);
+    for (Span frame; zmtp_take_frame(link, &frame);) changes += span_starts_with(frame, "{\"seq\":");
+    return changes;
+}
+
+void subscribe(const Options *options) {
+    int watcher = watcher_open();
+    Link *links = allocate((size_t)options->connections, sizeof *links);
+    for (Link *link = links; link < links + options->connections; link++) {
+        *link = link_open(options->port);
+        zmtp_subscribe(link);
+        // The first heartbeat shows that the subscription is in force.
+        link_exchange(link);
+        watcher_set(watcher, link->socket, EPOLLIN, link);
+    }
+    watcher_set(watcher, STDIN_FILENO, EPOLLIN | EPOLLONESHOT, NULL);
+    puts("ready");
+    fflush(stdout);
+
+    uint64_t changes = 0;
+    for (int timeout_ms = -1, count = -1; count != 0;) {
+        struct epoll_event events[EVENTS_AT_ONCE];
+        count = epoll_wait(watcher, events, EVENTS_AT_ONCE, timeout_ms);
+        if (count < 0 && errno != EINTR) fail("Cannot wait for changes: %m.");
+        for (int index = 0; index < count; index++) {
+            if (events[index].data.ptr) changes += take_changes(events[index].data.ptr);
+            else timeout_ms = SILENCE_MS;
+        }
+    }
+    printf("{\"changes\":%" PRIu64 "}\n", changes);
+}

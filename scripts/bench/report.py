@@ -1,0 +1,75 @@
+"""Keeps figures in a JSON file, and writes them into the performance page."""
+
+import json
+import math
+import re
+from collections.abc import Sequence
+from itertools import groupby
+from pathlib import Path
+from typing import TypedDict
+
+from processes import BenchError
+from rig import Row
+
+
+class Result(TypedDict):
+    setup: dict[str, str]
+    rows: list[Row]
+
+
+def load(file: Path) -> dict[str, Result]:
+    """The latest result of each scenario."""
+    try:
+        return dict(json.loads(file.read_text())) if file.exists() else {}
+    except ValueError as error:
+        raise BenchError(f"{file} is damaged ({error}). Delete it and measure again.") from error
+
+
+def save(file: Path, results: dict[str, Result]) -> None:
+    file.write_text(json.dumps(results, indent=2, ensure_ascii=False) + "\n")
+
+
+def cell_text(value: str | int | float) -> str:
+    """A measurement gets three significant digits."""
+    if isinstance(value, str):
+        return value
+    if isinstance(value, int) or value == 0:
+        return f"{value:,.0f}"
+    rounded = float(f"{value:.3g}")
+    return f"{rounded:,.{max(2 - math.floor(math.log10(rounded)), 0)}f}"
+
+
+def row_text(row: Row) -> str:
+    return " | ".join(f"{heading}: {cell_text(value)}" for heading, value in row.items() if value != "")
+
+
+def write_page(page: Path, results: dict[str, Result]) -> None:
+    """Replaces what is between each scenario's markers. A scenario without a result keeps its table."""
+    text = page.read_text()
+    blocks = {name: _tables(result["rows"]) for name, result in results.items()} | {"setup": _setups(results)}
+    for name, block in blocks.items():
+        start, end = f"<!-- figures: {name} -->", f"<!-- end: {name} -->"
+        found = re.search(f"{re.escape(start)}.*?{re.escape(end)}", text, re.DOTALL)
+        if not found:
+            raise BenchError(f"{page} has no place for the figures: it needs {start} and then {end}.")
+        text = text.replace(found[0], f"{start}\n\n{block}\n\n{end}")
+    page.write_text(text)
+
+
+def _setups(results: dict[str, Result]) -> str:
+    scenarios: dict[str, list[str]] = {}
+    for name, result in results.items():
+        lines = "\n".join(f"- {topic}: {text}" for topic, text in result["setup"].items())
+        scenarios.setdefault(lines, []).append(f"`{name}`")
+    return "\n\n".join(f"For {', '.join(names)}:\n\n{lines}" for lines, names in scenarios.items())
+
+
+def _tables(rows: Sequence[Row]) -> str:
+    """A row with other headings than the last starts a new table."""
+    return "\n\n".join(_table(list(group)) for _, group in groupby(rows, key=list))
+
+
+def _table(rows: Sequence[Row]) -> str:
+    rules = ["---" if all(isinstance(row[heading], str) for row in rows) else "--:" for heading in rows[0]]
+    lines = [list(rows[0]), rules, *([cell_text(value) for value in row.values()] for row in rows)]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)

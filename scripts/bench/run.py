@@ -1,0 +1,129 @@
+#!/usr/bin/env python3
+"""Measures Busbar's speed and memory, beside Redis and NATS JetStream. docs/performance.md has the method."""
+
+import argparse
+import resource
+import signal
+import sys
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import chart
+import machine
+import report
+import scale
+import speed
+from generator import Generator
+from processes import BenchError
+from rig import FAILED, FULL, QUICK, Rig, Row
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = ROOT / ".build"
+PAGE = ROOT / "docs/performance.md"
+CHART = ROOT / "docs/images/performance.svg"
+
+SCENARIOS: dict[str, Callable[[Rig], Iterator[Row]]] = {
+    "disk": machine.disk,
+    "compare": speed.compare,
+    "growth": scale.growth,
+    "readers": speed.readers,
+    "large": speed.large,
+    "flow": speed.flow,
+    "timers": scale.timers,
+    "idle": scale.idle,
+    "metrics": speed.metrics,
+    "postgres": speed.postgres,
+    "crowd": scale.crowd,
+}
+
+
+def scenario_names(text: str) -> list[str]:
+    names = text.split(",")
+    for name in names:
+        if name not in SCENARIOS:
+            raise argparse.ArgumentTypeError(f"there is no scenario {name!r}; choose from {', '.join(SCENARIOS)}")
+    return names
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__, epilog=f"Scenarios: {', '.join(SCENARIOS)}.")
+    add = parser.add_argument
+    add("--binaries", type=Path, default=BUILD / "release", metavar="DIR", help="where busbar and busbar-testbed are")
+    add("--data", type=Path, default=Path("/var/tmp"), metavar="DIR", help="a folder on the disk to measure")
+    add("--only", type=scenario_names, default=list(SCENARIOS), metavar="NAME,...", help="the scenarios to run")
+    add("--quick", action="store_true", help="use tiny sizes, to see that everything runs")
+    add("--write", action="store_true", help="then put all saved figures into docs/performance.md and its chart")
+    add("--write-only", action="store_true", help="do that without measuring")
+    options = parser.parse_args()
+    if options.quick and (options.write or options.write_only):
+        parser.error("the figures of --quick mean nothing, so they cannot be written")
+    if not (options.write_only or (options.binaries / "busbar").is_file()):
+        parser.error(f"{options.binaries} has no busbar; build it, or name its folder with --binaries")
+    if not options.data.is_dir():
+        parser.error(f"{options.data} is not a folder")
+    if machine.file_system(options.data) in ("tmpfs", "ramfs"):
+        parser.error(f"{options.data} is in memory, where a sync costs nothing; name a folder on a disk with --data")
+    return options
+
+
+def measure(rig: Rig, names: list[str], file: Path) -> list[str]:
+    """Saves each scenario's figures as it ends. Returns the names of those that broke off or had a command fail."""
+    results, setup, faulty = report.load(file), machine.describe(rig), []
+    for name in names:
+        print(f"{name}:", flush=True)
+        start = time.monotonic()
+        rows = []
+        try:
+            for row in SCENARIOS[name](rig):
+                print(f"  {report.row_text(row)}", flush=True)
+                rows.append(row)
+        except (BenchError, OSError) as error:
+            print(f"  {name} broke off: {error}", file=sys.stderr)
+            faulty.append(name)
+            continue
+        if any(row.get(FAILED) for row in rows):
+            faulty.append(name)
+        results[name] = {"setup": setup, "rows": rows}
+        report.save(file, results)
+        print(f"    {name} took {time.monotonic() - start:.0f} s", file=sys.stderr)
+    return faulty
+
+
+def write(file: Path) -> None:
+    results = report.load(file)
+    if not results:
+        raise BenchError(f"{file} has no figures to write. Measure first.")
+    report.write_page(PAGE, results)
+    if "compare" in results:
+        CHART.parent.mkdir(exist_ok=True)
+        CHART.write_text(chart.draw(results["compare"]["rows"]))
+    print(f"Wrote {', '.join(results)} to {PAGE}")
+
+
+def main() -> None:
+    options = parse_options()
+    file = BUILD / ("bench-quick.json" if options.quick else "bench.json")
+    if not options.write_only:
+        BUILD.mkdir(exist_ok=True)
+        _, most_descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_descriptors, most_descriptors))
+        rig = Rig(
+            options.binaries.resolve(), options.data.resolve(), QUICK if options.quick else FULL, Generator(BUILD)
+        )
+        if faulty := measure(rig, options.only, file):
+            raise BenchError(f"These scenarios had failures: {','.join(faulty)}. The page is unchanged.")
+        print(f"The figures are in {file}")
+    if options.write or options.write_only:
+        write(file)
+
+
+if __name__ == "__main__":
+    # Unwinding stops the servers and deletes their folders.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        main()
+    except BenchError as error:
+        sys.exit(str(error))
+    except KeyboardInterrupt:
+        sys.exit(130)
