@@ -11,6 +11,15 @@ import { badge, card, code, empty, entityLink, filter, flowLink, moment, muted, 
 const [CHANGES_A_READ, ENTRIES_KEPT] = [50, 200];
 /** How far back a new feed looks for changes that match its filter. */
 const LOOK_BACK = 10_000;
+const COLUMNS = {
+  Seq: "number.tight",
+  Time: "tight",
+  Command: "tight",
+  Key: "name",
+  Notices: "tight",
+  State: "rest",
+  Flow: "tight",
+};
 
 /** Follows the journal at a bounded cost, however busy the bus is: two small reads a poll at most. */
 class Feed {
@@ -79,13 +88,13 @@ export function changes(_path, refresh) {
       if (isNew) feed = new Feed(topic);
       if (isNew || !isPaused) await feed.poll();
 
+      const head = Math.max(monitor.stats.head ?? 0, feed.entries[0]?.seq ?? 0);
       const state = isPaused ? badge("Paused") : feed.isSampling ? badge("Sampling", "warn") : badge("Live", "good");
-      const columns = { Seq: "number.tight", Time: "tight", Command: "tight", Key: "name", Notices: "tight", State: "rest", Flow: "tight" };
       const hint = topic
         ? ["None of the last ", count(LOOK_BACK), " has a topic that begins with ", code(topic), "."]
         : "They appear here as they commit.";
-      const content = feed.entries.length > 0 ? table(columns, feed.entries.map(row)) : empty("No changes yet", hint);
-      return card(state, content, muted(`head ${count(monitor.stats.head)}`));
+      const content = feed.entries.length > 0 ? table(COLUMNS, feed.entries.map(row)) : empty("No changes yet", hint);
+      return card(state, content, muted(`head ${count(head)}`));
     },
   };
 }

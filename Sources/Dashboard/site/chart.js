@@ -17,7 +17,9 @@ export const colour = (index) => `series-${index % COLOURS}`;
 export function chart({ title, series, format, least, isStacked = false, whenEmpty }) {
   const { samples } = monitor;
   const columns = samples.map((sample) => series.map(({ measure }) => measure([sample])));
-  const peaks = columns.map((values) => values.map((value) => value ?? 0)).flatMap((all) => (isStacked ? sum(all) : all));
+  const peaks = columns
+    .map((values) => values.map((value) => value ?? 0))
+    .flatMap((all) => (isStacked ? sum(all) : all));
   const top = roundUp(Math.max(least, ...peaks));
   const x = (time) => Math.max(0, WIDTH * (1 - (monitor.heardAt - time) / WINDOW_MS));
   const slots = samples.map(({ start, end }, index) => {
@@ -42,7 +44,12 @@ export function chart({ title, series, format, least, isStacked = false, whenEmp
   const legend = series.map(({ name, colour, measure }) =>
     html("li", html(`i.swatch.${colour}`), name, html("b", format(measure(recent())))),
   );
-  const axis = (kind, labels) => html(`div.${kind}`, { "aria-hidden": "true" }, labels.map((text) => html("span", text)));
+  const axis = (kind, labels) =>
+    html(
+      `div.${kind}`,
+      { "aria-hidden": "true" },
+      labels.map((text) => html("span", text)),
+    );
   return card(title, [
     html(
       "div.chart",
@@ -64,7 +71,10 @@ function bars(slots, index) {
     const base = HEIGHT - sum(heights.slice(0, index));
     return `M${left} ${base}v${-heights[index]}H${Math.max(left, right - 2)}V${base}z`;
   };
-  return slots.filter(({ heights }) => heights[index] > 0).map(bar).join("");
+  return slots
+    .filter(({ heights }) => heights[index] > 0)
+    .map(bar)
+    .join("");
 }
 
 /** Breaks where there is no value or no sample. A point on its own is a stroke of no length, which shows as a dot. */

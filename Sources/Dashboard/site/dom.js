@@ -23,7 +23,10 @@ const isPresent = (value) => value !== undefined && value !== null && value !== 
 const keyOf = (node) => node?.dataset?.key;
 
 function nodes(content) {
-  return content.flat(Infinity).filter(isPresent).map((part) => (part instanceof Node ? part : new Text(part)));
+  return content
+    .flat(Infinity)
+    .filter(isPresent)
+    .map((part) => (part instanceof Node ? part : new Text(part)));
 }
 
 /**

@@ -7,12 +7,26 @@ import { counted, shellWord } from "./format.js";
 import { block, differences, inline, isObject } from "./json.js";
 import { monitor } from "./monitor.js";
 import {
-  badge, card, code, empty, entityLink, facts, filter, flowLink, moment, muted, notice, pager, table, terminal,
+  badge,
+  card,
+  code,
+  empty,
+  entityLink,
+  facts,
+  filter,
+  flowLink,
+  moment,
+  muted,
+  notice,
+  pager,
+  table,
+  terminal,
 } from "./widgets.js";
 
 const [ENTITIES_A_PAGE, CHANGES_A_PAGE, DIFFERENCES_SHOWN] = [50, 25, 20];
 
-export const entities = ([plugin, key], refresh) => (key === undefined ? browser(plugin, refresh) : entity(plugin, key));
+export const entities = ([plugin, key], refresh) =>
+  key === undefined ? browser(plugin, refresh) : entity(plugin, key);
 
 function browser(plugin, refresh) {
   return {
@@ -52,7 +66,10 @@ function busiest(plugins) {
 function entity(plugin, key) {
   return {
     title: key,
-    trail: [["Entities", address(["entities"])], [plugin, address(["entities", plugin])]],
+    trail: [
+      ["Entities", address(["entities"])],
+      [plugin, address(["entities", plugin])],
+    ],
     controls: html("a.button", { href: address(["changes"], { topic: `${plugin}/${key}/` }) }, "Follow its changes"),
     everyMs: 2000,
     async load() {
@@ -65,7 +82,10 @@ function entity(plugin, key) {
       const { changes } = history;
       const shown = history.next && changes.length > 1 ? changes.slice(0, -1) : changes;
       const next = history.next && (shown.at(-1)?.seq ?? history.next);
-      const timeline = html("ol.timeline", shown.map((change, index) => entry(change, changes[index + 1])));
+      const timeline = html(
+        "ol.timeline",
+        shown.map((change, index) => entry(change, changes[index + 1])),
+      );
       const noHistory = empty("No changes here", version > 0 ? "The journal no longer has them." : "None is recorded.");
       const present = version > 0 ? block(state) : empty("It does not exist", "It was deleted, or never created.");
       const command = terminal(`busbar get ${shellWord(plugin)} ${shellWord(key)}`);
@@ -85,7 +105,12 @@ function entity(plugin, key) {
 function entry(change, previous) {
   const { seq, prev, time, command, state, notices, data, id, client, cause, meta } = change;
   const before = prev === 0 ? null : previous?.state;
-  const [label, tone] = state === null && before !== null ? ["deleted", "bad"] : before === null && state !== null ? ["created", "good"] : [];
+  const [label, tone] =
+    state === null && before !== null
+      ? ["deleted", "bad"]
+      : before === null && state !== null
+        ? ["created", "good"]
+        : [];
   const particulars = facts([
     ["Id", code(id)],
     ["Client", client],
@@ -104,7 +129,11 @@ function entry(change, previous) {
       html("span.aside", muted(`seq ${seq}`), moment(time, { precise: true }), flowLink(change)),
     ),
     before === undefined ? html("p.muted", "The state before this is not at hand.") : comparison(before, state),
-    notices.length > 0 && html("p.chips", notices.map((each) => notice(each, { withData: true }))),
+    notices.length > 0 &&
+      html(
+        "p.chips",
+        notices.map((each) => notice(each, { withData: true })),
+      ),
     html("details", html("summary", "Command and whole state"), particulars),
   );
 }
@@ -114,15 +143,17 @@ function comparison(before, after) {
   const side = (state, other) => state ?? (isObject(other) ? {} : undefined);
   const found = [...differences(side(before, after), side(after, before))];
   if (found.length === 0) return html("p.muted", "No difference in the public state.");
-  const lines = found.slice(0, DIFFERENCES_SHOWN).map(({ path, before, after }) => [
-    html("dt", code(path || "state")),
-    html(
-      "dd",
-      before !== undefined && html("del", inline(before)),
-      before !== undefined && after !== undefined && muted(" → "),
-      after !== undefined && html("ins", inline(after)),
-    ),
-  ]);
+  const lines = found
+    .slice(0, DIFFERENCES_SHOWN)
+    .map(({ path, before, after }) => [
+      html("dt", code(path || "state")),
+      html(
+        "dd",
+        before !== undefined && html("del", inline(before)),
+        before !== undefined && after !== undefined && muted(" → "),
+        after !== undefined && html("ins", inline(after)),
+      ),
+    ]);
   const more = found.length - lines.length;
   return [html("dl.differences", lines), more > 0 && html("p.muted", `And ${counted(more, "more difference")}.`)];
 }

@@ -6,7 +6,19 @@ import { html } from "./dom.js";
 import { count, counted, shellWord } from "./format.js";
 import { monitor } from "./monitor.js";
 import {
-  badge, card, code, empty, entityLink, failure, field, flowLink, moment, muted, pluginOf, table, terminal,
+  badge,
+  card,
+  code,
+  empty,
+  entityLink,
+  failure,
+  field,
+  flowLink,
+  moment,
+  muted,
+  pluginOf,
+  table,
+  terminal,
 } from "./widgets.js";
 
 const TONES = { done: "good", refused: "warn", pending: "info", parked: "bad", discarded: "muted" };
@@ -75,7 +87,13 @@ function flow(id) {
         counted(steps.length, "step") + (truncated ? " or more" : ""),
         [
           cause && html("p.padded.muted", "Set off by ", flowLink({ id: cause }, code(cause)), "."),
-          html("div.scroller", html("ul.tree", roots.map((root) => branch(root, id)))),
+          html(
+            "div.scroller",
+            html(
+              "ul.tree",
+              roots.map((root) => branch(root, id)),
+            ),
+          ),
           shown < steps.length && html("p.padded.muted", `${count(steps.length - shown)} of the steps are left out.`),
         ],
         state,
@@ -122,6 +140,11 @@ function branch({ step, children }, chosen) {
     error && failure(error),
     status === "parked" && terminal(`busbar retry ${shellWord(id)}`),
   );
-  const below = children.length > 0 && html("ul", children.map((child) => branch(child, chosen)));
+  const below =
+    children.length > 0 &&
+    html(
+      "ul",
+      children.map((child) => branch(child, chosen)),
+    );
   return html("li", { "data-key": id }, box, below);
 }

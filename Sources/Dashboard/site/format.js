@@ -31,7 +31,12 @@ export function size(bytes) {
 export function duration(milliseconds) {
   if (milliseconds < 1000) return `${Math.round(milliseconds)} ms`;
   const seconds = Math.floor(milliseconds / 1000);
-  const parts = [[seconds / 86400, "d"], [(seconds / 3600) % 24, "h"], [(seconds / 60) % 60, "min"], [seconds % 60, "s"]];
+  const parts = [
+    [seconds / 86400, "d"],
+    [(seconds / 3600) % 24, "h"],
+    [(seconds / 60) % 60, "min"],
+    [seconds % 60, "s"],
+  ];
   const first = parts.findIndex(([amount]) => amount >= 1);
   const shown = parts.slice(first, first + 2).filter(([amount]) => amount >= 1);
   return shown.map(([amount, unit]) => `${Math.floor(amount)} ${unit}`).join(" ");

@@ -35,7 +35,10 @@ const find = (selector) => document.querySelector(selector);
 const currentSection = () => here() && SECTIONS.find(({ path }) => path === (here().path[0] ?? ""));
 
 function nowhere() {
-  return { title: "No such view", load: () => card(null, empty("Nothing is at this address", "The menu has every view.")) };
+  return {
+    title: "No such view",
+    load: () => card(null, empty("Nothing is at this address", "The menu has every view.")),
+  };
 }
 
 let leave;
@@ -83,7 +86,11 @@ function drawFrame() {
   const links = SECTIONS.map((section, index) => {
     const { path, label, counter, tone = "" } = section;
     const key = String((index + 1) % 10);
-    const attributes = { href: address([path]), "aria-current": section === current && "page", "aria-keyshortcuts": key };
+    const attributes = {
+      href: address([path]),
+      "aria-current": section === current && "page",
+      "aria-keyshortcuts": key,
+    };
     const total = stats?.[counter] > 0 && html(`span.badge.${tone}`, rate(stats[counter]));
     return html("a", attributes, html("kbd", { "aria-hidden": "true" }, key), label, total);
   });

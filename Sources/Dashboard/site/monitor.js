@@ -51,7 +51,13 @@ function growth(old, stats) {
   }
   const buckets = (name) => stats[name].counts.map((total, index) => total - old[name].counts[index]);
   const seconds = (stats.uptime_ms - old.uptime_ms) / 1000;
-  return { seconds, commands, errors, command_seconds: buckets("command_seconds"), commit_seconds: buckets("commit_seconds") };
+  return {
+    seconds,
+    commands,
+    errors,
+    command_seconds: buckets("command_seconds"),
+    commit_seconds: buckets("commit_seconds"),
+  };
 }
 
 /** The last few samples, over which a figure is steady enough to read. */

@@ -31,9 +31,15 @@ function concerns(stats) {
   const unstaffed = Object.entries(stats.workers).filter(([, pool]) => pool.waiting > 0 && !isStaffed(pool));
   return [
     advice !== undefined && concern(tone, advice),
-    stats.parked > 0 && concern("bad", `${counted(stats.parked, "follow-up")} parked.`, "parked", "See why"),
+    stats.parked > 0 &&
+      concern("bad", `${counted(stats.parked, "parked follow-up")} will not run without you.`, "parked", "See why"),
     unstaffed.map(([plugin, { waiting }]) =>
-      concern("warn", `No worker serves ${plugin}, which has ${counted(waiting, "task")}.`, "workers", "See workers"),
+      concern(
+        "warn",
+        `No worker serves ${plugin}, which has ${counted(waiting, "task")} waiting.`,
+        "workers",
+        "See workers",
+      ),
     ),
   ];
 }
@@ -47,7 +53,11 @@ function tiles(stats) {
     tile("Commands a second", rate(perSecond(recent(), "commands")), `${count(stats.commands)} since the start`),
     tile("Median latency", median, `99% within ${slowest}`),
     tile("Errors a second", rate(perSecond(recent(), "errors")), `${count(failed)} since the start`),
-    tile("Follow-ups pending", count(stats.pending), `${count(stats.parked)} parked, ${counted(stats.timers, "timer")}`),
+    tile(
+      "Follow-ups pending",
+      count(stats.pending),
+      `${count(stats.parked)} parked, ${counted(stats.timers, "timer")}`,
+    ),
   );
 }
 
@@ -67,15 +77,15 @@ function throughput(stats) {
     colour: pluginColour(stats, plugin),
     measure: (samples) => perSecond(samples, "commands", plugin),
   }));
-  const whenEmpty = "No commands since this page was opened, or in two minutes.";
+  const whenEmpty = "No commands yet. The charts begin when the page opens.";
   return chart({ title: "Commands a second, by plugin", series, format: rate, least: 2, isStacked: true, whenEmpty });
 }
 
 function latencies() {
   const series = [
     ["median", 0, "command_seconds", 0.5],
-    ["99th percentile", 4, "command_seconds", 0.99],
-    ["median commit", 1, "commit_seconds", 0.5],
+    ["99%", 4, "command_seconds", 0.99],
+    ["commit median", 1, "commit_seconds", 0.5],
   ].map(([name, index, histogram, fraction]) => ({
     name,
     colour: colour(index),

@@ -21,10 +21,16 @@ function allPlugins() {
       const { plugins, routes, version, protocol } = await read("describe");
       const rows = plugins.map((plugin) => {
         const link = html("a.key", { href: address(["plugins", plugin.name]) }, plugin.name);
-        const commands = html("span.chips", plugin.commands.map(({ name }) => html("code.chip", name)));
+        const commands = html(
+          "span.chips",
+          plugin.commands.map(({ name }) => html("code.chip", name)),
+        );
         return { key: plugin.name, cells: [link, server(plugin), commands] };
       });
-      const noRoutes = empty("No routes", "An application's coordinator declares them. Workers send follow-ups directly.");
+      const noRoutes = empty(
+        "No routes",
+        "An application's coordinator declares them. Workers send follow-ups directly.",
+      );
       return [
         card("Routes", routes.length > 0 ? routeDrawing(routes) : noRoutes),
         card(
@@ -69,7 +75,9 @@ function commandCard(plugin, { name, summary, schema, secret }) {
     code(`${plugin}.${name}`),
     [
       summary !== "" && html("p.padded", summary),
-      rows.length > 0 ? table({ Argument: "", Type: "", Needed: "", Notes: "" }, rows) : html("p.padded.muted", none),
+      rows.length > 0
+        ? table({ Argument: "fifth", Type: "fifth", Needed: "fifth", Notes: "" }, rows)
+        : html("p.padded.muted", none),
       html("details.padded", html("summary", "JSON Schema"), block(schema)),
     ],
     secret && badge("secret: its data is not stored", "warn"),
@@ -80,7 +88,9 @@ function commandCard(plugin, { name, summary, schema, secret }) {
 function* argumentRows(schema, prefix = "") {
   if (!isObject(schema?.properties)) return;
   for (const [name, argument] of Object.entries(schema.properties)) {
-    const { type, items, properties, required, additionalProperties, description, ...rules } = isObject(argument) ? argument : {};
+    const { type, items, properties, required, additionalProperties, description, ...rules } = isObject(argument)
+      ? argument
+      : {};
     const isRequired = Array.isArray(schema.required) && schema.required.includes(name);
     const notes = [
       typeof description === "string" && description,

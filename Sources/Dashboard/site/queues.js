@@ -7,12 +7,26 @@ import { count, counted, duration, NOTHING, relative, shellWord } from "./format
 import { inline } from "./json.js";
 import { isStaffed, monitor } from "./monitor.js";
 import {
-  alarming, badge, card, code, empty, entityLink, failure, flowLink, moment, muted, pager, pluginOf, table, terminal,
+  alarming,
+  badge,
+  card,
+  code,
+  empty,
+  entityLink,
+  failure,
+  flowLink,
+  moment,
+  muted,
+  pager,
+  pluginOf,
+  table,
+  terminal,
 } from "./widgets.js";
 
 const ITEMS_A_PAGE = 50;
 
-const listing = (columns, rows, ...whenEmpty) => card(null, rows.length > 0 ? table(columns, rows) : empty(...whenEmpty));
+const listing = (columns, rows, ...whenEmpty) =>
+  card(null, rows.length > 0 ? table(columns, rows) : empty(...whenEmpty));
 const page = (verb) => read(verb, { after: here().query.after, limit: ITEMS_A_PAGE });
 
 export function parked() {
@@ -36,7 +50,10 @@ function parkedCard({ id, command, key, data, attempts, error, detail }) {
       failure(error),
       detail && html("pre.detail", { tabindex: 0 }, detail),
       html("p", muted("Data "), inline(data, 2000)),
-      html("div.pair", ["retry", "discard"].map((verb) => terminal(`busbar ${verb} ${shellWord(id)}`))),
+      html(
+        "div.pair",
+        ["retry", "discard"].map((verb) => terminal(`busbar ${verb} ${shellWord(id)}`)),
+      ),
     ),
     html("span.aside", muted(counted(attempts, "attempt")), flowLink({ id })),
   );
@@ -99,7 +116,12 @@ export function consumers() {
       const rows = Object.entries(consumers).map(([name, place]) => {
         const lag = consumer_lag[name];
         const share = { max: Math.max(head - oldest + 1, 1), value: lag, "aria-label": "Share of the journal unread" };
-        const status = place < oldest - 1 ? badge("lost changes", "bad") : lag > 0 ? badge("behind", "warn") : badge("up to date", "good");
+        const status =
+          place < oldest - 1
+            ? badge("lost changes", "bad")
+            : lag > 0
+              ? badge("behind", "warn")
+              : badge("up to date", "good");
         return { key: name, cells: [code(name), status, count(place), count(lag), html("progress", share)] };
       });
       const columns = { Consumer: "name", Status: "", Place: "number", Lag: "number", "Journal unread": "" };

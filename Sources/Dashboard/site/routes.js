@@ -33,12 +33,18 @@ export function routeDrawing(routes) {
   );
   const description = routes.map(({ from, to, on }) => `${from} to ${to} on a ${on}`).join("; ");
   const frame = { width, height, viewBox: `0 ${-reach(-1)} ${width} ${height}` };
-  return html("div.scroller", svg("svg.routes", { ...frame, role: "group", "aria-label": description }, arcs.map(arrow), boxes));
+  return html(
+    "div.scroller",
+    svg("svg.routes", { ...frame, role: "group", "aria-label": description }, arcs.map(arrow), boxes),
+  );
 }
 
 /** Puts the plugins with most routes in the middle, which keeps the arcs short. */
 function arrange(routes) {
-  const ends = Map.groupBy(routes.flatMap(({ from, to }) => [from, to]), (name) => name);
+  const ends = Map.groupBy(
+    routes.flatMap(({ from, to }) => [from, to]),
+    (name) => name,
+  );
   const busiestFirst = [...ends.keys()].sort((one, other) => ends.get(other).length - ends.get(one).length);
   return busiestFirst.reduce((row, name, index) => (index % 2 ? [...row, name] : [name, ...row]), []);
 }

@@ -18,13 +18,19 @@ export function card(title, content, aside) {
 /** A list of `[name, value]`, less those that have no value. */
 export function facts(pairs) {
   const given = pairs.filter(([, value]) => value !== undefined);
-  return html("dl.facts", given.map(([name, value]) => html("div", html("dt", name), html("dd", value))));
+  return html(
+    "dl.facts",
+    given.map(([name, value]) => html("div", html("dt", name), html("dd", value))),
+  );
 }
 
 /** `columns` maps each heading to the class of its cells. A row is `{key, cells}`, or `{key, note}` to span them all. */
 export function table(columns, rows) {
   const headings = Object.entries(columns);
-  const head = html("tr", headings.map(([heading, kind]) => html(`th.${kind}`, { scope: "col" }, heading)));
+  const head = html(
+    "tr",
+    headings.map(([heading, kind]) => html(`th.${kind}`, { scope: "col" }, heading)),
+  );
   const body = rows.map(({ key, cells, note }) => {
     const content = cells
       ? headings.map(([heading, kind], index) => html(`td.${kind}`, { "data-heading": heading }, cells[index]))
@@ -85,7 +91,7 @@ export function entityLink(plugin, key, query) {
   return html("a.key", { href: address(["entities", plugin, key], query) }, key);
 }
 
-export function flowLink({ id, client }, text = "Flow") {
+export function flowLink({ id, client }, text = "Trace") {
   return html("a", { href: address(["flows", id], { client }), title: `The flow of ${id}` }, text);
 }
 
