@@ -1,0 +1,34 @@
+"""Clients and workers for Busbar, a durable command bus for ZeroMQ."""
+
+from ._arguments import Range
+from ._async_client import AsyncClient, AsyncMirror
+from ._client import Client, Mirror
+from ._errors import BadRequest, BusError, Conflict, Expired, Forbidden, Gone, NotFound, Refused, Timeout, Unavailable
+from ._messages import Change, Command, Entity, Notice, Reply
+from ._task import Task
+from ._worker import Worker
+
+__all__ = [
+    "AsyncClient",
+    "AsyncMirror",
+    "BadRequest",
+    "BusError",
+    "Change",
+    "Client",
+    "Command",
+    "Conflict",
+    "Entity",
+    "Expired",
+    "Forbidden",
+    "Gone",
+    "Mirror",
+    "NotFound",
+    "Notice",
+    "Range",
+    "Refused",
+    "Reply",
+    "Task",
+    "Timeout",
+    "Unavailable",
+    "Worker",
+]

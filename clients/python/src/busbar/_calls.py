@@ -1,0 +1,112 @@
+"""A request on its way to an outcome."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+
+from ._errors import BadRequest, BusError, Timeout, error_of
+from ._json import Object, encode
+from ._messages import Command, Reply, new_id, reply_of
+
+# At a larger frame the daemon's libzmq drops the connection without a word, and with it everyone else's requests.
+FRAME_LIMIT = (8 << 20) - 64
+FLOW_WAIT = 30.0
+
+
+@dataclass(eq=False, slots=True)
+class Call:
+    """The session moves it along, sets `reply` or `error` in the end, and then calls `when_over`."""
+
+    id: str
+    body: bytes
+    timeout: float
+    lane: tuple[str, str] | None = None
+    """The entity, if it is a plugin's command."""
+    when_over: Callable[["Call"], object] | None = None
+
+    token: bytes = b""
+    """The envelope frame of the attempt that is out, which comes back in front of its reply."""
+    deadline: float = math.inf
+    due: float = 0.0
+    retries: int = 0
+    crashes: int = 0
+    setback: BusError | None = None
+    """The latest error that was worth a retry."""
+
+    is_over: bool = False
+    reply: Object | None = None
+    error: BusError | None = None
+
+    def __post_init__(self) -> None:
+        if len(self.body) > FRAME_LIMIT:
+            message = f"The request has {len(self.body)} bytes, and a connection carries at most {FRAME_LIMIT}."
+            raise BadRequest("too_large", message, id=self.id)
+
+    def success(self) -> Object:
+        """The reply of a call that is over. Raises unless it is ok."""
+        if self.reply is None:
+            raise self.error or RuntimeError("The client is closed.")
+        if not self.reply["ok"]:
+            raise error_of(self.reply)
+        return self.reply
+
+
+def check_timeout(timeout: float) -> float:
+    if not timeout > 0:
+        raise ValueError(f"timeout must be a number of seconds above 0, not {timeout}.")
+    return timeout
+
+
+def command_call(command: Command, timeout: float) -> Call:
+    request: Object = {"command": command.command, "key": command.key, "id": command.id}
+    for name in ("data", "expect", "expires", "meta"):
+        if (value := getattr(command, name)) is not None:
+            request[name] = value
+    if command.wait != "commit":
+        request["wait"] = command.wait
+        timeout += FLOW_WAIT
+    return Call(command.id, encode(request), timeout, (str(command.command).partition(".")[0], str(command.key)))
+
+
+def bus_call(verb: str, arguments: Mapping[str, object], timeout: float) -> Call:
+    id, wait_ms = new_id(), arguments.get("wait_ms")
+    request = {"command": f"bus.{verb.removeprefix('bus.')}", "id": id, "data": arguments}
+    return Call(id, encode(request), timeout + (max(wait_ms, 0) / 1000 if isinstance(wait_ms, int | float) else 0))
+
+
+class Pipeline:
+    """Keeps a window of commands under way, and gathers their replies in order."""
+
+    def __init__(self, commands: Iterable[Command], window: int, timeout: float) -> None:
+        if window < 1:
+            raise ValueError(f"window must be at least 1, not {window}.")
+        # All are encoded first, so that one which is no JSON raises before any has been sent.
+        self.calls = [command_call(command, timeout) for command in commands]
+        self._window = window
+        self._started = 0
+        self._finished = 0
+        self._lost: Call | None = None
+
+    @property
+    def is_over(self) -> bool:
+        return self._lost is not None or self._finished == len(self.calls)
+
+    def admit(self) -> list[Call]:
+        """The calls that there is room for now. Each must be passed to `note` when it is over."""
+        calls = [] if self._lost else self.calls[self._started : self._finished + self._window]
+        self._started += len(calls)
+        return calls
+
+    def note(self, call: Call) -> None:
+        self._finished += 1
+        if call.reply is None:
+            self._lost = self._lost or call
+
+    def replies(self, check: bool) -> list[Reply]:
+        if self._lost:
+            self._lost.success()
+        return [reply_of(call.success() if check else call.reply or {}) for call in self.calls]
+
+
+def timeout_error(call: Call, message: str) -> Timeout:
+    return Timeout("timeout", message, retry=True, id=call.id)

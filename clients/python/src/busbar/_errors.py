@@ -1,0 +1,115 @@
+"""Errors, sorted by what a caller can do about them."""
+
+from typing import Any
+
+from ._json import Object
+
+
+class BusError(Exception):
+    """A request did not succeed.
+
+    Attributes:
+        code: The protocol's error code.
+        message: What went wrong, in words.
+        retry: Whether the same request may succeed later.
+        id: The request's id. Sending a command again under it never applies it twice.
+        details: The whole `error` object of the reply.
+    """
+
+    def __init__(self, code: str, message: str, *, retry: bool = False, id: str | None = None) -> None:
+        super().__init__(code, message)
+        self.code = code
+        self.message = message
+        self.retry = retry
+        self.id = id
+        self.details: dict[str, Any] = {}
+
+    def __str__(self) -> str:
+        return f"{self.code}: {self.message}"
+
+
+class BadRequest(BusError):
+    """The request is wrong: `bad_json`, `bad_request`, `bad_data`, `too_large`, `unknown_command`, `id_reused`."""
+
+
+class Forbidden(BusError):
+    """This client lacks the right."""
+
+
+class NotFound(BusError):
+    """A bus command named a plugin, consumer, schedule, flow or parked id that does not exist."""
+
+
+class Expired(BusError):
+    """The command's `expires` passed before it started."""
+
+
+class Conflict(BusError):
+    """The entity's version is not the one in `expect`."""
+
+    @property
+    def version(self) -> int:
+        """The entity's version now."""
+        return int(self.details["version"])
+
+
+class Refused(BusError):
+    """The use case said no. A worker raises it to refuse, and the sender catches it."""
+
+    def __init__(self, reason: str, message: str | None = None) -> None:
+        super().__init__("refused", message or reason)
+        self.args = (reason, self.message)
+        self.reason = reason
+
+    def __str__(self) -> str:
+        return f"refused ({self.reason}): {self.message}"
+
+
+class Gone(BusError):
+    """The changes asked for were pruned, or belong to another history."""
+
+    @property
+    def reason(self) -> str:
+        """`pruned` or `other_store`."""
+        return str(self.details["reason"])
+
+    @property
+    def oldest(self) -> int | None:
+        """After pruning, the first seq that is left."""
+        return self.details.get("oldest")
+
+
+class Unavailable(BusError):
+    """The command could not be served for now, and the client has stopped trying."""
+
+
+class Timeout(Unavailable):
+    """Time ran out. The command may or may not have been applied: send it again with `id` to learn which."""
+
+
+_CLASSES: dict[str, type[BusError]] = {
+    "bad_json": BadRequest,
+    "bad_request": BadRequest,
+    "bad_data": BadRequest,
+    "too_large": BadRequest,
+    "unknown_command": BadRequest,
+    "id_reused": BadRequest,
+    "forbidden": Forbidden,
+    "not_found": NotFound,
+    "expired": Expired,
+    "conflict": Conflict,
+    "gone": Gone,
+}
+
+
+def error_of(reply: Object) -> BusError:
+    """The error in a reply that is not ok."""
+    details = reply["error"]
+    code, message, retry = details["code"], details.get("message", ""), details.get("retry", False)
+    error: BusError
+    if code == "refused":
+        error = Refused(details["reason"], message)
+    else:
+        error = _CLASSES.get(code, Unavailable if retry else BusError)(code, message, retry=retry)
+    error.id, error.details = reply.get("id"), details
+    return error

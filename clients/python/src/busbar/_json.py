@@ -1,0 +1,74 @@
+"""JSON as the daemon takes it: UTF-8, with no NaN and no lone surrogate."""
+
+import dataclasses
+import json
+import re
+from collections.abc import Mapping
+from datetime import datetime, timezone
+from decimal import Decimal
+from enum import Enum
+from typing import Any
+
+Object = dict[str, Any]
+
+NESTING_LIMIT = 64
+
+_TIME = re.compile(r"(\d{4}-\d\d-\d\d)[Tt ](\d\d:\d\d:\d\d)(?:\.(\d+))?(?:[Zz]|([+-]\d\d:\d\d))", re.ASCII)
+
+
+def member_name(identifier: str) -> str:
+    """The JSON name of a parameter or field, so that `from_` can stand for `from`."""
+    return identifier.removesuffix("_")
+
+
+def parse_time(text: str) -> datetime:
+    """Reads RFC 3339, of which `datetime.fromisoformat` takes too little in Python 3.10 and too much later."""
+    match = _TIME.fullmatch(text)
+    if not match:
+        raise ValueError(f"{text!r} is not an RFC 3339 time.")
+    day, clock, fraction, offset = match.groups()
+    return datetime.fromisoformat(f"{day}T{clock}.{fraction or '':0<6.6}{offset or '+00:00'}")
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, datetime):
+        if value.utcoffset() is None:
+            raise ValueError(f"The time {value} has no time zone.")
+        return value.astimezone(timezone.utc).isoformat().replace("+00:00", "Z")
+    if isinstance(value, Enum):
+        return value.value
+    if isinstance(value, Mapping):
+        return dict(value)
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {member_name(field.name): getattr(value, field.name) for field in dataclasses.fields(value)}
+    raise TypeError(f"A value of type {type(value).__name__} cannot be written as JSON.")
+
+
+_encoder = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_plain)
+
+
+def encode(value: object) -> bytes:
+    """Raises `TypeError` or `ValueError` for what JSON cannot hold."""
+    text = _encoder.encode(value)
+    try:
+        return text.encode()
+    except UnicodeEncodeError as error:
+        raise ValueError(f"A string has the lone surrogate {text[error.start]!a}, which JSON cannot hold.") from None
+
+
+def decode(text: bytes) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError:
+        # Python refuses integers of more than 4,300 digits. One such value must not make a whole page unreadable.
+        return json.loads(text, parse_int=lambda digits: int(digits) if len(digits) < 640 else Decimal(digits))
+
+
+def nests_too_deep(text: bytes) -> bool:
+    if text.count(b"[") + text.count(b"{") <= NESTING_LIMIT:
+        return False
+    level = [decode(text)]
+    for _ in range(NESTING_LIMIT):
+        members = (item for each in level for item in (each.values() if isinstance(each, dict) else each))
+        level = [item for item in members if isinstance(item, dict | list)]
+    return bool(level)

@@ -1,0 +1,132 @@
+"""What goes to the daemon and what comes back, as values."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, field
+from datetime import datetime
+from typing import Any, Literal
+
+from ._errors import BusError, error_of
+from ._json import Object, parse_time
+
+
+def new_id() -> str:
+    return os.urandom(16).hex()
+
+
+@dataclass(frozen=True, slots=True)
+class Command:
+    """A command for `send_many`. It has its id from the start, so sending it again cannot apply it twice."""
+
+    command: str
+    key: str
+    data: Mapping[str, Any] | None = None
+    _: KW_ONLY
+    id: str = field(default_factory=new_id)
+    expect: int | None = None
+    expires: datetime | None = None
+    wait: Literal["commit", "flow"] = "commit"
+    meta: Mapping[str, str] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Notice:
+    """A public fact that a command announced."""
+
+    name: str
+    data: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    """A command's outcome.
+
+    Attributes:
+        seq: The change's place in the journal, or `None` if the command changed nothing.
+        version: The entity's version afterwards; 0 if it does not exist.
+        state: The entity's public state; `None` if it does not exist or this client may not read it.
+        result: What the use case returned.
+        duplicate: Whether this is the stored outcome of an earlier request with the same id.
+        flow: With `wait="flow"`, the flow's trace.
+        error: Set only where errors are not raised: by `send_many(check=False)`, and in a `then` command.
+    """
+
+    id: str
+    seq: int | None = None
+    version: int = 0
+    state: Any = None
+    notices: tuple[Notice, ...] = ()
+    result: Any = None
+    duplicate: bool = False
+    flow: dict[str, Any] | None = None
+    error: BusError | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Entity:
+    """An entity as it was read. One that does not exist has version 0 and the state `None`."""
+
+    key: str
+    version: int
+    state: Any
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    """An entry of the journal. `state` is `None` after a deletion; `seq` and `store` are the place to resume from."""
+
+    seq: int
+    store: str
+    prev: int
+    time: datetime
+    plugin: str
+    key: str
+    command: str
+    id: str
+    state: Any
+    notices: tuple[Notice, ...]
+    client: str | None
+    cause: str | None
+    flow: str | None
+    meta: dict[str, str]
+
+
+def _notices_of(message: Object) -> tuple[Notice, ...]:
+    return tuple(Notice(notice["name"], notice.get("data", {})) for notice in message.get("notices", ()))
+
+
+def reply_of(reply: Object) -> Reply:
+    return Reply(
+        id=reply.get("id", ""),
+        seq=reply.get("seq"),
+        version=reply.get("version", 0),
+        state=reply.get("state"),
+        notices=_notices_of(reply),
+        result=reply.get("result"),
+        duplicate=reply.get("duplicate", False),
+        flow=reply.get("flow"),
+        error=None if reply["ok"] else error_of(reply),
+    )
+
+
+def entities_of(page: Object) -> list[Entity]:
+    return [Entity(entity["key"], entity["version"], entity["state"]) for entity in page["entities"]]
+
+
+def change_of(change: Object, store: str) -> Change:
+    return Change(
+        seq=change["seq"],
+        store=store,
+        prev=change["prev"],
+        time=parse_time(change["time"]),
+        plugin=change["plugin"],
+        key=change["key"],
+        command=change["command"],
+        id=change["id"],
+        state=change["state"],
+        notices=_notices_of(change),
+        client=change.get("client"),
+        cause=change.get("cause"),
+        flow=change.get("flow"),
+        meta=change.get("meta", {}),
+    )

@@ -1,0 +1,171 @@
+"""What `follow` and `mirror` ask next and make of the answer, apart from how they wait for it."""
+
+import logging
+from collections.abc import Callable, ItemsView, Iterator, Mapping, ValuesView
+from typing import Any
+
+from ._calls import Call, bus_call
+from ._errors import Gone, Unavailable
+from ._json import Object
+from ._messages import Change, change_of
+
+PAGE = 1000
+WAIT_MS = 10_000
+
+log = logging.getLogger("busbar")
+
+
+class Follower:
+    """A place in the journal. A consumer's place moves with the next request, so only once a page was handled."""
+
+    def __init__(
+        self,
+        topic: str,
+        after: int | None,
+        store: str | None,
+        consumer: str | None,
+        batch: int,
+        on_gone: Callable[[Gone], object] | None,
+    ) -> None:
+        self._arguments: Object = {"topic": topic, "consumer": consumer, "limit": batch}
+        self._after, self._store, self._on_gone = after, store, on_gone
+        self._has_started = False
+        self._is_skipping = False
+
+    def next_call(self, timeout: float) -> Call:
+        place = {"after": self._after, "store": self._store, "wait_ms": WAIT_MS if self._has_started else 0}
+        return bus_call("changes", self._arguments | place, timeout)
+
+    def accept(self, call: Call) -> list[Change]:
+        try:
+            page = call.success()["result"]
+        except Gone as gone:
+            self._skip(gone)
+            return []
+        except Unavailable as error:
+            if not self._has_started:
+                raise
+            log.warning("Still trying to follow changes. %s", error.message)
+            return []
+        self._after, self._store, self._has_started, self._is_skipping = page["next"], page["store"], True, False
+        return [change_of(change, page["store"]) for change in page["changes"]]
+
+    def _skip(self, gone: Gone) -> None:
+        if self._on_gone is None:
+            raise gone
+        # Starting over in another store can run into its pruning, which is still the same gap.
+        if not self._is_skipping:
+            self._on_gone(gone)
+        self._is_skipping = True
+        self._after, self._store = (gone.oldest - 1, self._store) if gone.oldest else (0, None)
+
+
+class Replica(Mapping[str, Any]):
+    """The states of a plugin's entities by key, kept up by a snapshot and then the changes after it.
+
+    A snapshot's pages are from different moments. It is shown only once the changes have caught up with the last.
+    """
+
+    def __init__(self, plugin: str, prefix: str, on_change: Callable[[str, Any], object] | None) -> None:
+        self._plugin, self._prefix, self._on_change = plugin, prefix, on_change
+        self._shown: Object = {}
+        self._seq = 0
+        self._is_ready = False
+        self._failure: Exception | None = None
+        self._start_over()
+
+    @property
+    def seq(self) -> int:
+        """Every change up to this one is in the mirror."""
+        return self._seq
+
+    def __getitem__(self, key: str) -> Any:
+        return self._states()[key]
+
+    def __len__(self) -> int:
+        return len(self._states())
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._states().copy())
+
+    def items(self) -> ItemsView[str, Any]:
+        """The keys and states of this moment."""
+        return self._states().copy().items()
+
+    def values(self) -> ValuesView[Any]:
+        """The states of this moment."""
+        return self._states().copy().values()
+
+    def _states(self) -> Object:
+        if self._failure:
+            raise self._failure
+        if not self._is_ready:
+            raise RuntimeError("A mirror is filled when its `with` block begins.")
+        return self._shown
+
+    def _start_over(self) -> None:
+        self._draft: Object | None = {}
+        self._is_listing = True
+        self._last_key: str | None = None
+        self._store: str | None = None
+        self._after = 0
+        self._listed_at = 0
+
+    def _next_call(self, timeout: float) -> Call:
+        if self._is_listing:
+            listing = {"plugin": self._plugin, "prefix": self._prefix, "after": self._last_key, "limit": PAGE}
+            return bus_call("list", listing, timeout)
+        place = {"after": self._after, "store": self._store, "wait_ms": WAIT_MS if self._draft is None else 0}
+        return bus_call("changes", {"topic": f"{self._plugin}/{self._prefix}", "limit": PAGE, **place}, timeout)
+
+    def _accept(self, call: Call) -> None:
+        try:
+            page = call.success()["result"]
+        except Gone as gone:
+            log.info("Taking a new snapshot of %s. %s", self._plugin, gone.message)
+            self._start_over()
+            return
+        except Unavailable as error:
+            if not self._is_ready:
+                raise
+            log.warning("Still trying to mirror %s. %s", self._plugin, error.message)
+            return
+        if self._is_listing:
+            self._take_entities(page)
+        else:
+            self._take_changes(page)
+        if self._draft is not None and not self._is_listing and self._after >= self._listed_at:
+            self._show(self._draft)
+
+    def _take_entities(self, page: Object) -> None:
+        if self._store is None:
+            self._store, self._after = page["store"], page["head"]
+        if self._store != page["store"] or self._draft is None:
+            self._start_over()
+            return
+        self._draft.update((entity["key"], entity["state"]) for entity in page["entities"])
+        self._last_key, self._is_listing, self._listed_at = page["next"], page["next"] is not None, page["head"]
+
+    def _take_changes(self, page: Object) -> None:
+        states = self._shown if self._draft is None else self._draft
+        for change in page["changes"]:
+            key, state = change["key"], change["state"]
+            # The topic of the key `a` is `PLUGIN/a/`, which the prefix `a/` matches too.
+            if not key.startswith(self._prefix):
+                continue
+            if state is None:
+                states.pop(key, None)
+            else:
+                states[key] = state
+            if self._draft is None and self._on_change:
+                self._on_change(key, state)
+        self._after = page["next"]
+        if self._draft is None:
+            self._seq = self._after
+
+    def _show(self, states: Object) -> None:
+        before, self._shown, self._draft, self._seq, self._is_ready = self._shown, states, None, self._after, True
+        if self._on_change:
+            for key in sorted(before.keys() | states.keys()):
+                if before.get(key) != states.get(key):
+                    self._on_change(key, states.get(key))

@@ -1,0 +1,141 @@
+"""A plugin's use cases: from a task to its report, with no daemon in sight."""
+
+import inspect
+import re
+import typing
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ._arguments import Mismatch, Shape, shape_of_parameters, suggestion
+from ._errors import Refused
+from ._json import NESTING_LIMIT, Object, encode, nests_too_deep
+from ._messages import Reply, reply_of
+from ._task import Task
+
+# Half a frame, so that a report always fits beside those that are already waiting.
+REPORT_LIMIT = 4 << 20
+
+_PLUGIN_NAME = re.compile(r"[a-z][a-z0-9_-]{0,31}")
+_COMMAND_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,63}")
+
+
+@dataclass(frozen=True)
+class _UseCase:
+    function: Callable[..., object]
+    arguments: Shape
+    is_private: bool
+
+
+class UseCases:
+    def __init__(
+        self, plugin: str, view: Callable[[Any], Any] | None, upgrades: Sequence[Callable[[Any], Any]]
+    ) -> None:
+        if not _PLUGIN_NAME.fullmatch(plugin) or plugin == "bus":
+            raise ValueError(
+                f"{plugin!r} cannot name a plugin. Use a lowercase letter and then up to 31 lowercase letters, digits, "
+                "_ or -, other than bus."
+            )
+        self.plugin = plugin
+        self._view, self._upgrades = view, tuple(upgrades)
+        self._by_name: dict[str, _UseCase] = {}
+
+    def add(self, name: str, function: Callable[..., object], is_private: bool) -> None:
+        command = f"{self.plugin}.{name}"
+        if not _COMMAND_NAME.fullmatch(name):
+            raise ValueError(f"{name!r} cannot name a command. Use a letter and then up to 63 letters, digits or _.")
+        if name in self._by_name:
+            raise ValueError(f"{command} is defined twice.")
+        if inspect.iscoroutinefunction(function) or inspect.isgeneratorfunction(function):
+            raise TypeError(f"{command} must be a plain function. To wait for several things, run several workers.")
+        parameters = list(inspect.signature(function).parameters.values())
+        hints = typing.get_type_hints(function, include_extras=True)
+        if not parameters or hints.get(parameters[0].name, Task) is not Task:
+            raise TypeError(f"{command} must take a Task as its first parameter.")
+        if [hints.get(parameter.name) for parameter in parameters[1:]] == [Reply]:
+            # Only the daemon's own word counts as a reply, so no client may send this command.
+            self._by_name[name] = _UseCase(function, _shape_of_reply(parameters[1].name), is_private=True)
+            return
+        try:
+            self._by_name[name] = _UseCase(function, shape_of_parameters(parameters[1:], hints), is_private)
+        except TypeError as error:
+            raise TypeError(f"{command}: {error}") from None
+
+    def describe(self) -> list[Object]:
+        return [
+            {"name": name, "summary": _summary(case.function), "schema": case.arguments.schema}
+            for name, case in self._by_name.items()
+            if not case.is_private
+        ]
+
+    def run(self, task: Object) -> bytes:
+        """The text of the task's report. Raises what the use case raises, and if JSON cannot hold what it made."""
+        text = encode({"task": task["task"], **self._decide(task)})
+        if len(text) > REPORT_LIMIT:
+            raise ValueError(f"The outcome has {len(text)} bytes, and the limit is {REPORT_LIMIT}.")
+        if nests_too_deep(text):
+            raise ValueError(f"The outcome nests deeper than the limit of {NESTING_LIMIT} levels.")
+        return text
+
+    def _decide(self, given: Object) -> Object:
+        name = given["command"].partition(".")[2]
+        case = self._by_name.get(name)
+        if case is None or (case.is_private and not given.get("follow_up")):
+            public = (known for known, other in self._by_name.items() if not other.is_private)
+            message = f"There is no command {given['command']}.{suggestion(name, public)}"
+            return {"reject": {"code": "unknown_command", "message": message}}
+        try:
+            arguments = case.arguments.read(given["data"])
+        except Mismatch as mismatch:
+            return {"reject": {"code": "bad_data", "message": str(mismatch)[:1000]}}
+        task = Task(given)
+        if task.state is not None:
+            task.state = self._upgraded(task.state, given.get("state_version", 1))
+        try:
+            result = case.function(task, **arguments)
+        except Refused as refusal:
+            return {"refuse": {"reason": refusal.reason, "message": refusal.message}}
+        return self._verdict(task, result, existed=given["state"] is not None)
+
+    def _upgraded(self, state: Any, version: int) -> Any:
+        if version > len(self._upgrades) + 1:
+            raise RuntimeError(f"The state has version {version}, which a newer worker than this one wrote.")
+        for upgrade in self._upgrades[version - 1 :]:
+            state = upgrade(state)
+            if state is None:
+                raise TypeError("An upgrade must return the new state.")
+        return state
+
+    def _verdict(self, task: Task, result: object, existed: bool) -> Object:
+        report: Object = {}
+        if task.state is not None:
+            # The daemon sees for itself whether this is a change.
+            report["state"] = task.state
+            if self._view:
+                report["view"] = self._view(task.state)
+                if report["view"] is None:
+                    raise TypeError("view must not return None, which would show the whole state.")
+            if self._upgrades:
+                report["state_version"] = len(self._upgrades) + 1
+        elif existed:
+            report["delete"] = True
+        if result is not None:
+            report["result"] = result
+        for name, items in (("notices", task._notices), ("send", task._sends), ("cancel", task._cancels)):
+            if items:
+                report[name] = items
+        return report
+
+
+def _summary(function: Callable[..., object]) -> str:
+    return " ".join((inspect.getdoc(function) or "").partition("\n\n")[0].split())
+
+
+def _shape_of_reply(parameter: str) -> Shape:
+    def convert(data: Any) -> Object:
+        try:
+            return {parameter: reply_of(data)}
+        except (KeyError, TypeError, AttributeError):
+            raise Mismatch("must be a reply, as `then` sends it.") from None
+
+    return Shape("a reply", {"type": "object"}, convert)
