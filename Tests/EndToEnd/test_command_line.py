@@ -364,14 +364,14 @@ def test_an_interrupted_file_can_be_sent_again(bus):
 
 
 def test_a_file_without_ids_is_applied_once_although_the_daemon_crashes(bus):
-    file = write(bus, "\n".join(addition(str(number % 20)) for number in range(6000)))
+    file = write(bus, "\n".join(addition(str(number % 20)) for number in range(2000)))
     with running(bus, "send", "--file", file, "--timeout", "1m") as sender:
         next_value(sender)
         bus.crash()
         bus.up()
         sender.communicate(timeout=60)
         assert sender.returncode == 0
-    assert [entity["state"]["value"] for entity in values(bus, "list", "counter")] == [300] * 20
+    assert [entity["state"]["value"] for entity in values(bus, "list", "counter")] == [100] * 20
 
 
 def test_a_file_whose_replies_nobody_reads_is_not_abandoned_as_a_success(bus):

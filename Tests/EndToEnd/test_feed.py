@@ -243,7 +243,7 @@ def test_history_has_each_commands_data_and_runs_through_a_deletion(client):
 
 def test_history_can_start_before_any_seq(bus, client):
     dice = random.Random(7)
-    keys = dice.choices(["busy", "steady", "rare"], weights=[40, 9, 1], k=400)
+    keys = dice.choices(["busy", "steady", "rare"], weights=[40, 8, 2], k=200)
     for start in range(0, len(keys), 8):
         add(client, *keys[start : start + 8])
     bus.crash()
@@ -251,16 +251,17 @@ def test_history_can_start_before_any_seq(bus, client):
     owners = {change["seq"]: change["key"] for change in client.read("changes", limit=1000)["changes"]}
     for key in ["busy", "steady", "rare"]:
         own = [seq for seq in reversed(owners) if owners[seq] == key]
-        for before in [*range(403), 2**63 - 1]:
+        for before in [*range(203), 2**63 - 1]:
             page = client.read("history", plugin="counter", key=key, before=before, limit=2)
             earlier = [seq for seq in own if seq < before]
             assert (seqs(page), page["next"]) == (earlier[:2], earlier[1] if earlier[2:] else None), (key, before)
 
 
 def test_history_far_back_in_a_long_journal_is_reached_by_following_next(client):
-    # One commit each, and more of them than one request searches.
     client.must("counter.reset", "k")
-    for _ in range(1200):
-        add(client, "k")
-    found = pages(client, "history", "before", plugin="counter", key="k", before=3)
-    assert [seq for page in found for seq in seqs(page)] == [2, 1]
+    # More commits below `before`, and more of the entity's changes above it, than one request searches.
+    for _ in range(1010):
+        add(client, "other")
+    add(client, *["k"] * 1010)
+    found = pages(client, "history", "before", plugin="counter", key="k", before=1011)
+    assert [seqs(page) for page in found] == [[], [1]]

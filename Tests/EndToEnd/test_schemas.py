@@ -280,6 +280,36 @@ def test_a_described_schema_takes_exactly_what_its_command_takes(shared, command
         assert Draft202012Validator(schemas[command]).is_valid(data) == is_well_formed(client, request), request
 
 
+def specimen(schema):
+    """A value that has everything that the schema describes."""
+    kind = schema.get("type")
+    match kind[0] if isinstance(kind, list) else kind:
+        case "object":
+            return {name: specimen(member) for name, member in schema.get("properties", {}).items()}
+        case "array":
+            return [specimen(schema.get("items", {}))]
+        case "integer" | "number":
+            return max(schema.get("minimum", 1), 1)
+        case "boolean":
+            return True
+    return "2999-01-01T00:00:00Z" if schema.get("format") == "date-time" else schema.get("enum", ["x"])[0]
+
+
+def test_an_applications_schemas_admit_good_data_and_reject_nothing_that_it_takes(new_bus):
+    bus = new_bus(program="diner").up()
+    client, description = bus.connect(), checked(bus).read("describe")
+    assert description["routes"]
+    for plugin in description["plugins"]:
+        for described in plugin["commands"]:
+            Draft202012Validator.check_schema(described["schema"])
+            schema, good = Draft202012Validator(described["schema"]), specimen(described["schema"])
+            request = {"command": f"{plugin['name']}.{described['name']}", "key": "k"}
+            assert schema.is_valid(good), request
+            assert is_well_formed(client, request | {"data": good}), request
+            for data in variations(good):
+                assert schema.is_valid(data) or not is_well_formed(client, request | {"data": data}), (request, data)
+
+
 def test_the_pages_name_every_limit_and_statistic(shared):
     client = shared.connect()
     for page, names in [("limits.md", client.read("describe")["limits"]), ("bus-commands.md", client.read("stats"))]:
