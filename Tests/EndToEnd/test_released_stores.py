@@ -1,0 +1,119 @@
+"""Every version opens the stores that earlier ones wrote. If a test here fails, mend the code and not the store.
+
+Each store has one of everything twice: under `rows/`, which is checkpointed, and under `tail/`, which is only in the
+journal. Tests/Stores/write_fixture.py wrote them.
+"""
+
+import json
+import shutil
+
+import pytest
+from harness import ROOT, wait_until
+from postgres import Server
+
+ERAS = ("rows", "tail")
+FORMATS = sorted((ROOT / "Tests/Stores").glob("format-*"))
+assert FORMATS
+
+
+@pytest.fixture(scope="module")
+def server():
+    with Server() as running:
+        yield running
+
+
+@pytest.fixture(params=FORMATS, ids=lambda folder: folder.name)
+def folder(request):
+    return request.param
+
+
+@pytest.fixture
+def answers(folder):
+    return json.loads((folder / "answers.json").read_text())
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def kind(request):
+    return request.param
+
+
+@pytest.fixture
+def copy(request, new_bus, folder, answers, kind):
+    """A daemon, not yet running, on a copy of the store."""
+    if kind == "postgres":
+        server = request.getfixturevalue("server")
+        server.sql("DROP SCHEMA IF EXISTS busbar CASCADE;\n" + (folder / "postgres.sql").read_text())
+        return new_bus(server.store("busbar") + answers["settings"])
+    bus = new_bus(answers["settings"])
+    bus.data.mkdir()
+    shutil.copyfile(folder / "busbar.db", bus.data / "busbar.db")
+    return bus
+
+
+def serve(bus):
+    client = bus.up().connect()
+    wait_until(lambda: client.read("ping")["role"] == "leader")
+    return client
+
+
+def known_part(actual, expected):
+    """`actual` without the fields that the protocol has gained since `expected` was written down."""
+    if isinstance(actual, dict) and isinstance(expected, dict):
+        return {name: known_part(value, expected[name]) for name, value in actual.items() if name in expected}
+    if isinstance(actual, list) and isinstance(expected, list) and len(actual) == len(expected):
+        return [known_part(*pair) for pair in zip(actual, expected, strict=True)]
+    return actual
+
+
+def assert_answers(client, expected):
+    for exchange in expected["exchanges"]:
+        assert known_part(client.ask(**exchange["request"]), exchange["reply"]) == exchange["reply"]
+    assert known_part(client.read("stats"), expected["stats"]) == expected["stats"]
+
+
+def assert_verifies(bus):
+    done = bus.run("verify", "--config", bus.config)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_a_released_store_gives_the_answers_that_it_gave_when_written(copy, answers, kind):
+    assert_verifies(copy)
+    client = serve(copy)
+    assert_answers(client, answers[kind])
+    (oven,) = (plugin for plugin in client.read("describe")["plugins"] if plugin["name"] == "oven")
+    assert known_part(oven["commands"], answers["catalog"]) == answers["catalog"]
+    # Loading a dump is a restore, which gives a store a new name.
+    assert (client.read("ping")["store"] == answers[kind]["store"]) == (kind == "sqlite")
+
+
+def test_the_work_left_in_a_released_store_can_be_finished(copy, answers, kind):
+    client = serve(copy)
+    for _ in ERAS:
+        (ring,) = client.read("work", plugin="bell", wait_ms=20_000)["tasks"]
+        assert (ring["command"], ring["data"]) == ("bell.ring", {"times": 2})
+        client.read("work", plugin="bell", limit=0, done=[{"task": ring["task"], "result": "rang"}])
+        (rung,) = client.read("work", plugin="oven", wait_ms=20_000)["tasks"]
+        assert (rung["command"], rung["key"], rung["data"]["result"]) == ("oven.rung", f"{ring['key']}/oven", "rang")
+        assert (rung["state"], rung["state_version"]) == ({"to": 180, "pin": 1234}, 2)
+        client.read("work", plugin="oven", limit=0, done=[{"task": rung["task"], "cancel": ["cool"]}])
+    for parked in client.read("parked")["parked"]:
+        client.read("discard", id=parked["id"])
+    for era in ERAS:
+        client.read("unschedule", name=era)
+        client.must("kv.delete", f"{era}/expiring")
+        client.must("lease.release", f"{era}/crane", {"holder": "north"})
+    reply = client.must("counter.add", "pruned", {"amount": 1}, expect=1)
+    assert (reply["seq"], reply["state"]) == (answers[kind]["stats"]["head"] + 5, {"value": 6})
+
+    copy.crash()
+    assert_verifies(copy)
+    stats = serve(copy).read("stats")
+    assert (stats["pending"], stats["parked"], stats["timers"], stats["head"]) == (0, 0, 0, reply["seq"])
+
+
+@pytest.mark.parametrize("kind", ["sqlite"])
+def test_a_released_store_can_be_migrated(copy, answers, folder, new_bus, server):
+    schema = folder.name.replace("-", "_")
+    done = copy.run("migrate", "--to", server.url(), "--schema", schema, "--config", copy.config)
+    assert done.returncode == 0, done.stderr
+    assert_answers(serve(new_bus(server.store(schema) + answers["settings"])), answers["sqlite"])
