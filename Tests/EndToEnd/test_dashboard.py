@@ -240,6 +240,18 @@ def test_a_change_leads_to_the_tree_of_its_flow(page):
     page.reads('No flow has the id "unheard-of"')
 
 
+def test_a_flow_that_loops_is_cut_short_but_shows_the_step_that_is_stuck(page):
+    again = [{"command": "oven.turn", "key": "left"}]
+    page.bake(send=again)
+    for _ in range(219):
+        page.work(send=again)
+    page.work(fail="Dizzy.")
+    page.open("flows", "bake")
+    page.sees(".step .badge", *["done"] * 200, "parked")
+    page.reads("20 of the steps are left out.")
+    page.reads("Steps more than 10 deep are drawn side by side.")
+
+
 def test_a_parked_follow_up_shows_its_error_and_the_command_that_retries_it(page):
     page.bake(send=[{"command": "oven.cool", "key": "right"}])
     page.work(fail="The fan is stuck.")

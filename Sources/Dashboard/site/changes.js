@@ -79,7 +79,7 @@ export function changes(_path, refresh) {
     title: "Changes",
     summary: "The journal as it grows, newest first.",
     controls: [
-      filter("topic", "Topics that begin with plugin/key…", refresh),
+      filter("topic", "Topic prefix, such as kv/site-1", refresh),
       html("button.pause", { type: "button", "aria-keyshortcuts": "p", onclick: toggle }, "Pause"),
     ],
     async load() {

@@ -15,7 +15,6 @@ import {
   field,
   flowLink,
   moment,
-  muted,
   pluginOf,
   table,
   terminal,
@@ -64,7 +63,7 @@ function latestFlows() {
         ];
         return { key: id, cells };
       });
-      const columns = { Time: "tight", Flow: "tight", Key: "name", "Went on to": "" };
+      const columns = { Time: "tight", Flow: "tight", Key: "name.fifth", "Went on to": "" };
       const none = empty("No flows yet", "Those that make a change appear here.");
       return card("Latest flows", rows.length > 0 ? table(columns, rows) : none);
     },
@@ -81,7 +80,7 @@ function flow(id) {
       const { settled, steps, truncated } = await read("trace", { id, client: here().query.client });
       const isStuck = steps.some(({ status }) => status === "parked");
       const state = settled ? badge("Settled", "good") : isStuck ? badge("Stuck", "bad") : badge("Running", "info");
-      const { roots, shown } = grow(steps, id);
+      const { roots, shown, isFlattened } = grow(steps, id);
       const cause = steps[0]?.cause;
       return card(
         counted(steps.length, "step") + (truncated ? " or more" : ""),
@@ -94,6 +93,7 @@ function flow(id) {
               roots.map((root) => branch(root, id)),
             ),
           ),
+          isFlattened && html("p.padded.muted", `Steps more than ${DEEPEST} deep are drawn side by side.`),
           shown < steps.length && html("p.padded.muted", `${count(steps.length - shown)} of the steps are left out.`),
         ],
         state,
@@ -106,7 +106,7 @@ function flow(id) {
 function grow(steps, chosen) {
   const top = { depth: 0, children: [] };
   const holders = new Map();
-  let shown = 0;
+  let [shown, isFlattened] = [0, false];
   for (const step of steps) {
     const holder = holders.get(step.cause) ?? top;
     const node = { step, depth: holder.depth + 1, children: [] };
@@ -114,10 +114,11 @@ function grow(steps, chosen) {
     if (isShown) {
       holder.children.push(node);
       shown += 1;
+      isFlattened ||= node.depth === DEEPEST && holder.step.id !== step.cause;
     }
     holders.set(step.id, isShown && node.depth < DEEPEST ? node : holder);
   }
-  return { roots: top.children, shown };
+  return { roots: top.children, shown, isFlattened };
 }
 
 function branch({ step, children }, chosen) {

@@ -48,7 +48,8 @@ function* tokens(value, margin) {
 function fitsOnALine(value) {
   let room = 40;
   for (const [, text] of tokens(value)) {
-    if ((room -= text.length) < 0) return false;
+    room -= text.length;
+    if (room < 0) return false;
   }
   return true;
 }

@@ -132,7 +132,6 @@ addEventListener("hashchange", () => {
   if (!monitor.stats) return;
   show();
   find("h1").focus({ preventScroll: true });
-  find("aside [aria-current]")?.scrollIntoView({ block: "nearest", inline: "nearest" });
   scrollTo(0, 0);
 });
 find("#skip").addEventListener("click", () => find("h1")?.focus());

@@ -142,8 +142,12 @@ export function rejected() {
       }
       if (latest.length === 0) return card(null, empty("Nothing was rejected", "The count starts with the daemon."));
       const rows = latest.map(({ time, source, reason }) => ({ cells: [moment(time), code(source), reason] }));
-      const title = `The latest ${count(latest.length)} of ${count(total)}`;
-      return card(title, table({ Time: "tight", Source: "tight", Reason: "" }, rows));
+      const title = `${count(total)} since the start`;
+      return card(
+        title,
+        table({ Time: "tight", Source: "tight", Reason: "" }, rows),
+        total > latest.length && muted(`the latest ${latest.length}`),
+      );
     },
   };
 }

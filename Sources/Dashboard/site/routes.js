@@ -46,7 +46,8 @@ function arrange(routes) {
     (name) => name,
   );
   const busiestFirst = [...ends.keys()].sort((one, other) => ends.get(other).length - ends.get(one).length);
-  return busiestFirst.reduce((row, name, index) => (index % 2 ? [...row, name] : [name, ...row]), []);
+  const everyOther = (first) => busiestFirst.filter((_, index) => index % 2 === first);
+  return [...everyOther(0).reverse(), ...everyOther(1)];
 }
 
 function arrow({ start, end, side, rise, triggers }) {

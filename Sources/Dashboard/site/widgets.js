@@ -24,7 +24,7 @@ export function facts(pairs) {
   );
 }
 
-/** `columns` maps each heading to the class of its cells. A row is `{key, cells}`, or `{key, note}` to span them all. */
+/** `columns` maps each heading to the class of its cells. A row is `{key, cells}`, or `{key, note}` to span them. */
 export function table(columns, rows) {
   const headings = Object.entries(columns);
   const head = html(
