@@ -10,17 +10,24 @@ func system(_ name: String, debian package: String) -> Target {
 }
 
 func module(_ name: String, in folder: String? = nil, _ dependencies: [Target.Dependency] = []) -> Target {
-    .target(name: name, dependencies: dependencies, path: folder.map { "Sources/\($0)" }, swiftSettings: inlineAsync)
+    // Plugins and the example are kept out of `package` declarations, so that they prove the public API enough.
+    .target(name: name, dependencies: dependencies, path: folder.map { "Sources/\($0)" }, packageAccess: folder == nil, swiftSettings: inlineAsync)
 }
 
 func program(_ name: String, in folder: String? = nil, _ dependencies: [Target.Dependency]) -> Target {
-    .executableTarget(name: name, dependencies: dependencies, path: folder, swiftSettings: inlineAsync)
+    .executableTarget(name: name, dependencies: dependencies, path: folder, packageAccess: false, swiftSettings: inlineAsync)
 }
+
+let diner: [Target.Dependency] = [
+    "DinerAccount", "DinerAgenda", "DinerData", "DinerDomain", "DinerFlows", "DinerOrder", "DinerPayment", "DinerSearch", "DinerStock",
+]
 
 let package = Package(
     name: "Busbar",
     products: [
         .executable(name: "busbar", targets: ["BusbarMain"]),
+        .executable(name: "diner", targets: ["DinerMain"]),
+        .executable(name: "diner-catalogue", targets: ["DinerCatalogue"]),
         .library(name: "Busbar", targets: ["Busbar"]),
         .library(name: "BusbarKit", targets: ["BusbarKit"]),
         .library(name: "BusbarClient", targets: ["BusbarClient"]),
@@ -65,6 +72,20 @@ let package = Package(
                 "BusbarSQLite", "BusbarStore", "BusbarSystem", "ZeroMQ", "CounterPlugin", "KVPlugin", "LeasePlugin",
             ]),
         program("BusbarMain", ["Busbar"]),
+
+        module("DinerDomain", in: "Diner/Domain"),
+        module("DinerData", in: "Diner/Data", ["BusbarKit", "DinerDomain", "CSodium", "CZeroMQ"]),
+        module("DinerAccount", in: "Diner/Plugins/Account", ["BusbarKit", "DinerDomain"]),
+        module("DinerAgenda", in: "Diner/Plugins/Agenda", ["BusbarKit"]),
+        module("DinerOrder", in: "Diner/Plugins/Order", ["BusbarKit", "DinerDomain"]),
+        module("DinerPayment", in: "Diner/Plugins/Payment", ["BusbarKit", "DinerDomain"]),
+        module("DinerSearch", in: "Diner/Plugins/Search", ["BusbarKit", "DinerDomain"]),
+        module("DinerStock", in: "Diner/Plugins/Stock", ["BusbarKit", "DinerDomain"]),
+        module("DinerFlows", in: "Diner/Flows", ["BusbarKit", "DinerOrder", "DinerPayment", "DinerSearch", "DinerStock"]),
+        program("DinerMain", in: "Sources/Diner/Main", ["Busbar"] + diner),
+        program("DinerCatalogue", in: "Sources/Diner/Catalogue", ["DinerData"]),
+
+        program("busbar-testbed", in: "Tests/Testbed", ["Busbar"]),
         // MORE
     ],
     cxxLanguageStandard: .cxx17

@@ -58,6 +58,9 @@ package final class Daemon {
         sockets = try Sockets(configuration, activated: activated, node: node, log: log, doorbell: doorbell)
         http = try configuration.http.map { try HTTPServer(on: $0, password: configuration.httpPassword, errands: errands) }
         if let database = configuration.database {
+            if folder.hasStore, !folder.isMigrated {
+                log.write(.warning, "store.url is set, so \(folder.databasePath) is not served. To take its data along, use migrate.")
+            }
             let advertised = configuration.advertise ?? sockets.commandsEndpoints[0]
             storage = try SharedStorage(database, advertising: advertised, events: storeEvents, log: log)
         }
@@ -86,7 +89,10 @@ package final class Daemon {
             sockets.read()
             node.turn()
             try commit()
-            if isStopping, node.isSettled { return log.write(.info, "Stopped.", always: true) }
+            if isStopping, node.isSettled {
+                storage.close()
+                return log.write(.info, "Stopped.", always: true)
+            }
 
             if nextTick.hasPassed, !isStopping {
                 nextTick = Deadline(after: .seconds(1))

@@ -61,6 +61,7 @@ package enum Backup {
     }
 
     private static func removeDatabase(_ path: String) {
-        for suffix in ["-wal", "-shm", "-journal", ""] { Path.remove(path + suffix) }
+        // The file goes first. Without its log it would pass for a sound, older store.
+        for suffix in ["", "-wal", "-shm", "-journal"] { Path.remove(path + suffix) }
     }
 }

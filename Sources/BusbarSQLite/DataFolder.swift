@@ -23,11 +23,12 @@ package final class DataFolder {
 
     package var databasePath: String { Self.databasePath(in: path) }
     package var hasStore: Bool { Path.size(of: databasePath) > 0 }
+    package var isMigrated: Bool { Path.kind(of: markPath) != nil }
     private var markPath: String { path + "/MIGRATED" }
 
     /// Opens the store for serving, and makes one if there is none.
     package func open() throws(StoreError) -> (reader: SQLiteReader, writer: SQLiteWriter) {
-        guard Path.kind(of: markPath) == nil else {
+        guard !isMigrated else {
             throw StoreError(.incompatible, "The store in \(path) has been migrated, and serving it would fork its history. See \(markPath).")
         }
         // SQLite would take an emptied file for a new one, and throw the log beside it away.

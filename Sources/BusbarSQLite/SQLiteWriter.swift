@@ -72,7 +72,7 @@ package final class SQLiteWriter: StoreWriter {
     }
 
     /// Moves all of the log into the file, and has the log removed when the last connection closes.
-    func finish() throws(StoreError) {
+    package func finish() throws(StoreError) {
         try checkpoint()
         busbar_sqlite3_skip_checkpoint_on_close(connection.handle, 0)
     }

@@ -41,11 +41,13 @@ package final class Ledger {
         defer { store.finishReading() }
         identity = try store.identity() ?? Identity(entropy: &entropy, now: now, lineage: lineage)
         if identity.lineage != lineage {
-            if !identity.lineage.isEmpty { identity.store = Identity.newName(using: &entropy) }
-            identity.lineage = lineage
+            (identity.store, identity.lineage) = (Identity.newName(using: &entropy), lineage)
         }
         let checkpoint = try Checkpoint.read(from: store) ?? Checkpoint()
         let pruned = try Pruned.read(from: store)?.place ?? Place()
+        if checkpoint.place.position > pruned.position, try store.blocks(from: checkpoint.place.position, limit: 1, withRecords: false).isEmpty {
+            throw StoreError(.damaged, "The journal ends short of its checkpoint at record \(checkpoint.place.position). Run verify.")
+        }
         hash = KeyedHash(key: identity.hashKey)
         rows = try Rows(store: store, hash: hash, budget: tuning.cacheBytes)
 

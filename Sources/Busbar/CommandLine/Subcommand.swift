@@ -21,7 +21,7 @@ struct Subcommand: Sendable {
 
     static let all: [Subcommand] = [
         .serve, .check, .send, .get, .list, .history, .watch, .describe, .status, .trace, .stats, .top, .timers, .schedule,
-        .unschedule, .parked, .retry, .discard, .forget, .reload, .keygen, .backup, .restore, .verify, .migrate, .bench,
+        .unschedule, .parked, .retry, .discard, .forget, .reload, .keygen, .backup, .restore, .verify, .migrate, .bench, .soak,
         .completions, .manual, .help,
     ]
 

@@ -5,7 +5,7 @@ import BusbarSoak
 import BusbarSystem
 
 extension Flag {
-    fileprivate static let duration = Flag("--duration", "DURATION", help: "How long to keep the load up.")
+    static let duration = Flag("--duration", "DURATION", help: "How long to keep the load up.")
     fileprivate static let command = Flag("--command", "COMMAND", help: "What to send. Default: counter.add.")
     fileprivate static let data = Flag("--data", "JSON", help: #"Its arguments. Default: {"amount": 1} for counter.add, else none."#)
     fileprivate static let keys = Flag("--keys", "COUNT", help: "How many entities to spread it over. Default: 10000.")

@@ -39,7 +39,8 @@ extension Subcommand {
         action: .blocking { input in
             let (folder, path) = (try input.localFolder(otherwise: "Back it up with pg_dump."), Path.resolve(input.operands[0]))
             guard input.has(.force) || Path.kind(of: path) == nil else { throw Exit(.failure, "\(path) exists. Use --force to replace it.") }
-            guard !Path.isSameFile(path, DataFolder.databasePath(in: folder)) else { throw Exit(.failure, "\(path) is the store itself.") }
+            let isStoreFile = Path.isSameFile(Path.folder(of: path), folder) && Path.name(of: path).hasPrefix("busbar.db")
+            guard !isStoreFile else { throw Exit(.failure, "\(path) would be a file of the store itself.") }
             let progress = Progress()
             defer { progress.clear() }
             let copy = try Backup.write(folder: folder, to: path) { progress.show("Copying", done: $0, of: $1) }
@@ -94,7 +95,7 @@ extension Subcommand {
             try folder.mark(migratedTo: "\(target), schema \(target.schema)")
             let (progress, size) = (Progress(), Path.size(of: folder.databasePath))
             defer { progress.clear() }
-            try Transfer.copy(from: source, to: writer, readingBack: reader) { progress.show("Copying", done: $0, of: size) }
+            try Transfer.copy(from: source, to: writer, readingBack: reader, lineage: writer.lineage()) { progress.show("Copying", done: $0, of: size) }
             progress.clear()
             Output(input).line("Migrated \(verification.summary), and read them back. Now set store.url to \(target).")
         })

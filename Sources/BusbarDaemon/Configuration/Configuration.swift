@@ -141,8 +141,8 @@ package struct Configuration {
             let read = try table.strings("read", #"topic prefixes such as "kv/site-1/""#)
             let work = try table.strings("work", "plugin names") { $0 == "*" || TextForm.plugin.admits(Bytes($0)) }
             let client = Client(name: name, send: send ?? [], read: read ?? [], work: work ?? [], isAdmin: try table.bool("admin", default: false))
-            guard !credentials.isEmpty || subscriptions.contains(where: { $0.client == name }) else {
-                throw table.fault("needs a key or a user, or a [[subscribe]] that names it.")
+            guard !credentials.isEmpty || subscriptions.contains(where: { $0.client == name && !$0.binds }) else {
+                throw table.fault("needs a key or a user, or a connecting [[subscribe]] that names it.")
             }
             guard credentials.allSatisfy({ taken.insert($0).inserted }) else { throw table.fault("has the key or user of another client.") }
             return (client: client, credentials: credentials)

@@ -35,7 +35,7 @@ final class HTTPServer {
         var listener: Int32 = -1
         let failure = Self.withAddress(of: endpoint) { address -> Int32 in
             var yes: Int32 = 1
-            listener = socket(address.ai_family, Int32(SOCK_STREAM.rawValue | SOCK_CLOEXEC.rawValue | SOCK_NONBLOCK.rawValue), 0)
+            listener = openStreamSocket(family: address.ai_family)
             setsockopt(listener, SOL_SOCKET, SO_REUSEADDR, &yes, 4)
             return bind(listener, address.ai_addr, address.ai_addrlen) == 0 && listen(listener, 128) == 0 ? 0 : errno
         }

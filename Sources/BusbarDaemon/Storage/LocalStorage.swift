@@ -8,7 +8,7 @@ import Synchronization
 final class LocalStorage: Storage {
     /// The writer moves between the two threads, and one commit at a time is all that there ever is.
     private final class Writer: @unchecked Sendable {
-        private let writer: SQLiteWriter
+        let writer: SQLiteWriter
         /// Whether recent commits were quick enough for the engine's thread to wait for one.
         let isQuick = Atomic(false)
 
@@ -57,4 +57,7 @@ final class LocalStorage: Storage {
 
     /// After a failed sync, only a restart can find out what the disk holds.
     func resign() -> Bool { false }
+
+    /// Leaves the whole store in its one file, for whoever copies that.
+    func close() { try? writer.writer.finish() }
 }

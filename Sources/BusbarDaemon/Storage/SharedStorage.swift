@@ -108,4 +108,7 @@ final class SharedStorage: Storage {
         candidate.orders.post(.resign)
         return true
     }
+
+    /// The lead passes on when the process ends, and its connection with it.
+    func close() {}
 }

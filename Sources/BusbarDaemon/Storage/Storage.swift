@@ -28,4 +28,7 @@ protocol Storage: AnyObject {
 
     /// Hears that the node has given up the store. Returns whether it will be offered again.
     func resign() -> Bool
+
+    /// Tidies up for a clean stop. No commit is under way.
+    func close()
 }

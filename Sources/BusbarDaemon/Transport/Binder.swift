@@ -47,7 +47,7 @@ final class Binder {
     }
 
     private static func isLive(_ path: String) -> Bool {
-        let probe = Glibc.socket(AF_UNIX, Int32(SOCK_STREAM.rawValue | SOCK_CLOEXEC.rawValue | SOCK_NONBLOCK.rawValue), 0)
+        let probe = openStreamSocket(family: AF_UNIX)
         defer { close(probe) }
         var address = sockaddr_un()
         address.sun_family = sa_family_t(AF_UNIX)

@@ -91,8 +91,15 @@ final class Inlet {
         do { request = try Request(parsing: body) } catch { throw error.fault }
         guard !request.command.isBusCommand else { throw Fault(.unknownCommand, "\(request.command) needs the commands socket, since it has an answer.") }
         request.waitsForFlow = false
-        // On a socket that connects, no gatekeeper has vouched for the peer.
-        let credential = subscription?.client.map { .client(Bytes($0)) } ?? (monitor == nil ? socket.lendUserID(to: Credential.init) : .anonymous)
-        node.receive(request, from: Silent(credential: credential, source: source, rejections: rejections))
+        node.receive(request, from: Silent(credential: try credential(), source: source, rejections: rejections))
+    }
+
+    /// Where we connect, the configuration vouches for the peer. Where we bind, the gatekeeper has.
+    private func credential() throws(Fault) -> Credential {
+        let named = subscription?.client.map { Bytes($0) }
+        guard monitor == nil else { return named.map(Credential.client) ?? .anonymous }
+        let credential = socket.lendUserID(to: Credential.init)
+        if let named, node.access.client(for: credential)?.name != named { throw Fault(.forbidden, "Only the client \(named) may publish here.") }
+        return credential
     }
 }

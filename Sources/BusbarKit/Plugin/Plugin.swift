@@ -6,6 +6,10 @@
 /// them into the entity's state, and ``announce(_:)`` turns them into public notices. All of it commits at once, or
 /// not at all.
 public protocol Plugin<Event, Notice>: Addressable {
+    /// What comes in: an enum whose cases are the commands, with labelled values as their arguments.
+    associatedtype Event
+    /// What is announced: an enum whose cases are the notices.
+    associatedtype Notice = Never
     /// What one entity remembers. It is stored as JSON, and a command is a change if it leaves a different value.
     associatedtype State: Codable, Equatable, Sendable
     /// A private reason to change the state. Effects are never stored, so they can be renamed at will.

@@ -13,7 +13,7 @@ package enum Transfer {
     /// The identity goes last, so a copy that is cut short is never served, and the next attempt replaces it.
     /// `progress` is told how many bytes have been written.
     package static func copy(
-        from source: any StoreReader, to writer: any StoreWriter, readingBack target: any StoreReader,
+        from source: any StoreReader, to writer: any StoreWriter, readingBack target: any StoreReader, lineage: Bytes,
         progress: (Int64) -> Void = { _ in }
     ) throws(StoreError) {
         guard var identity = try source.identity() else { throw StoreError(.incompatible, "The source holds no store.") }
@@ -42,8 +42,7 @@ package enum Transfer {
             try send { $0.rows = rows }
             guard try target.rows(from: first.key, below: last.key.successor, limit: .max, bytes: .max) == rows else { throw mismatch }
         }
-        // With no lineage, the first daemon adopts the new database's without taking it for a rewind.
-        identity.lineage = Bytes()
+        identity.lineage = lineage
         try send { $0.rows = [identity.row] }
     }
 

@@ -1,0 +1,151 @@
+import BusbarJSON
+import BusbarSystem
+import Glibc
+
+/// Loads a daemon of its own under faults, and checks the guarantees all the while.
+package final class Soak {
+    package enum Fault: String, CaseIterable, Sendable {
+        case kill
+        case freeze
+        case terminate
+        case reload
+        case worker
+        case database
+    }
+
+    package struct Options: Sendable {
+        package var duration = Duration.seconds(60)
+        package var seed: UInt64 = 1
+        package var faults = Fault.allCases
+        /// The mean time between two faults.
+        package var faultInterval = Duration.seconds(3)
+        /// The most commands to send in a second.
+        package var rate: Int?
+        package var parentFolder = "/var/tmp"
+        /// A PostgreSQL URL, and a shell command that restarts that server.
+        package var database: String?
+        package var databaseRestart: String?
+
+        package init() {}
+    }
+
+    private let options: Options
+    private let rig: Rig
+    private let writers: [Writer]
+    private let bankers: [Banker]
+    private let auditor: Auditor
+    private let followers: [Follower]
+    private let observer: Observer
+    private let peers: [any Peer]
+    /// Apart from the peers' numbers, so that a seed gives the same faults however the load falls.
+    private var faultDice: SeededRandom
+    private var injected: [Fault: Int] = [:]
+    private var restarter: pid_t?
+    private var samples: [JSON] = []
+    private let began = SystemClock.uptime
+
+    /// The load pauses while a reader is this far behind, so that pruning cannot overtake it.
+    private static let lagLimit: Int64 = 100_000
+
+    package init(_ options: Options) throws {
+        raiseDescriptorLimit()
+        let rig = try Rig(cluster: Cluster(options: options), seed: options.seed)
+        (self.options, self.rig, faultDice) = (options, rig, SeededRandom(seed: ~options.seed))
+        writers = (0..<16).map { Writer(rig, name: "w\($0)") }
+        bankers = [Banker(rig), Banker(rig)]
+        followers = [Follower(rig, isSlow: false), Follower(rig, isSlow: true)]
+        (auditor, observer) = (Auditor(rig), Observer(rig))
+        peers = writers + bankers + followers + [auditor, observer, Nuisance(rig)]
+    }
+
+    /// Returns the report. `sample` is told the figures some sixty times along the way.
+    package func run(sample: (JSON) -> Void) throws -> JSON {
+        let end = Deadline(after: options.duration)
+        let sampleInterval = max(options.duration / 60, .seconds(1))
+        var (nextFault, nextSample) = (Deadline(after: options.faultInterval), Deadline(after: sampleInterval))
+        var (turn, granted) = (0, 0)
+        while !end.hasPassed, rig.checker.isClean {
+            if nextFault.hasPassed, rig.cluster.isCalm, restarter == nil {
+                try injectFault()
+                nextFault = Deadline(after: options.faultInterval * Double.random(in: 0.3...1.7, using: &faultDice))
+            }
+            let lag = auditor.daemonHead - (followers.map(\.digest.count) + [rig.checker.head]).min()!
+            let due = options.rate.map { Int(Double($0) * elapsed) - granted } ?? .max
+            let allowance = lag > Self.lagLimit ? 0 : min(due, 1024)
+            rig.allowance = allowance
+            // Starting with another writer each time shares a small allowance among them.
+            turn += 1
+            _ = try writers[turn % writers.count].step()
+            try step()
+            granted += allowance - rig.allowance
+            if nextSample.hasPassed {
+                nextSample = Deadline(after: sampleInterval)
+                sample(takeSample())
+            }
+        }
+        let loadSeconds = elapsed
+        if rig.checker.isClean { try drain() }
+        return report(loadSeconds: loadSeconds)
+    }
+
+    private var elapsed: Double { Double(SystemClock.uptime - began) / 1e6 }
+
+    private func step() throws {
+        if let complaint = try rig.cluster.supervise() { rig.checker.note(.conduct, complaint) }
+        if let process = restarter, waitpid(process, nil, WNOHANG) == process { restarter = nil }
+        var didWork = false
+        for peer in peers where try peer.step() { didWork = true }
+        if !didWork || options.rate != nil { SystemClock.sleep(.milliseconds(options.rate == nil ? 1 : 4)) }
+    }
+
+    private func injectFault() throws {
+        let possible = options.faults.filter { $0 != .database || options.databaseRestart != nil }
+        // Kills are what matters most, and come twice as often.
+        guard let fault = (possible + possible.filter { $0 == .kill }).randomElement(using: &faultDice) else { return }
+        injected[fault, default: 0] += 1
+        switch fault {
+        case .kill: rig.cluster.signal(SIGKILL)
+        case .freeze: rig.cluster.freeze(for: .milliseconds(100 + faultDice.number(below: 1500)))
+        case .terminate: rig.cluster.signal(SIGTERM)
+        case .reload: rig.cluster.signal(SIGHUP)
+        case .worker: for banker in bankers { banker.isDoomed = true }
+        case .database: restarter = try spawn("/bin/sh", ["sh", "-c", options.databaseRestart ?? ""], log: rig.cluster.folder + "/log")
+        }
+    }
+
+    /// Lets all that has begun come to its end, and then has the checker look for what is missing.
+    private func drain() throws {
+        rig.allowance = 0
+        let limit = Deadline(after: .seconds(90))
+        while !limit.hasPassed, rig.checker.isClean {
+            if !writers.allSatisfy(\.isIdle) || !rig.cluster.isCalm { observer.stats = nil }
+            let head = observer.stats.flatMap { $0["pending"] == 0 && $0["timers"] == 0 ? $0["head"]?.int : nil }.map(Int64.init)
+            let isCaughtUp = head == rig.checker.head && followers.allSatisfy { $0.digest.count == head }
+            if isCaughtUp, rig.checker.unsettledTransfers == 0 || observer.stats?["parked"] != 0 { break }
+            try step()
+        }
+        rig.checker.finish(followers: followers.map(\.digest))
+    }
+
+    private func takeSample() -> JSON {
+        let usage = rig.cluster.usage
+        samples.append([
+            "seconds": JSON(Int(elapsed)), "commands": JSON(rig.latencies.count), "faults": JSON(injected.values.reduce(0, +)),
+            "memory_mib": JSON((usage?.residentBytes ?? 0) >> 20), "descriptors": JSON(usage?.descriptors ?? 0),
+            "disk_mib": JSON(rig.cluster.bytesOnDisk >> 20),
+        ])
+        return samples[samples.count - 1]
+    }
+
+    private func report(loadSeconds: Double) -> JSON {
+        let (checker, latencies) = (rig.checker, rig.latencies)
+        let percentiles = [("p50", 0.5), ("p99", 0.99), ("p99.9", 0.999), ("max", 1)].map { ($0, JSON(floatLiteral: latencies.milliseconds(at: $1))) }
+        return [
+            "ok": .bool(checker.isClean), "seed": JSON(options.seed), "seconds": JSON(Int(loadSeconds)), "commands": JSON(latencies.count),
+            "changes": JSON(checker.head), "rate": JSON(Int(Double(latencies.count) / loadSeconds)), "latency_ms": .object(JSON.Object(percentiles)),
+            "faults": .object(JSON.Object(Fault.allCases.map { ($0.rawValue, JSON(injected[$0] ?? 0)) })),
+            "violations": .object(JSON.Object(Checker.Violation.allCases.map { ($0.rawValue, JSON(checker.counts[$0] ?? 0)) })),
+            "examples": .array(checker.examples.map(JSON.string)), "folder": .string(rig.cluster.folder), "samples": .array(samples),
+        ]
+    }
+}
