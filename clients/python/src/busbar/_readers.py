@@ -10,9 +10,14 @@ from ._json import Object
 from ._messages import Change, change_of
 
 PAGE = 1000
-WAIT_MS = 10_000
+LONGEST_WAIT = 10.0
 
 log = logging.getLogger("busbar")
+
+
+def _wait_ms(timeout: float) -> int:
+    """A poll's wait adds to its time-out, so it is kept in proportion, lest an outage be reported late."""
+    return round(min(max(timeout, 1.0), LONGEST_WAIT) * 1000)
 
 
 class Follower:
@@ -33,7 +38,7 @@ class Follower:
         self._is_skipping = False
 
     def next_call(self, timeout: float) -> Call:
-        place = {"after": self._after, "store": self._store, "wait_ms": WAIT_MS if self._has_started else 0}
+        place = {"after": self._after, "store": self._store, "wait_ms": _wait_ms(timeout) if self._has_started else 0}
         return bus_call("changes", self._arguments | place, timeout)
 
     def accept(self, call: Call) -> list[Change]:
@@ -115,7 +120,7 @@ class Replica(Mapping[str, Any]):
         if self._is_listing:
             listing = {"plugin": self._plugin, "prefix": self._prefix, "after": self._last_key, "limit": PAGE}
             return bus_call("list", listing, timeout)
-        place = {"after": self._after, "store": self._store, "wait_ms": WAIT_MS if self._draft is None else 0}
+        place = {"after": self._after, "store": self._store, "wait_ms": _wait_ms(timeout) if self._draft is None else 0}
         return bus_call("changes", {"topic": f"{self._plugin}/{self._prefix}", "limit": PAGE, **place}, timeout)
 
     def _accept(self, call: Call) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 
 from ._errors import Refused, error_of
 from ._json import Object, decode, encode
-from ._messages import Reply, new_id, reply_of
+from ._messages import Notice, Reply, new_id, reply_of
 from ._worker import Worker
 
 __all__ = ["FollowUp", "Sandbox"]
@@ -53,11 +53,13 @@ class Sandbox:
 
     Attributes:
         now: The time that tasks see.
+        notices: Every notice so far, those of follow-ups and timers too.
         sent: The follow-ups to other plugins so far, less those that have been answered.
     """
 
     def __init__(self, *workers: Worker, now: datetime = datetime(2030, 1, 1, tzinfo=timezone.utc)) -> None:
         self.now = now
+        self.notices: list[Notice] = []
         self.sent: list[FollowUp] = []
         self._plugins = {worker._use_cases.plugin: worker._use_cases for worker in workers}
         self._entities: dict[tuple[str, str], _Stored] = {}
@@ -155,6 +157,7 @@ class Sandbox:
         if not notices and _Stored(state, view, state_version, old.version) == old:
             return {"version": old.version, "state": view}
         self._seq += 1
+        self.notices += [Notice(**notice) for notice in notices]
         new = _Stored() if state is None else _Stored(state, view, state_version, self._seq)
         self._entities[address] = copy.deepcopy(new)
         return {"seq": self._seq, "version": new.version, "state": view, "notices": notices}

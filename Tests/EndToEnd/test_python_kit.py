@@ -1,0 +1,112 @@
+"""What the Python package's tests share. They take `busbar` from here, so that it is this checkout's."""
+
+import asyncio
+import importlib
+import os
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import pytest
+from harness import ROOT
+
+SOURCE = ROOT / "clients/python/src"
+sys.path.insert(0, str(SOURCE))
+busbar = importlib.import_module("busbar")
+
+ONE = {"amount": 1}
+
+
+class OnALoop:
+    """Makes an object of the asyncio client look blocking, so that one test body runs on both clients."""
+
+    def __init__(self, wrapped, loop):
+        self._wrapped, self._loop = wrapped, loop
+
+    def __getattr__(self, name):
+        member = getattr(self._wrapped, name)
+        if not callable(member):
+            return member
+
+        async def invoke(*arguments, **options):
+            result = member(*arguments, **options)
+            return await result if hasattr(result, "__await__") else result
+
+        def blocking(*arguments, **options):
+            result = asyncio.run_coroutine_threadsafe(invoke(*arguments, **options), self._loop).result(90)
+            is_async = hasattr(result, "__anext__") or isinstance(result, busbar.AsyncMirror)
+            return OnALoop(result, self._loop) if is_async else result
+
+        return blocking
+
+    def __enter__(self):
+        self.__aenter__()
+        return self
+
+    def __exit__(self, *error):
+        return self.__aexit__(*error)
+
+    def __iter__(self):
+        return self
+
+    def __next__(self):
+        try:
+            return self.__anext__()
+        except StopAsyncIteration:
+            raise StopIteration from None
+
+    def __getitem__(self, key):
+        return self._wrapped[key]
+
+
+@contextmanager
+def asyncio_client(*arguments, **options):
+    loop = asyncio.new_event_loop()
+    thread = threading.Thread(target=loop.run_forever, daemon=True)
+    thread.start()
+    try:
+        with OnALoop(busbar.AsyncClient(*arguments, **options), loop) as client:
+            yield client
+    finally:
+        asyncio.run_coroutine_threadsafe(loop.shutdown_asyncgens(), loop).result(10)
+        loop.call_soon_threadsafe(loop.stop)
+        thread.join()
+        loop.close()
+
+
+on_both_clients = pytest.mark.parametrize("connect", [busbar.Client, asyncio_client], ids=["blocking", "asyncio"])
+
+
+def in_background(function, *arguments, **options):
+    executor = ThreadPoolExecutor(1)
+    future = executor.submit(function, *arguments, **options)
+    executor.shutdown(wait=False)
+    return future
+
+
+@contextmanager
+def serving(worker, endpoints, **options):
+    with busbar.Client(endpoints, **options) as client:
+        running = in_background(worker.run, client)
+        try:
+            yield
+        finally:
+            worker.stop()
+            running.result(20)
+
+
+@contextmanager
+def program(bus, *command):
+    """A child process that finds the daemon and the package through its environment."""
+    env = os.environ | {"BUSBAR_CONNECT": bus.commands, "PYTHONPATH": str(SOURCE)}
+    with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def test_the_package_under_test_is_the_one_in_this_checkout():
+    assert busbar.__file__ == str(SOURCE / "busbar/__init__.py")
