@@ -70,13 +70,13 @@ class Load:
 
     WINDOW = 32
 
-    def __init__(self, padding):
-        self.padding = "x" * padding
+    def __init__(self, padding, keys=50):
+        self.padding, self.keys = "x" * padding, keys
         self.sent = 0
         self.acknowledged = {}
 
     def post(self, client, number):
-        client.post("kv.set", f"key-{number % 50}", {"value": [number, self.padding]}, id=str(number))
+        client.post("kv.set", f"key-{number % self.keys}", {"value": [number, self.padding]}, id=str(number))
 
     def run(self, client, until):
         """Returns with commands still in flight."""
@@ -346,6 +346,22 @@ def test_a_power_cut_around_a_checkpoint_of_the_log_loses_nothing(new_disk, mome
     load.collect(client)
 
     assert load.lost(disk.boot()) == []
+    assert disk.bus.run("verify", "--config", disk.bus.config).returncode == 0
+
+
+def test_power_cuts_amid_pruning_and_eviction_lose_no_entity(new_disk):
+    disk = new_disk('[store]\ncache = "1MiB"\n[retention]\nsize = "1MiB"')
+    client, load = disk.boot(), Load(padding=2000, keys=700)
+    for goal in (700, 1300, 2000):
+        load.run(client, until=lambda goal=goal: len(load.acknowledged) >= goal)
+        disk.cut_power()
+        client.socket.close()
+        client = disk.boot()
+        held = {entity["key"]: entity for entity in client.read("list", plugin="kv", limit=1000)["entities"]}
+        for name, seq in load.acknowledged.items():
+            entity = held[f"key-{int(name) % load.keys}"]
+            assert entity["version"] > seq or (entity["version"], entity["state"]["value"][0]) == (seq, int(name))
+    assert client.read("stats")["oldest"] > 1
     assert disk.bus.run("verify", "--config", disk.bus.config).returncode == 0
 
 
