@@ -14,8 +14,8 @@ func module(_ name: String, in folder: String? = nil, _ dependencies: [Target.De
     .target(name: name, dependencies: dependencies, path: folder.map { "Sources/\($0)" }, packageAccess: folder == nil, swiftSettings: inlineAsync)
 }
 
-func program(_ name: String, in folder: String? = nil, _ dependencies: [Target.Dependency]) -> Target {
-    .executableTarget(name: name, dependencies: dependencies, path: folder, packageAccess: false, swiftSettings: inlineAsync)
+func program(_ name: String, in folder: String? = nil, _ dependencies: [Target.Dependency], isInside: Bool = false) -> Target {
+    .executableTarget(name: name, dependencies: dependencies, path: folder, packageAccess: isInside, swiftSettings: inlineAsync)
 }
 
 let diner: [Target.Dependency] = [
@@ -30,6 +30,7 @@ let package = Package(
         .executable(name: "diner-catalogue", targets: ["DinerCatalogue"]),
         .library(name: "Busbar", targets: ["Busbar"]),
         .library(name: "BusbarKit", targets: ["BusbarKit"]),
+        .library(name: "BusbarTesting", targets: ["BusbarTesting"]),
         .library(name: "BusbarClient", targets: ["BusbarClient"]),
         .library(name: "BusbarPlugins", targets: ["CounterPlugin", "KVPlugin", "LeasePlugin"]),
     ],
@@ -86,6 +87,9 @@ let package = Package(
         program("DinerCatalogue", in: "Sources/Diner/Catalogue", ["DinerData"]),
 
         program("busbar-testbed", in: "Tests/Testbed", ["Busbar"]),
+        program("busbar-simulate", in: "Tests/Simulation", ["BusbarEngine", "BusbarSoak", "CounterPlugin", "KVPlugin"], isInside: true),
+        program("busbar-fuzz", in: "Tests/Fuzzing", ["BusbarEngine", "CounterPlugin", "KVPlugin", "LeasePlugin"], isInside: true),
+        module("BusbarTesting", ["BusbarEngine", "BusbarJSON", "BusbarKit", "BusbarProtocol", "BusbarStore", "BusbarSystem"]),
         // MORE
     ],
     cxxLanguageStandard: .cxx17

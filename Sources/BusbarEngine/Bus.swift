@@ -60,6 +60,14 @@ final class Bus {
         (job.plugin == nil ? waitingForBus : waiting).add(bytes)
     }
 
+    /// Frees a request's text, for one that is going to wait and needs only its id.
+    func lighten(_ job: Job) {
+        let freed = job.request.data.text.count
+        job.request.command = CommandName(trusted: job.request.command.text.detached())
+        (job.request.key, job.request.data, job.request.id) = (Bytes(), .emptyObject, job.request.id.detached())
+        charge(-freed, to: job)
+    }
+
     // MARK: Replies
 
     /// Gives a job its one reply, and counts it.

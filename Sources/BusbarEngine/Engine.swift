@@ -39,6 +39,8 @@ final class Engine {
     /// The time at the start of this turn.
     private(set) var time: Timestamp
 
+    /// The next look at what can be pruned.
+    private(set) var upkeep: Agenda.Alarm?
     private var committing: Committing?
     private(set) var committingBytes = 0
     /// The padding of the opening commit that is to be tried next, if one is.
@@ -66,7 +68,7 @@ final class Engine {
         feed = Feed(bus: bus, ledger: ledger, agenda: agenda, outbox: outbox)
         consumers = try Consumers(ledger: ledger)
         followUps.onCancel = { [unowned self] in end($0) }
-        agenda.after(.zero) { [unowned self] in prune() }
+        upkeep = agenda.after(.zero) { [unowned self] in prune() }
     }
 
     var isCommitting: Bool { committing != nil }
@@ -173,7 +175,7 @@ final class Engine {
             bus.environment.log(.error, "The journal cannot be pruned: \(error)")
         }
         let pause = Duration.milliseconds(!isMoreDue ? 1000 : phase == .serving ? 2 : 200)
-        agenda.after(pause) { [unowned self] in prune() }
+        upkeep = agenda.after(pause) { [unowned self] in prune() }
     }
 
     // MARK: Ending

@@ -132,6 +132,14 @@ package final class Node {
         return engine?.patience
     }
 
+    /// How far a virtual clock can jump without passing a timer, retry or time-out. Routine upkeep does not count.
+    package func timeToNextEvent() throws(StoreError) -> Duration? {
+        guard let engine else { return nil }
+        let alarm = engine.agenda.next(besides: engine.upkeep).map { Duration.microseconds($0 - bus.environment.uptime) }
+        let timer = try engine.followUps.timers.earliest().map { $0 - bus.environment.time }
+        return [alarm, timer].compactMap(\.self).min().map { max($0, .microseconds(1)) }
+    }
+
     /// The next commit to make, unless one is under way or there is nothing to write.
     package func nextCommit() -> Commit? {
         guard let commit = engine?.nextCommit() else { return nil }

@@ -23,6 +23,11 @@ package struct Fault: Error, CustomStringConvertible {
         }
     }
 
+    /// Throws if the arguments name one twice, which parsers in other languages would pass over in silence.
+    package static func rejectRepeats(in data: RawJSON) throws(Fault) {
+        if let name = data.repeatedName { throw Fault(.badData, "data has the member \(name.string.quoted) twice.") }
+    }
+
     package var description: String { "\(code.rawValue): \(message)" }
 
     package var json: JSON {

@@ -1,3 +1,4 @@
+import BusbarJSON
 import BusbarStore
 import BusbarSystem
 
@@ -42,9 +43,14 @@ package final class DataFolder {
     /// Keeps the store from being served again, or with `nil` allows it.
     package func mark(migratedTo destination: String?) throws(StoreError) {
         guard let destination else { return Path.remove(markPath) }
+        let text = Bytes("This store was migrated to \(destination).\nTo serve this copy all the same, delete this file.\n")
+        // Only a copy that was cut short may be made again. Two in different places would share one store id.
+        guard !isMigrated || (try? TextReader.contents(of: markPath, limit: 1 << 16)) == text else {
+            throw StoreError(.incompatible, "The store in \(path) has already been migrated elsewhere. See \(markPath).")
+        }
         try StoreError.translating { () throws(SystemError) in
             let file = try File(writing: markPath)
-            try file.write("This store was migrated to \(destination).\nTo serve this copy all the same, delete this file.\n")
+            try file.write(text)
             try file.sync()
             try File(reading: path).sync()
         }

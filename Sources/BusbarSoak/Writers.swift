@@ -91,7 +91,7 @@ final class Writer: Peer {
     }
 }
 
-/// A worker for the plugin `bank`. A transfer takes from one balance, and a follow-up or timer credits another.
+/// A worker for the plugin `bank`.
 final class Banker: Peer {
     private let rig: Rig
     private let wire: Wire
@@ -111,20 +111,13 @@ final class Banker: Peer {
             guard let reply = wire.receive() else { return false }
             isWaiting = false
             if !reply.isSuccess { pause = Deadline(after: .milliseconds(50)) }
-            done = (reply["result"].map(JSON.init)?["tasks"]?.array ?? []).map(Self.report)
+            done = (reply["result"].map(JSON.init)?["tasks"]?.array ?? []).map(Bank.report)
             if !done.isEmpty, exchange(&isDoomed, with: false) { return try wire.refresh(isWaiting: false, force: true) }
         }
         guard pause.hasPassed else { return false }
         wire.send(bus: "work", ["plugin": "bank", "limit": 200, "wait_ms": 1000, "done": .array(done)])
         isWaiting = true
         return true
-    }
-
-    private static func report(on task: JSON) -> JSON {
-        let (balance, amount) = (task["state"]?.int ?? 0, task["data"]?["amount"]?.int ?? 0)
-        guard task["command"] == "bank.transfer", let data = task["data"] else { return ["task": task["task"] ?? .null, "state": JSON(balance + amount)] }
-        let credit: JSON = ["command": "bank.credit", "key": data["to"] ?? .null, "data": ["amount": JSON(amount)], "after_ms": data["after_ms"] ?? 0]
-        return ["task": task["task"] ?? .null, "state": JSON(balance - amount), "send": [credit]]
     }
 }
 

@@ -15,6 +15,8 @@ struct Output: Sendable {
     }
 
     let isJSON: Bool
+    /// Whether the work goes on when nobody reads the output any more, because printing is not its point.
+    var outlivesReader = false
     private let hasColour: Bool
 
     init(_ input: Input) {
@@ -27,6 +29,7 @@ struct Output: Sendable {
         do {
             try File.standardOutput.write(text + "\n")
         } catch {
+            if error.code == EPIPE, outlivesReader { return }
             if error.code != EPIPE { note(error.description) }
             _exit(error.code == EPIPE ? 0 : 1)
         }

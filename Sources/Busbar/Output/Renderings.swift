@@ -39,7 +39,7 @@ extension Output {
         while let (step, branch, margin) = stack.popLast() {
             let status = step.cell("status")
             let style: Style = status == "done" ? .green : status == "pending" ? .yellow : .red
-            let detail = [step["seq"].map { "seq \($0)" }, step["error"]?.cell("message"), "id \(step.cell("id"))"].compactMap(\.self)
+            let detail = [step["seq"].map { "seq \($0)" }, "id \(step.cell("id"))", step["error"]?.cell("message")].compactMap(\.self)
             lines.append("\(branch)\(paint(step.cell("command"), .cyan)) \(paint(step.cell("key"), .bold))  \(paint(status, style))  \(paint(detail.joined(separator: ", "), .dim))")
             // A long chain would otherwise run off the right of any screen.
             let indent = margin.count > 60 ? "… " : margin

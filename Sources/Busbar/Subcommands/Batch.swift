@@ -30,6 +30,8 @@ final class Batch {
     private let events = AsyncStream<Event>.makeStream()
     /// The lines that wait behind one that is out, by entity.
     private var behind: [Bytes: Queue<Item>] = [:]
+    /// The entities with a line that ran out of retries, and that line.
+    private var stalled: [Bytes: Int] = [:]
     private var finished: [Int: (item: Item, reply: JSON)] = [:]
     private var counts = (read: 0, printed: 0, duplicates: 0, failures: 0)
 
@@ -62,7 +64,7 @@ final class Batch {
         }
         progress.clear()
         let applied = counts.printed - counts.duplicates - counts.failures
-        output.note("\(counts.printed) requests: \(applied) done, \(counts.duplicates) already done, \(counts.failures) failed.")
+        output.note("\(counts.printed) request\(counts.printed == 1 ? "" : "s"): \(applied) done, \(counts.duplicates) already done, \(counts.failures) failed.")
         if let readError { throw readError }
         if counts.failures > 0 { throw Exit(.failure, "") }
     }
@@ -93,7 +95,7 @@ final class Batch {
         counts.read += 1
         if case .failure(let fault) = entry.request {
             finished[item.number] = (item, JSON(RawJSON(trusted: fault.reply(id: Bytes()))))
-        } else if behind[entity]?.append(item) == nil {
+        } else if !skipIfStalled(item), behind[entity]?.append(item) == nil {
             behind[entity] = Queue()
             submit(item)
         }
@@ -111,12 +113,24 @@ final class Batch {
             finished[item.number] = (item, try outcome.get().json)
         } catch let error as BusError where error.code != .noAnswer {
             finished[item.number] = (item, error.reply)
+            if error.isRetryable { stalled[item.entity] = item.line }
         } catch {
             progress.clear()
             output.note("Stopped with \(counts.printed) requests answered. Sending the file again applies no line with an id twice.")
             throw error
         }
-        if let next = behind[item.entity]?.popFirst() { submit(next) } else { behind[item.entity] = nil }
+        while let next = behind[item.entity]?.popFirst() {
+            guard skipIfStalled(next) else { return submit(next) }
+        }
+        behind[item.entity] = nil
+    }
+
+    /// A line that may yet succeed when the file is sent again must not then land after the lines that follow it.
+    private func skipIfStalled(_ item: Item) -> Bool {
+        guard let line = stalled[item.entity] else { return false }
+        let fault = Fault(.unavailable, "Not sent, because line \(line), for the same entity, has yet to succeed.")
+        finished[item.number] = (item, JSON(RawJSON(trusted: fault.reply(id: item.request["id"]?.string ?? Bytes()))))
+        return true
     }
 
     private func print(_ reply: JSON, of item: Item) {

@@ -40,7 +40,9 @@ struct RequestFile {
             return try next()
         }
         let start = line
-        let text = try layout == .array ? element() : restOfLine()
+        var text = try layout == .array ? element() : restOfLine()
+        // A brace alone on its line opens an indented request, as jq prints them.
+        if layout != .array, text.dropFirst().allSatisfy(\.isJSONSpace), text.first == UInt8(ascii: "{") { text = try "{" + restOfObject() }
         guard text.count <= Limit.frameBytes else {
             return Entry(line: start, request: .failure(Fault(.tooLarge, "The request has more than \(Limit.bodyBytes) bytes.")))
         }
@@ -78,6 +80,17 @@ struct RequestFile {
             if try peek() != 0x0A { line += 1 }
         }
         return text
+    }
+
+    private mutating func restOfObject() throws(SystemError) -> Bytes {
+        var nesting = Nesting()
+        _ = nesting.isOutside(after: UInt8(ascii: "{"))
+        var (isClosed, previous) = (false, UInt8(0))
+        return try read { byte in
+            defer { (isClosed, previous) = (nesting.isOutside(after: byte), byte) }
+            // A brace at the margin starts the next request, so one that is never closed takes no others with it.
+            return isClosed || previous == 0x0A && byte == UInt8(ascii: "{")
+        }
     }
 
     private mutating func element() throws(SystemError) -> Bytes {

@@ -12,7 +12,9 @@ extension Flag {
 extension Subcommand {
     static let send = client(
         "send", "[COMMAND KEY [JSON | NAME=VALUE...]]", summary: "Sends a command, or a file of them.", flags: [.file, .id, .expect, .wait]
-    ) { input, client, output in
+    ) { input, client, shared in
+        var output = shared
+        output.outlivesReader = true
         if let path = input[.file] {
             guard input.operands.isEmpty, ![Flag.id, .expect, .wait].contains(where: input.has) else {
                 throw input.misuse("With --file, each line says all about its command.")

@@ -49,8 +49,10 @@ extension Subscription.Mapping {
     /// - Parameter keepsKeyField: Whether the command has an argument of that name, should the body be its data.
     func request(topic: Bytes?, body: Bytes, keepsKeyField: Bool) throws(Fault) -> Bytes {
         guard body.count <= Limit.bodyBytes else { throw Fault(.tooLarge, "The body has more than the limit of \(Limit.bodyBytes) bytes.") }
-        var data: JSON
-        do { data = JSON(try RawJSON(validating: body, depthLimit: Limit.nesting)) } catch { throw Fault(error) }
+        let text: RawJSON
+        do { text = try RawJSON(validating: body, depthLimit: Limit.nesting) } catch { throw Fault(error) }
+        if dataField == nil { try Fault.rejectRepeats(in: text) }
+        var data = JSON(text)
         let key: String
         if let keyField {
             guard let field = data[keyField], let text = field.string ?? field.int.map(String.init) else {

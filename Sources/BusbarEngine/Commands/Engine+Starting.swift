@@ -139,6 +139,7 @@ extension Engine {
             let name = job.request.command.name
             return try await host.run(name, data: job.request.data, state: state, context: context, coders: bus.coders)
         case .workers:
+            try Fault.rejectRepeats(in: job.request.data)
             // The desk has its own time limits, and no worker can crash this process.
             agenda.cancel(job.deadline)
             job.isWithWorkers = true

@@ -48,6 +48,7 @@ extension Engine {
         guard client.maySend(command) else { throw client.forbidden("send \(command)") }
         guard let plugin = bus.registry[command.plugin], plugin.offers(command.name) else { throw bus.registry.unknown(command) }
         guard !plugin.isSecret(command.name) else { throw arguments.fault("command", "is secret, and so cannot be stored") }
+        try Fault.rejectRepeats(in: send.data)
         if case .swift(let host) = plugin.service {
             do {
                 try host.check(command.name, data: send.data, coders: bus.coders)

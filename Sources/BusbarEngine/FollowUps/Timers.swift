@@ -33,6 +33,16 @@ struct Timers {
         return true
     }
 
+    /// When the first timer that has not been found is due, however far off that is.
+    func earliest() throws(StoreError) -> Timestamp? {
+        var first: Ticket?
+        try rows.scanFollowUps(cursor.key(in: .followUps)..<Table.followUps.range.upperBound) { timer in
+            first = timer.ticket
+            return false
+        }
+        return first.map { Timestamp(milliseconds: $0.due) }
+    }
+
     mutating func postpone(from time: Timestamp) {
         nextLook = time.milliseconds + Self.horizonMilliseconds
     }

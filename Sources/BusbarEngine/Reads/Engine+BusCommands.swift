@@ -91,15 +91,19 @@ extension Engine {
         }
         let (limit, wait) = (try arguments.limit(default: 1, atLeast: 0), try arguments.wait())
         let reports = try arguments.value("done", .array)
+        guard reports?.elements.dropFirst(Limit.pageItems).contains(where: { _ in true }) != true else {
+            throw Fault(.tooLarge, "data.done has more than the limit of \(Limit.pageItems) reports.")
+        }
         if let commands = try arguments.value("commands", .array)?.compacted() {
-            guard commands.text.count <= Limit.bodyBytes else {
-                throw Fault(.tooLarge, "data.commands has more than the limit of \(Limit.bodyBytes) bytes.")
+            guard commands.text.count <= Limit.bodyBytes, (try? RawJSON(validating: commands.text, depthLimit: Limit.nesting)) != nil else {
+                throw Fault(.tooLarge, "data.commands is past the limit of \(Limit.bodyBytes) bytes or \(Limit.nesting) levels.")
             }
             _ = try Self.descriptions(in: commands)
             let key = Table.catalogs.key(name)
             if phase == .serving, try ledger.rows.value(at: key) != commands.text { ledger.write([.put(key, commands.text)], at: time) }
         }
         desk.receive(job, for: plugin, limit: limit, wait: wait, reports: reports)
+        bus.lighten(job)
     }
 
     /// The commands that a plugin's workers last announced.

@@ -19,6 +19,9 @@ final class Agenda {
 
     var next: Int64? { heap.first?.moment }
 
+    /// The second earliest alarm is a child of the earliest, so three are enough to look at.
+    func next(besides ignored: Alarm?) -> Int64? { heap.prefix(3).filter { $0 !== ignored }.map(\.moment).min() }
+
     @discardableResult
     func after(_ delay: Duration, _ action: @escaping () -> Void) -> Alarm {
         serial += 1

@@ -46,6 +46,11 @@ final class WorkerDesk {
             guard job.caller != nil else { return }
             let waited = Duration.microseconds(agenda.now - max(job.arrival, pool.lastSeen ?? 0))
             startTimeout(of: assignment, in: pool, less: pool.polls.isEmpty ? waited : .zero)
+            guard let expires = job.request.expires else { return }
+            // The first hand-out replaces this with a real lease.
+            assignment.lease = agenda.after(expires - bus.environment.time) { [unowned self] in
+                settle(assignment, in: pool, .failure(Fault.expired(expires)))
+            }
         }
     }
 
@@ -202,6 +207,7 @@ final class WorkerDesk {
         if assignment.tokens.isEmpty { startTimeout(of: assignment, in: pool) }
         assignment.tokens.append(token)
         pool.byToken[token] = assignment
+        agenda.cancel(assignment.lease)
         assignment.lease = agenda.after(pool.plugin.workers?.lease ?? .zero) { [unowned self] in offer(assignment, in: pool) }
         return token
     }

@@ -82,8 +82,7 @@ package final class SchemaProbe {
         case is JSON.Type: ([:], .null)
         case is Bool.Type: (["type": "boolean"], false)
         case is String.Type: (["type": "string"], "")
-        case is any UnsignedInteger.Type: (["type": "integer", "minimum": 0], 1)
-        case is any BinaryInteger.Type: (["type": "integer"], 1)
+        case let type as any FixedWidthInteger.Type: (range(of: type), 1)
         case is any BinaryFloatingPoint.Type, is Decimal.Type: (["type": "number"], 1)
         case is Date.Type: (["type": "string", "format": "date-time"], "2026-01-01T00:00:00Z")
         case is UUID.Type: (["type": "string", "format": "uuid"], "00000000-0000-0000-0000-000000000000")
@@ -92,6 +91,10 @@ package final class SchemaProbe {
         case let type as any (CaseIterable & Encodable).Type: cases(of: type)
         default: nil
         }
+    }
+
+    private static func range<Value: FixedWidthInteger>(of type: Value.Type) -> JSON {
+        ["type": "integer", "minimum": JSON(type.min), "maximum": JSON(type.max)]
     }
 
     private static func cases<Value: CaseIterable & Encodable>(of type: Value.Type) -> (JSON, JSON)? {

@@ -60,6 +60,12 @@ package struct RawJSON: Sendable {
         return nil
     }
 
+    /// A name that two of an object's own members have.
+    package var repeatedName: Bytes? {
+        var seen = Set<Bytes>()
+        return members.first { !seen.insert($0.name).inserted }?.name
+    }
+
     /// Whether two texts stand for equal values, whatever their spacing, escapes, member order and numbers' spelling.
     package func isEquivalent(to other: RawJSON) -> Bool {
         text == other.text || JSON(self) == JSON(other)

@@ -1,0 +1,124 @@
+import BusbarEngine
+import BusbarKit
+import BusbarProtocol
+import BusbarStore
+import FoundationEssentials
+
+/// Plugins and their coordinators on the real engine, in memory and on a virtual clock. Nothing in it sleeps.
+///
+///     let bus = try TestBus(Wiring(plugins: [orders, stock], coordinator: stockFlow))
+///     try await bus.send(.place(items: items), to: orders, key: "o1")
+///     try await bus.advance(by: .seconds(300))
+///     #expect(try await bus.state(of: orders, key: "o1")["status"] == "cancelled")
+///
+/// Each call returns once all that can happen without time passing has happened. Use it from one task.
+public final class TestBus {
+    /// An error reply other than a refusal.
+    public struct Failure: Error, CustomStringConvertible {
+        /// The reply's `error`.
+        public let error: JSON
+
+        public var description: String { error.description }
+    }
+
+    /// Every change so far, as subscribers got it.
+    public private(set) var changes: [JSON] = []
+    /// What the daemon would have logged, such as the errors that use cases threw.
+    public private(set) var log: [String] = []
+
+    private let environment = VirtualEnvironment()
+    private let store = MemoryStore()
+    private let node: Node
+    private let wakings = AsyncStream<Void>.makeStream(bufferingPolicy: .bufferingNewest(1))
+
+    /// A bus with no plugins but the wiring's. Its clock stands at the start of 2026 in UTC.
+    public convenience init(_ wiring: Wiring) throws {
+        try self.init(wiring, settings: Settings())
+    }
+
+    package init(_ wiring: Wiring, settings: Settings) throws {
+        let registry = try Registry(wiring)
+        try registry.check(settings)
+        node = Node(registry: registry, settings: settings, environment: environment) { [wake = wakings.continuation] in wake.yield() }
+        try node.lead(with: store)
+        environment.onChange = { [unowned self] in changes.append(JSON(RawJSON(trusted: $0))) }
+        environment.onLog = { [unowned self] in log.append($1) }
+    }
+
+    deinit {
+        environment.onChange = { _ in }
+        environment.onLog = { _, _ in }
+        node.standBy(because: Fault(.unavailable, "The test is over."))
+        node.turn()
+    }
+
+    /// The virtual time.
+    public var time: Date { environment.time.date }
+
+    /// Sends an event as a client would, and returns the reply.
+    ///
+    /// - Throws: The `Refusal`, or a ``Failure``.
+    @discardableResult
+    public func send<Target: Addressable>(_ event: Target.Event, to plugin: Target, key: String) async throws -> JSON {
+        let (name, data) = try ValueEncoder().encodeCase(event)
+        return try await call(["command": "\(plugin.pluginName).\(name)", "key": .string(key), "data": JSON(data)])
+    }
+
+    /// An entity's view, or `null` if it does not exist.
+    public func state(of plugin: some Addressable, key: String) async throws -> JSON {
+        try await bus("get", ["plugin": .string(plugin.pluginName), "key": .string(key)])["state"] ?? .null
+    }
+
+    /// The result of a `bus.*` command, such as `bus("parked")`.
+    @discardableResult
+    public func bus(_ verb: String, _ data: JSON = [:]) async throws -> JSON {
+        try await call(["command": "bus.\(verb)", "data": data])["result"] ?? .null
+    }
+
+    /// Moves the clock on, stopping for each timer and retry on the way.
+    public func advance(by duration: Duration) async throws {
+        let end = environment.time + duration
+        repeat {
+            environment.advance(by: min(try node.timeToNextEvent() ?? duration, end - environment.time))
+            try await settle()
+        } while environment.time < end
+    }
+
+    /// Forgets all that is not in the store, as a crash would.
+    public func restart() async throws {
+        node.standBy(because: Fault(.unavailable, "The bus is restarting."))
+        try node.lead(with: store)
+        try await settle()
+    }
+
+    /// Hands a request in. `onReply` is called during this or a later call that runs the bus.
+    package func post(_ request: JSON, onReply: @escaping (JSON) -> Void) {
+        node.receive(request.raw.text, from: DirectCaller { onReply(JSON($0)) })
+    }
+
+    package func call(_ request: JSON) async throws -> JSON {
+        var answer: JSON?
+        post(request) { answer = $0 }
+        try await settle()
+        while answer == nil { try await advance(by: .milliseconds(100)) }
+        guard let error = answer?["error"] else { return answer ?? .null }
+        guard error["code"] == "refused" else { throw Failure(error: error) }
+        throw Refusal(error["reason"]?.string ?? "", error["message"]?.string ?? "")
+    }
+
+    /// Runs until there is nothing to do but wait for the clock or a worker.
+    package func settle(waitingForUseCases: Bool = true) async throws {
+        var woken = wakings.stream.makeAsyncIterator()
+        while true {
+            node.wakeUp()
+            node.turn()
+            if let commit = node.nextCommit() {
+                store.commit(commit)
+                try node.finishCommit(nil)
+            } else if node.rest() != .zero {
+                guard waitingForUseCases, node.hasSuspendedUseCases else { return }
+                guard await woken.next(isolation: #isolation) != nil else { throw CancellationError() }
+            }
+        }
+    }
+}

@@ -1,0 +1,113 @@
+import BusbarEngine
+import BusbarKit
+import BusbarProtocol
+import BusbarStore
+import CounterPlugin
+import KVPlugin
+import LeasePlugin
+
+/// Each parser of ours, with what must hold of whatever it accepts. None may trap on what it does not.
+enum Target: String, CaseIterable {
+    case json
+    case request
+    case report
+    case time
+    case duration
+    case record
+
+    func run(_ input: Bytes) {
+        switch self {
+        case .json: Self.json(input)
+        case .request: _ = Self.serve(input)
+        case .report:
+            guard let json = try? RawJSON(validating: input), case .verdict(let verdict) = try? Report(json, at: "done", plugin: "oven", check: { _ in }) else { return }
+            for text in [verdict.notices, verdict.result, verdict.state?.view ?? Bytes()] where !text.isEmpty { Self.requireJSON(text) }
+        case .time:
+            guard let time = Timestamp(rfc3339: input) else { return }
+            precondition(Timestamp(rfc3339: Bytes(time.description)) == time)
+        case .duration:
+            if let duration = Quantity.duration(input.string) { precondition(Quantity.duration(Quantity.text(duration)) == duration) }
+            if let size = Quantity.size(input.string) { precondition(Quantity.size(Quantity.text(size: size)) == size) }
+        case .record:
+            _ = try? Record(decoding: input).writes()
+            _ = try? Entity(row: input)
+            _ = try? FollowUp(key: input, value: input)
+            _ = try? Block(StoredBlock(position: 1, seq: 1, summary: input, records: input))
+            _ = Ticket(id: input)?.key(in: .followUps)
+        }
+    }
+
+    /// Good inputs to start from.
+    var seeds: [Bytes] {
+        let report = #"{"task":"t","state":[1],"view":2,"notices":[{"name":"n","data":{}}],"result":1,"cancel":["c"],"#
+            + #""send":[{"command":"oven.a","key":"k","data":{},"after_ms":1,"name":"n","then":"oven.b"}]}"#
+        let requests = [
+            #"{"command":"counter.add","key":"k","data":{"amount":1e2},"id":"i","expect":0,"expires":"2100-01-01T00:00:00Z","wait":"flow","meta":{"a":"b"}}"#,
+            #"{"command":"kv.set","key":"k","data":{"value":{"a":[1.5,"\u00e9"]},"ttl_ms":5}}"#, #"{"command":"kv.patch","key":"k","data":{"patch":{"a":null}}}"#,
+            #"{"command":"lease.acquire","key":"k","data":{"holder":"h","ttl_ms":9}}"#, #"{"command":"oven.heat","key":"k"}"#,
+            #"{"command":"bus.schedule","data":{"name":"n","command":"counter.reset","key":"k","at":"2026-01-01T00:00:01Z","every_ms":500}}"#,
+            #"{"command":"bus.changes","data":{"after":0,"consumer":"c","topic":"kv/","limit":5,"wait_ms":1}}"#,
+            #"{"command":"bus.history","data":{"plugin":"kv","key":"k","before":2}}"#, #"{"command":"bus.list","data":{"plugin":"kv","prefix":"k","after":"a"}}"#,
+            #"{"command":"bus.trace","data":{"id":"i"}}"#, #"{"command":"bus.timers","data":{"after":"~a-1-0-1"}}"#,
+            #"{"command":"bus.work","data":{"plugin":"oven","commands":[{"name":"heat"}],"done":[\#(report)]}}"#,
+        ]
+        switch self {
+        case .json: return requests.map { Bytes($0) }
+        case .request: return (requests + [requests.joined(separator: "\n")]).map { Bytes($0) }
+        case .report: return [Bytes(report), #"{"task":"t","refuse":{"reason":"r","message":"m"}}"#, #"{"reject":{"code":"bad_data","message":"m"}}"#]
+        case .time: return ["2026-12-25T09:30:00.123456+01:00", "0000-02-29t23:59:60z"]
+        case .duration: return ["500ms", "1.5 h", "64MiB", "10GB"]
+        case .record:
+            let blocks = Self.serve(Bytes(requests.joined(separator: "\n"))).blocks(from: 0, limit: 8, withRecords: true)
+            return blocks.flatMap { [$0.summary, $0.records.slice(from: 1), $0.records.slice(from: 2)] } + ["~term-1z-0-5"]
+        }
+    }
+
+    private static func requireJSON(_ text: Bytes) {
+        precondition((try? RawJSON(validating: text, depthLimit: 512)) != nil)
+    }
+
+    private static func json(_ input: Bytes) {
+        guard let raw = try? RawJSON(validating: input) else { return }
+        let value = JSON(raw)
+        precondition((try? JSON(parsing: value.description)) == value && raw.isEquivalent(to: raw.compacted()))
+        precondition((try? JSON(encoding: value)) == value)
+        _ = try? ValueDecoder().decode([String: [Double?]].self, from: raw, strict: true)
+        _ = try? ValueDecoder().decode([Int8].self, from: raw)
+    }
+
+    /// Gives each line to a new bus as a request. Each must get one reply, in JSON, and leave a sound store.
+    private static func serve(_ input: Bytes) -> MemoryStore {
+        let (environment, store) = (VirtualEnvironment(), MemoryStore())
+        var settings = Settings()
+        settings.workers["oven"] = Settings.Workers()
+        let node = Node(registry: registry, settings: settings, environment: environment) {}
+        var unanswered = 0
+        let caller = DirectCaller { reply in
+            requireJSON(reply.text)
+            unanswered -= 1
+        }
+        func settle() {
+            for _ in 0..<3 {
+                node.turn()
+                guard let commit = node.nextCommit() else { continue }
+                store.commit(commit)
+                precondition((try? node.finishCommit(nil)) != nil)
+            }
+        }
+        precondition((try? node.lead(with: store)) != nil)
+        for line in input.split(separator: 0x0A).prefix(16) {
+            unanswered += 1
+            node.receive(Bytes(Array(line)), from: caller)
+            settle()
+            environment.advance(by: .seconds(1))
+        }
+        node.stop()
+        settle()
+        precondition(unanswered == 0 && (try? Verification(of: store))?.damage == [])
+        return store
+    }
+
+    /// libFuzzer calls from one thread.
+    private nonisolated(unsafe) static let registry = try! Registry(Wiring(plugins: [Counter(), KV(), Lease()]))
+}

@@ -1,0 +1,112 @@
+import BusbarKit
+import BusbarSoak
+import BusbarStore
+
+/// Sends commands over a network that keeps their order, but delays, loses and duplicates them and their replies.
+final class SimulatedClient {
+    private let world: World
+    private let name: String
+    private var count = 0
+    private var outstanding: [(id: Bytes, body: Bytes, sentAt: Int64)] = []
+    private var acknowledged: [Bytes: Int64] = [:]
+    private var inTransit = Queue<Bytes>()
+
+    init(_ world: World, name: String) {
+        (self.world, self.name) = (world, name)
+    }
+
+    var isIdle: Bool { outstanding.isEmpty && inTransit.isEmpty }
+
+    func step() {
+        let now = world.environment.uptime
+        if world.isStormy, outstanding.count < 8, world.random.oneIn(4) {
+            count += 1
+            let id = Bytes("\(name)-\(count)")
+            outstanding.append((id, Bytes(#"{"id":"\#(id)",\#(newCommand())}"#), now))
+            transmit(outstanding.count - 1)
+        }
+        if !outstanding.isEmpty, case let index = world.random.number(below: outstanding.count),
+            now - outstanding[index].sentAt > 400_000 || world.isStormy && world.random.oneIn(30)
+        {
+            transmit(index)
+        }
+        while world.random.oneIn(2), let body = inTransit.popFirst() {
+            if !isLost() { world.submit(body) { [unowned self] in if !isLost() { hear($0) } } }
+        }
+    }
+
+    private func isLost() -> Bool { world.isStormy && world.random.oneIn(20) }
+
+    private func newCommand() -> String {
+        let key = #""key":"\#(name)-\#(world.random.number(below: world.random.oneIn(2) ? 2 : 20))""#
+        let delay = world.random.oneIn(2) ? 0 : 1 + world.random.number(below: 1000)
+        switch world.random.number(below: 3) {
+        case 0: return #""command":"counter.add",\#(key),"data":{"amount":1}"#
+        case 1: return #""command":"kv.set",\#(key),"data":{"value":\#(count),"ttl_ms":\#(delay == 0 ? "null" : String(delay))}"#
+        default: return #""command":"bank.transfer",\#(key),"data":{"to":"shared-\#(world.random.number(below: 3))","amount":\#(count),"after_ms":\#(delay)}"#
+        }
+    }
+
+    private func transmit(_ index: Int) {
+        outstanding[index].sentAt = world.environment.uptime
+        world.checker.sent(outstanding[index].id)
+        inTransit.append(outstanding[index].body)
+    }
+
+    private func hear(_ reply: RawJSON) {
+        guard reply["error"]?["retry"]?.bool != true else { return }
+        guard let id = reply["id"]?.string, let seq = reply["seq"]?.integer else { return world.checker.note(.conduct, "\(name) got \(reply.text)") }
+        if let first = acknowledged[id] { return world.checker.repeated(id, firstSeq: first, reply: reply) }
+        acknowledged[id] = seq
+        outstanding.removeAll { $0.id == id }
+        world.checker.acknowledged(id, seq: seq)
+    }
+}
+
+/// Makes one request at a time, and another if a crash has swallowed it.
+final class Asker {
+    private let world: World
+    private var askedInLife: Int?
+
+    init(_ world: World) {
+        self.world = world
+    }
+
+    func ask(_ verb: String, _ data: @autoclosure () -> JSON = [:], onResult: @escaping (RawJSON) -> Void = { _ in }) {
+        guard askedInLife != world.life else { return }
+        askedInLife = world.life
+        world.submit((["command": "bus.\(verb)", "data": data()] as JSON).raw.text) { [unowned self] reply in
+            askedInLife = nil
+            if let result = reply["result"] { return onResult(result) }
+            let isExpected = reply["error"]?["retry"]?.bool == true || reply["error"]?["code"]?.string == "not_found"
+            if !isExpected { world.checker.note(.conduct, "bus.\(verb) got \(reply.text)") }
+        }
+    }
+}
+
+/// A worker for `bank` that is sometimes late, sometimes fails, and sometimes reports twice.
+final class SimulatedWorker {
+    private let world: World
+    private let asker: Asker
+    private var held: [(task: JSON, until: Int64)] = []
+
+    init(_ world: World) {
+        (self.world, asker) = (world, Asker(world))
+    }
+
+    func step() {
+        asker.ask("work", ["plugin": "bank", "limit": 3, "wait_ms": 50, "done": .array(takeReports())]) { [unowned self] result in
+            for task in JSON(result)["tasks"]?.array ?? [] {
+                world.requireDurable(Int64(task["version"]?.int ?? 0), in: result.text)
+                let lateness = world.isStormy && world.random.oneIn(5) ? world.random.number(below: 1_500_000) : 0
+                held.append((task, world.environment.uptime + Int64(lateness)))
+            }
+        }
+    }
+
+    private func takeReports() -> [JSON] {
+        let due = held.filter { $0.until <= world.environment.uptime }
+        held.removeAll { $0.until <= world.environment.uptime && !world.random.oneIn(10) }
+        return due.map { world.isStormy && world.random.oneIn(4) ? ["task": $0.task["task"] ?? .null, "fail": "Injected."] : Bank.report(on: $0.task) }
+    }
+}

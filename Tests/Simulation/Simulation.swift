@@ -1,0 +1,70 @@
+import BusbarKit
+import BusbarSoak
+import BusbarStore
+
+/// One seeded run: a few storms, each followed by a calm in which everything must come to its end.
+final class Simulation {
+    let world: World
+    private let clients: [SimulatedClient]
+    private let workers: [SimulatedWorker]
+    private let auditor: Asker
+    private let keeper: Asker
+
+    init(seed: UInt64) throws {
+        let world = try World(seed: seed)
+        self.world = world
+        clients = (0..<3).map { SimulatedClient(world, name: "c\($0)") }
+        workers = (0..<2).map { _ in SimulatedWorker(world) }
+        (auditor, keeper) = (Asker(world), Asker(world))
+    }
+
+    func run() throws {
+        for _ in 0..<3 where world.checker.isClean {
+            // Nothing can be sent again from before this point, so it is safe for the next storm to prune it.
+            var isMarked = false
+            try steps(until: { isMarked }) { keeper.ask("changes", ["consumer": "keeper", "after": JSON(world.checker.head)]) { _ in isMarked = true } }
+            world.environment.advance(by: .seconds(world.random.number(below: 10)))
+            world.isStormy = true
+            for _ in 0..<400 { try step() }
+            world.isStormy = false
+            try steps(until: { isQuiet }, retryParked)
+        }
+        world.checker.finish(followers: [])
+        for problem in try Verification(of: world.store).damage { world.checker.note(.feed, problem) }
+    }
+
+    private var isQuiet: Bool {
+        guard clients.allSatisfy(\.isIdle), world.node.canCommit, world.node.isSettled, world.checker.head == world.durableHead else { return false }
+        let stats = world.node.stats
+        return ["pending", "timers", "parked"].allSatisfy { stats[$0] == 0 }
+    }
+
+    private func steps(until isDone: () -> Bool, _ extra: () -> Void) throws {
+        for _ in 0..<20_000 {
+            guard !isDone(), world.checker.isClean else { return }
+            extra()
+            try step()
+        }
+        world.checker.note(.conduct, "the bus did not come to rest: \(world.node.stats)")
+    }
+
+    private func step() throws {
+        world.environment.advance(by: .microseconds(world.random.number(below: 10_000)))
+        for client in clients { client.step() }
+        for worker in workers { worker.step() }
+        auditor.ask("changes", ["after": JSON(world.checker.head), "wait_ms": 1000]) { [unowned world] result in
+            for change in result["changes"]?.elements.map(\.self) ?? [] {
+                world.checker.journaled(change)
+                guard let live = world.published[world.checker.head], live != change.text else { continue }
+                world.checker.note(.feed, "\(live) was published, and the journal has \(change.text)")
+            }
+        }
+        try world.step()
+    }
+
+    private func retryParked() {
+        keeper.ask("parked") { [unowned keeper] result in
+            if let id = JSON(result)["parked"]?.array?.first?["id"] { keeper.ask("retry", ["id": id]) }
+        }
+    }
+}
