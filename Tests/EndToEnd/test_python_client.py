@@ -113,7 +113,7 @@ def test_endpoints_where_nothing_listens_are_passed_over(bus, connect, tmp_path)
 def test_a_time_out_suggests_a_missing_worker_or_the_wrong_socket(new_bus, connect):
     bus = new_bus("[workers.oven]").up()
     with connect(bus.commands) as client, pytest.raises(busbar.Timeout, match="is one running"):
-        client.send("oven.heat", "o", timeout=1.6)
+        client.send("oven.heat", "o", timeout=1.9)
     with connect(bus.changes, timeout=0.5) as client, pytest.raises(busbar.Timeout, match="commands socket"):
         client.call("ping")
 

@@ -16,6 +16,10 @@ def nested(depth):
     return [nested(depth - 1)] if depth else []
 
 
+def refuse(reason):
+    raise busbar.Refused(reason)
+
+
 SPOILED = {
     "nan": lambda task: float("nan"),
     "surrogate": lambda task: task.announce("named", {"file": "\udcff"}),
@@ -24,6 +28,7 @@ SPOILED = {
     "huge": lambda task: "x" * (9 << 20),
     "large": lambda task: "x" * (2 << 20),
     "exception": lambda task: open("\udcff/missing"),  # noqa: SIM115
+    "reason": lambda task: refuse(7),
     "malformed": lambda task: task.send("bus.ping", "k"),
 }
 

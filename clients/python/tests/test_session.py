@@ -179,6 +179,14 @@ def test_a_time_out_names_the_last_error_and_fails_the_commands_behind_it():
     assert "2" not in scene.out
 
 
+@pytest.mark.parametrize(("timeout", "cause"), [(0.5, "too short"), (2, "frozen"), (30, "frozen")])
+def test_a_time_out_blames_the_daemon_only_once_a_ping_has_gone_unanswered(timeout, cause):
+    scene = Scene()
+    call = scene.submit("1", timeout=timeout)
+    scene.wait(timeout)
+    assert cause in call.error.message
+
+
 def test_the_clock_of_a_command_starts_when_its_turn_comes():
     scene = Scene()
     calls = [scene.submit(str(number), timeout=1) for number in range(5)]

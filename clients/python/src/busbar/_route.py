@@ -38,6 +38,10 @@ class Route:
     def has_alternative(self) -> bool:
         return self._target.endpoints != (self.endpoint,)
 
+    @property
+    def has_troubles(self) -> bool:
+        return bool(self._troubles)
+
     def note_success(self) -> None:
         self._failures, self._is_hinted = 0, False
         self._troubles.clear()
@@ -58,10 +62,9 @@ class Route:
         return backoff(self._failures - len(endpoints) - 1) if self._failures > len(endpoints) else 0.0
 
     def diagnosis(self) -> str:
-        troubles = self._troubles or {self.endpoint: Trouble.SILENT}
-        return " ".join(self._explain(endpoint, trouble) for endpoint, trouble in troubles.items())
+        return " ".join(self.explain(endpoint, trouble) for endpoint, trouble in self._troubles.items())
 
-    def _explain(self, endpoint: str, trouble: Trouble) -> str:
+    def explain(self, endpoint: str, trouble: Trouble) -> str:
         curve, is_ipc = self._target.curve_for(endpoint), endpoint.startswith("ipc://")
         match trouble:
             case Trouble.UNREACHABLE if is_ipc:

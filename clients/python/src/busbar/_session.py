@@ -48,7 +48,7 @@ class Session:
         self._review_at = math.inf
         self._is_open = False
         self._reopen_at = 0.0
-        self._has_answered = False
+        self._heard_at: float | None = None
         self._quiet_since = 0.0
         self._probed_at: float | None = None
 
@@ -88,7 +88,7 @@ class Session:
     # What the wire reports
 
     def received(self, token: bytes, body: bytes, now: float) -> None:
-        self._has_answered, self._quiet_since, self._probed_at = True, now, None
+        self._heard_at, self._quiet_since, self._probed_at = now, now, None
         call = self._out.get(token)
         reply = _parse(body) if call or token == _PROBE else None
         if call is None:
@@ -107,7 +107,7 @@ class Session:
     def lost(self, trouble: Trouble, now: float, leader: object = None) -> None:
         """Gives the connection up. What was out on it goes out again on the next, under the same ids."""
         self._wire.close()
-        self._is_open, self._has_answered, self._probed_at = False, False, None
+        self._is_open, self._heard_at, self._probed_at = False, None, None
         self._reopen_at = now + self._route.move_on(trouble, leader)
         self._unsent[:0] = self._out.values()
         self._out.clear()
@@ -188,14 +188,20 @@ class Session:
         if error.code == "unavailable" and self._route.has_alternative:
             self._probe(now)
 
-    def _time_out(self, call: Call, now: float) -> None:
+    def _likely_cause(self, call: Call, now: float) -> str:
         endpoint = self._route.endpoint
-        if not self._has_answered or (self._probed_at is not None and now - self._probed_at > PROBE_AFTER):
-            cause = self._route.diagnosis()
-        elif call.setback:
-            cause = f"{endpoint} last said {call.setback}"
-        else:
-            cause = f"{endpoint} is up, but has not finished the request. If workers serve the plugin, is one running?"
+        if self._heard_at is None and self._route.has_troubles:
+            return self._route.diagnosis()
+        if self._probed_at is not None and now - self._probed_at > PROBE_AFTER / 2:
+            return self._route.explain(endpoint, Trouble.SILENT)
+        if call.setback:
+            return f"{endpoint} last said {call.setback}"
+        if self._heard_at is not None and self._heard_at > call.deadline - call.timeout:
+            return f"{endpoint} is up, but has not finished the request. If workers serve the plugin, is one running?"
+        return f"{endpoint} has not answered yet. Is the time-out too short?"
+
+    def _time_out(self, call: Call, now: float) -> None:
+        cause = self._likely_cause(call, now)
         call.error = timeout_error(call, f"No outcome within {call.timeout:g} s. {cause}")
         # It may yet be applied, so those behind it could no longer be kept in order.
         lane = self._lanes[call.lane] if call.lane else deque()
