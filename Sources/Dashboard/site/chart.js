@@ -63,7 +63,7 @@ export function chart({ title, series, format, least, isStacked = false, whenEmp
 
 function roundUp(value) {
   const power = 10 ** Math.floor(Math.log10(value));
-  return power * [1, 2, 3, 4, 6, 8, 10].find((step) => step * power >= value);
+  return power * [1, 1.2, 1.6, 2, 3, 4, 6, 8, 10].find((step) => step * power >= value);
 }
 
 function bars(slots, index) {

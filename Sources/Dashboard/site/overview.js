@@ -5,7 +5,7 @@ import { chart, colour } from "./chart.js";
 import { html } from "./dom.js";
 import { count, counted, duration, latency, rate, size, sum } from "./format.js";
 import { health, isStaffed, monitor, perSecond, quantile, recent } from "./monitor.js";
-import { alarming, card, facts, muted, table } from "./widgets.js";
+import { alarming, card, code, empty, facts, muted, table } from "./widgets.js";
 
 export function overview() {
   return {
@@ -69,7 +69,9 @@ function active(tally) {
   return [...new Set(entries.filter(([, amount]) => amount > 0).map(([name]) => name))].sort();
 }
 
-const pluginColour = (stats, plugin) => colour(Object.keys(stats.outcomes).indexOf(plugin));
+/** The entries of `stats.outcomes` for the plugins that have had a command. */
+const used = (stats) => Object.entries(stats.outcomes).filter(([, counts]) => sum(Object.values(counts)) > 0);
+const pluginColour = (stats, plugin) => colour(used(stats).findIndex(([name]) => name === plugin));
 
 function throughput(stats) {
   const series = active("commands").map((plugin) => ({
@@ -95,19 +97,19 @@ function latencies() {
 }
 
 function errors() {
-  const series = active("errors").map((code, index) => ({
-    name: code,
-    colour: code === "refused" ? "warn" : code === "internal" ? "bad" : colour(index),
-    measure: (samples) => perSecond(samples, "errors", code),
+  const series = active("errors").map((error, index) => ({
+    name: error,
+    colour: error === "refused" ? "warn" : error === "internal" ? "bad" : colour(index),
+    measure: (samples) => perSecond(samples, "errors", error),
   }));
   const whenEmpty = "No errors.";
   return chart({ title: "Errors a second, by code", series, format: rate, least: 2, isStacked: true, whenEmpty });
 }
 
 function outcomes(stats) {
-  const rows = Object.entries(stats.outcomes).map(([plugin, { ok, refused = 0, ...failures }]) => {
+  const rows = used(stats).map(([plugin, { ok, refused = 0, ...failures }]) => {
     const name = plugin ? html("a", { href: address(["plugins", plugin]) }, plugin) : muted(NO_PLUGIN);
-    const breakdown = Object.entries(failures).map(([code, total]) => `${code}: ${count(total)}`);
+    const breakdown = Object.entries(failures).map(([error, total]) => `${error}: ${count(total)}`);
     const cells = [
       [html(`i.swatch.${pluginColour(stats, plugin)}`), name],
       rate(perSecond(recent(), "commands", plugin)),
@@ -118,7 +120,10 @@ function outcomes(stats) {
     return { key: plugin, cells };
   });
   const columns = { Plugin: "", "A second": "number", Done: "number", Refused: "number", Failed: "number" };
-  return card("Commands since the start", table(columns, rows));
+  return card(
+    "Commands since the start",
+    rows.length > 0 ? table(columns, rows) : empty("None yet", "Try ", code("busbar send counter.add door amount=1")),
+  );
 }
 
 function daemon(stats) {

@@ -4,9 +4,22 @@
 import { address } from "./address.js";
 import { html, svg } from "./dom.js";
 
-const [BOX_HEIGHT, GAP, LETTER_WIDTH, MARGIN] = [44, 64, 8.5, 24];
+const [BOX_HEIGHT, GAP, LETTER_WIDTH, MARGIN] = [44, 56, 8.5, 24];
 
-export function routeDrawing(routes) {
+export const routeDrawing = (routes) => html("div.networks", networks(routes).map(drawing));
+
+/** Splits the routes into groups that share no plugin, largest first. */
+function networks(routes) {
+  let groups = [];
+  for (const route of routes) {
+    const meets = (group) =>
+      group.some(({ from, to }) => [from, to].some((end) => end === route.from || end === route.to));
+    groups = [...groups.filter((group) => !meets(group)), [...groups.filter(meets).flat(), route]];
+  }
+  return groups.sort((one, other) => other.length - one.length);
+}
+
+function drawing(routes) {
   const names = arrange(routes);
   const boxWidth = Math.max(120, 32 + LETTER_WIDTH * Math.max(...names.map(({ length }) => length)));
   const centre = (index) => MARGIN + boxWidth / 2 + index * (boxWidth + GAP);
