@@ -29,19 +29,21 @@ final class SharedStorage: Storage {
         func run() -> Never {
             var warned: Set<String> = []
             while true {
-                do throws(StoreError) {
-                    let writer = try PostgresWriter(address)
-                    for warning in try writer.unsafeSettings() where warned.insert(warning).inserted { log.write(.warning, warning) }
-                    try standBy(with: writer)
-                    let (reader, lineage) = (try PostgresReader(address), try writer.lineage())
-                    try confirming { () throws(StoreError) in try writer.confirmLead() }
-                    events.post(.leading(reader: reader, lineage: lineage))
-                    lead(with: consume writer)
-                } catch {
-                    events.post(.lost(error))
-                }
+                do { try stand(warned: &warned) } catch { events.post(.lost(error)) }
                 SystemClock.sleep(.milliseconds(250))
             }
+        }
+
+        /// One connection's life. Inlined into the endless loop above, it hangs the optimiser of Swift 6.3.
+        @inline(never)
+        private func stand(warned: inout Set<String>) throws(StoreError) {
+            let writer = try PostgresWriter(address)
+            for warning in try writer.unsafeSettings() where warned.insert(warning).inserted { log.write(.warning, warning) }
+            try standBy(with: writer)
+            let (reader, lineage) = (try PostgresReader(address), try writer.lineage())
+            try confirming { () throws(StoreError) in try writer.confirmLead() }
+            events.post(.leading(reader: reader, lineage: lineage))
+            lead(with: consume writer)
         }
 
         private func standBy(with writer: PostgresWriter) throws(StoreError) {

@@ -4,7 +4,7 @@ import Synchronization
 ///
 /// A use case that resumes on another thread only leaves its job here and wakes the owner. So the engine needs no
 /// lock, and a simulation decides exactly when each piece runs.
-final class Strand: SerialExecutor {
+final class Strand: SerialExecutor, TaskExecutor {
     private struct Mailbox {
         var jobs: [UnownedJob] = []
         /// Whether the owner has said that it found nothing, and may be asleep.
@@ -66,12 +66,23 @@ final class Strand: SerialExecutor {
         mailbox.withLock { $0.isOwnerIdle = false }
     }
 
-    /// Runs the pieces that are ready now, and calls `afterEach` after each.
+    /// Runs the pieces that are ready, and calls `afterEach` after each. It goes on to those that they make ready, but
+    /// only for a few rounds, since a use case could yield for ever.
     func runReady(afterEach: () -> Void) {
-        for job in mailbox.withLock({ mailbox in exchange(&mailbox.jobs, with: []) }) {
-            job.runSynchronously(on: asUnownedSerialExecutor())
-            afterEach()
+        for _ in 0..<8 {
+            let jobs = mailbox.withLock { mailbox in exchange(&mailbox.jobs, with: []) }
+            if jobs.isEmpty { return }
+            for job in jobs {
+                job.runSynchronously(on: asUnownedSerialExecutor())
+                afterEach()
+            }
         }
+    }
+
+    /// Waits for the owner's own thread to resume the continuation. A bare one would come back by way of Swift's shared
+    /// pool, at a moment of the pool's choosing.
+    func suspend<Value: Sendable>(_ body: (CheckedContinuation<Value, any Error>) -> Void) async throws -> Value {
+        try await withTaskExecutorPreference(self) { try await withCheckedThrowingContinuation(body) }
     }
 
     /// Returns whether the owner may sleep, in which case the next job will wake it.

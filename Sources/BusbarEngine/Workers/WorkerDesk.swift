@@ -38,7 +38,8 @@ final class WorkerDesk {
 
     func perform(_ job: Job, of plugin: Served, state: EncodedState?, version: Int64) async throws -> Verdict {
         let pool = pool(of: plugin)
-        return try await withCheckedThrowingContinuation { continuation in
+        return try await bus.strand.suspend { continuation in
+            guard !job.isOver else { return continuation.resume(throwing: CancellationError()) }
             let assignment = Assignment(job: job, state: state, version: version, continuation: continuation)
             pool.assignments[ObjectIdentifier(job)] = assignment
             offer(assignment, in: pool)

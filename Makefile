@@ -1,0 +1,87 @@
+PREFIX ?= /usr/local
+SEEDS ?= 10000
+FUZZ_SECONDS ?= 300
+
+PRODUCTS := busbar diner diner-catalogue busbar-testbed busbar-simulate busbar-fuzz
+RELEASE := .build/release
+VENV := .build/venv
+SWIFT_FLAGS := -Xswiftc -warnings-as-errors
+SWIFT_SOURCES := Package.swift Sources Tests
+PYTHON_SOURCES := clients/python/src docs/recipes scripts
+
+.PHONY: build run demo test test-swift test-daemon lint format bench simulate fuzz test-threads test-systemd deb install clean
+
+# The Swift runtime is linked in, so the executables run on a machine without Swift.
+build:
+	@scripts/need build
+	for product in $(PRODUCTS); do swift build -c release --static-swift-stdlib --product $$product $(SWIFT_FLAGS) || exit; done
+
+run: PRODUCTS := busbar
+run: build
+	$(RELEASE)/busbar serve --config config/development.toml
+
+demo: PRODUCTS := diner
+demo: build
+	@scripts/demo $(RELEASE)/diner
+
+test: test-swift test-daemon
+
+test-swift:
+	@scripts/need build test
+	swift test $(SWIFT_FLAGS)
+
+test-daemon: build $(VENV)/ready
+	$(RELEASE)/busbar-simulate 300
+	$(RELEASE)/busbar-fuzz
+	$(RELEASE)/busbar soak --duration 20s --fault-every 1s >/dev/null
+	$(VENV)/bin/pytest -q -p no:cacheprovider clients/python
+	$(VENV)/bin/pytest -q -p no:cacheprovider Tests/EndToEnd
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/mypy --strict $(PYTHON_SOURCES)
+
+lint: $(VENV)/ready
+	swift format lint --strict --parallel --recursive $(SWIFT_SOURCES)
+	$(VENV)/bin/ruff format --check .
+	git grep -lE '^#!.*(/| )(ba)?sh$$' | xargs shellcheck
+
+format: $(VENV)/ready
+	swift format --in-place --parallel --recursive $(SWIFT_SOURCES)
+	$(VENV)/bin/ruff format .
+
+bench: build $(VENV)/ready
+	@scripts/need bench
+	$(VENV)/bin/python scripts/bench/run.py --binaries $(RELEASE) $(BENCH_FLAGS)
+	$(VENV)/bin/python scripts/bench/python_worker.py
+
+simulate: build
+	$(RELEASE)/busbar-simulate $(SEEDS)
+
+fuzz:
+	@scripts/need build
+	scripts/fuzz $(FUZZ_SECONDS)
+
+test-threads:
+	@scripts/need build test
+	swift test --sanitize=thread --scratch-path .build/threads
+
+deb: PRODUCTS := busbar
+deb: build
+	@scripts/need deb
+	scripts/make-deb $(RELEASE)/busbar
+
+test-systemd: deb
+	@scripts/need systemd
+	scripts/test-systemd
+
+# It does not build, so that `sudo make install` needs no Swift on root's path.
+install:
+	PREFIX="$(PREFIX)" DESTDIR="$(DESTDIR)" scripts/install $(RELEASE)/busbar
+
+clean:
+	rm -rf .build dist
+
+$(VENV)/ready: scripts/requirements.txt
+	@scripts/need test
+	python3 -m venv $(VENV)
+	$(VENV)/bin/pip install --quiet --requirement scripts/requirements.txt
+	touch $@
