@@ -82,6 +82,11 @@ def test_a_member_of_the_group_may_send_and_another_user_may_not():
     assert add(1, user="member") == 2
 
 
+def test_a_good_command_writes_nothing_to_standard_error():
+    result = attempt("busbar", "send", "counter.add", "door", "amount=1", user="member")
+    assert (result.returncode, result.stderr) == (0, "")
+
+
 def test_a_member_of_the_group_may_neither_read_the_store_nor_use_the_control_socket():
     assert "Permission denied" in attempt("cat", DATA / "busbar.db", user="member").stderr
     refused = attempt("busbar", "stats", "--connect", "ipc:///run/busbar/control", "--timeout", "1s", user="member")
