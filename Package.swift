@@ -5,17 +5,24 @@ import PackageDescription
 /// With this, a use case that does not suspend runs inline on the engine's thread.
 let inlineAsync: [SwiftSetting] = [.enableUpcomingFeature("NonisolatedNonsendingByDefault")]
 
+/// Checking exclusive access at run time takes a tenth of a command's time. Debug builds, and so the tests, still check.
+let unchecked: [SwiftSetting] = [.unsafeFlags(["-enforce-exclusivity=unchecked"], .when(configuration: .release))]
+
 func system(_ name: String, debian package: String) -> Target {
     .systemLibrary(name: name, path: "Sources/C/\(name)", providers: [.apt([package])])
 }
 
 func module(_ name: String, in folder: String? = nil, _ dependencies: [Target.Dependency] = []) -> Target {
     // Plugins and the example are kept out of `package` declarations, so that they prove the public API enough.
-    .target(name: name, dependencies: dependencies, path: folder.map { "Sources/\($0)" }, packageAccess: folder == nil, swiftSettings: inlineAsync)
+    .target(name: name, dependencies: dependencies, path: folder.map { "Sources/\($0)" }, packageAccess: folder == nil, swiftSettings: inlineAsync + (folder == nil ? unchecked : []))
 }
 
 func program(_ name: String, in folder: String? = nil, _ dependencies: [Target.Dependency], isInside: Bool = false) -> Target {
     .executableTarget(name: name, dependencies: dependencies, path: folder, packageAccess: isInside, swiftSettings: inlineAsync)
+}
+
+func tests(_ name: String, _ dependencies: [Target.Dependency], exclude: [String] = []) -> Target {
+    .testTarget(name: name, dependencies: dependencies, exclude: exclude, swiftSettings: inlineAsync)
 }
 
 let diner: [Target.Dependency] = [
@@ -90,7 +97,10 @@ let package = Package(
         program("busbar-simulate", in: "Tests/Simulation", ["BusbarEngine", "BusbarSoak", "CounterPlugin", "KVPlugin"], isInside: true),
         program("busbar-fuzz", in: "Tests/Fuzzing", ["BusbarEngine", "CounterPlugin", "KVPlugin", "LeasePlugin"], isInside: true),
         module("BusbarTesting", ["BusbarEngine", "BusbarJSON", "BusbarKit", "BusbarProtocol", "BusbarStore", "BusbarSystem"]),
-        // MORE
+
+        tests("BusbarTests", ["BusbarClient", "BusbarDaemon", "BusbarMain", "BusbarSoak", "BusbarTesting", "CounterPlugin", "KVPlugin"]),
+        tests("DinerTests", ["BusbarTesting"] + diner),
+        tests("PluginTests", ["BusbarTesting", "CounterPlugin", "KVPlugin", "LeasePlugin"], exclude: ["Snapshots"]),
     ],
     cxxLanguageStandard: .cxx17
 )

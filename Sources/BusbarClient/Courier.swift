@@ -115,7 +115,9 @@ final class Courier {
             }
             pending[serial] = nil
             let places = endpoints.map { endpoint in endpoint + (troubles[endpoint].map { " (\($0))" } ?? "") }
-            entry.call.finish(.failure(entry.lastError ?? BusError(.noAnswer, "No daemon answered at \(places.joined(separator: ", ")).", id: entry.call.id)))
+            var message = "No daemon answered at \(places.joined(separator: ", "))."
+            if let line, line.isAnswering { message = "The daemon at \(line.endpoint) is up, but did not finish the command in time. It may be waiting for a worker." }
+            entry.call.finish(.failure(entry.lastError ?? BusError(.noAnswer, message, id: entry.call.id)))
         }
     }
 }

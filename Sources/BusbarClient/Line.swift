@@ -12,6 +12,8 @@ final class Line {
     private var isEstablished = false
     private var lastHeard = SystemClock.uptime
     private var hasProbed = false
+    /// Whether a daemon has answered anything on it, if only a ping.
+    private(set) var isAnswering = false
     /// Why the line is of no more use.
     private(set) var trouble: String?
 
@@ -50,6 +52,7 @@ final class Line {
         while let event = monitor.next() { note(event) }
         while let frames = socket.receive() {
             expectReplies()
+            isAnswering = true
             if frames.count == 2, frames[0] != Self.probeTag { receive(frames[0], frames[1]) }
         }
         guard isExpecting else { return }
@@ -68,7 +71,9 @@ final class Line {
         case .handshakeRefused: trouble = "it refused this client; check that its [clients] list this key or user"
         case .handshakeBroke, .handshakeGarbled: trouble = trouble ?? "the handshake failed; check the server's key, and that both ends use CURVE or neither"
         case .disconnected: trouble = trouble ?? "it closed the connection"
-        case .retrying: trouble = trouble ?? "nothing is listening there"
+        case .retrying:
+            let isForbidden = endpoint.hasPrefix("ipc://") && Path.isForbidden(String(endpoint.dropFirst(6)))
+            trouble = trouble ?? (isForbidden ? "permission is denied; join the socket's group" : "nothing is listening there")
         case .connected, .accepted: break
         }
     }

@@ -2,6 +2,7 @@ import BusbarJSON
 import BusbarStore
 import BusbarSystem
 import CSQLite
+import Glibc
 
 /// Copies a store to a single file and back. `progress` is told the bytes written, and about how many there will be.
 package enum Backup {
@@ -29,7 +30,10 @@ package enum Backup {
         }
         guard Path.size(of: partial + "-wal") == 0 else { throw StoreError(.full, "There is no room for the store in \(folder.path).") }
         removeDatabase(folder.databasePath)
-        try StoreError.translating { () throws(SystemError) in try Path.move(partial, to: folder.databasePath) }
+        try StoreError.translating { () throws(SystemError) in
+            Path.matchOwnerToFolder(try File(partial, flags: O_RDONLY | O_NOFOLLOW))
+            try Path.move(partial, to: folder.databasePath)
+        }
         try folder.mark(migratedTo: nil)
         return verification
     }

@@ -16,6 +16,7 @@ package final class DataFolder {
             return try File.lock(path + "/lock")
         }
         guard let lock else { throw StoreError(.inUse, "The data folder \(path) is in use by another process.") }
+        Path.matchOwnerToFolder(lock)
         self.path = path
         self.lock = lock
     }

@@ -29,7 +29,7 @@ package final class File: Sendable {
 
     /// Opens a file to stand for a resource, and locks it until it closes. Returns `nil` if another has the lock.
     package static func lock(_ path: String) throws(SystemError) -> File? {
-        let file = try File(path, flags: O_RDONLY | O_CREAT)
+        let file = try File(path, flags: O_RDONLY | O_CREAT | O_NOFOLLOW)
         do {
             try system("lock \(path)") { flock(file.descriptor, LOCK_EX | LOCK_NB) }
             return file

@@ -35,6 +35,9 @@ package enum Path {
         return status.st_mode & S_IFMT == S_IFDIR ? .folder : status.st_mode & S_IFMT == S_IFSOCK ? .socket : .other
     }
 
+    /// Whether this user lacks the permission to write to the path, as connecting to a socket needs.
+    package static func isForbidden(_ path: String) -> Bool { access(path, W_OK) != 0 && errno == EACCES }
+
     package static func size(of path: String) -> Int64 {
         var status = stat()
         return stat(path, &status) == 0 ? Int64(status.st_size) : 0
@@ -75,6 +78,12 @@ package enum Path {
         var template = Array(resolve("\(prefix)XXXXXX", from: parent).utf8CString)
         guard mkdtemp(&template) != nil else { throw SystemError("make a folder in \(parent)") }
         return String(decoding: template.dropLast().map { UInt8(bitPattern: $0) }, as: UTF8.self)
+    }
+
+    /// Gives a file that root has made to its folder's owner, who would otherwise be locked out.
+    package static func matchOwnerToFolder(_ file: File) {
+        var status = stat()
+        if geteuid() == 0, stat(folder(of: file.path), &status) == 0 { _ = fchown(file.descriptor, status.st_uid, status.st_gid) }
     }
 
     /// Gives a synced file its final name, durably.

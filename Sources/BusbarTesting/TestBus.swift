@@ -27,8 +27,8 @@ public final class TestBus {
     public private(set) var log: [String] = []
 
     private let environment = VirtualEnvironment()
-    private let store = MemoryStore()
-    private let node: Node
+    package let store: MemoryStore
+    package let node: Node
     private let wakings = AsyncStream<Void>.makeStream(bufferingPolicy: .bufferingNewest(1))
 
     /// A bus with no plugins but the wiring's. Its clock stands at the start of 2026 in UTC.
@@ -36,7 +36,8 @@ public final class TestBus {
         try self.init(wiring, settings: Settings())
     }
 
-    package init(_ wiring: Wiring, settings: Settings) throws {
+    package init(_ wiring: Wiring, settings: Settings, store: MemoryStore = MemoryStore()) throws {
+        self.store = store
         let registry = try Registry(wiring)
         try registry.check(settings)
         node = Node(registry: registry, settings: settings, environment: environment) { [wake = wakings.continuation] in wake.yield() }

@@ -45,7 +45,8 @@ final class Simulation {
             extra()
             try step()
         }
-        world.checker.note(.conduct, "the bus did not come to rest: \(world.node.stats)")
+        let gauges = ["pending", "timers", "parked", "head"].map { "\($0) \(world.node.stats[$0] ?? .null)" }
+        world.checker.note(.conduct, "the bus did not come to rest: \(gauges), read to \(world.checker.head), clients idle \(clients.map(\.isIdle))")
     }
 
     private func step() throws {

@@ -33,11 +33,29 @@ package struct Bytes: @unchecked Sendable {
             self.init()
             return
         }
-        let storage = ManagedBuffer<Void, UInt8>.create(minimumCapacity: source.count) { _ in }
-        let start = storage.withUnsafeMutablePointerToElements { $0 }
+        let (storage, start) = Self.allocate(source.count)
         UnsafeMutableRawPointer(start).copyMemory(from: base, byteCount: source.count)
         self.init(owner: storage, start: start, count: source.count)
     }
+
+    /// Two runs, each after a byte of its own, in one allocation.
+    package init(_ firstMark: UInt8, _ first: Bytes, _ secondMark: UInt8, _ second: Bytes) {
+        let count = first.count + second.count + 2
+        let (storage, start) = Self.allocate(count)
+        (start[0], start[first.count + 1]) = (firstMark, secondMark)
+        (start + 1).update(from: first.start, count: first.count)
+        (start + first.count + 2).update(from: second.start, count: second.count)
+        self.init(owner: storage, start: start, count: count)
+    }
+
+    @inline(__always)
+    private static func allocate(_ count: Int) -> (AnyObject, UnsafeMutablePointer<UInt8>) {
+        let storage = Storage.create(minimumCapacity: count) { _ in }
+        return (storage, storage.withUnsafeMutablePointerToElements { $0 })
+    }
+
+    /// A class of its own has its metadata ready made, where `ManagedBuffer` itself would look it up.
+    private final class Storage: ManagedBuffer<Void, UInt8> {}
 
     /// Lends memory that someone else owns, without a copy. The loan must not outlive the call.
     @inlinable

@@ -8,7 +8,10 @@ struct NodeDecoder: Decoder, SingleValueDecodingContainer {
 
     func container<Key>(keyedBy type: Key.Type) throws -> KeyedDecodingContainer<Key> {
         _ = try decoder.children(of: node, as: .object)
-        return KeyedDecodingContainer(MemberDecoder(decoder: decoder, node: node))
+        let box = decoder.containers.box(for: type, node: node) {
+            unsafeBitCast(KeyedDecodingContainer(MemberDecoder<Key>(decoder: decoder, node: node)), to: AnyObject.self)
+        }
+        return unsafeBitCast(box, to: KeyedDecodingContainer<Key>.self)
     }
 
     func unkeyedContainer() throws -> any UnkeyedDecodingContainer {
@@ -27,7 +30,8 @@ struct NodeDecoder: Decoder, SingleValueDecodingContainer {
 }
 
 private struct MemberDecoder<Key: CodingKey>: KeyedDecodingContainerProtocol {
-    let decoder: ValueDecoder
+    /// The decoder keeps its containers.
+    unowned let decoder: ValueDecoder
     let node: Int
 
     var codingPath: [any CodingKey] { decoder.path(to: node) }

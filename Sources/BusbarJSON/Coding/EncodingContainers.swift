@@ -7,7 +7,10 @@ struct NodeEncoder: Encoder, SingleValueEncodingContainer {
     var userInfo: [CodingUserInfoKey: Any] { [:] }
 
     func container<Key>(keyedBy type: Key.Type) -> KeyedEncodingContainer<Key> {
-        KeyedEncodingContainer(MemberEncoder(encoder: encoder, node: node))
+        let box = encoder.containers.box(for: type, node: node) {
+            unsafeBitCast(KeyedEncodingContainer(MemberEncoder<Key>(encoder: encoder, node: node)), to: AnyObject.self)
+        }
+        return unsafeBitCast(box, to: KeyedEncodingContainer<Key>.self)
     }
 
     func unkeyedContainer() -> any UnkeyedEncodingContainer {
@@ -37,7 +40,8 @@ struct NodeEncoder: Encoder, SingleValueEncodingContainer {
 }
 
 private struct MemberEncoder<Key: CodingKey>: KeyedEncodingContainerProtocol {
-    let encoder: ValueEncoder
+    /// The encoder keeps its containers.
+    unowned let encoder: ValueEncoder
     let node: Int
 
     var codingPath: [any CodingKey] { encoder.path(to: node) }

@@ -1,3 +1,5 @@
+import FoundationEssentials
+
 extension JSON {
     /// The JSON that Busbar writes for a value. A `Date` becomes an RFC 3339 string, and `Data` becomes Base64.
     public init(encoding value: some Encodable) throws(JSONError) {
@@ -44,6 +46,13 @@ extension JSON: Codable {
         case .object(let value): try container.encode(Dictionary(value.map { ($0.name, $0.value) }) { $1 })
         }
     }
+}
+
+/// The types whose own `Codable` form is not the JSON that other languages expect, or loses something.
+enum SpecialTypes {
+    private static let all = ([JSON.self, RawJSON.self, Bytes.self, Date.self, Data.self, URL.self, Decimal.self] as [Any.Type]).map(ObjectIdentifier.init)
+
+    static func contains(_ type: Any.Type) -> Bool { all.contains(ObjectIdentifier(type)) }
 }
 
 /// A step of a coding path.

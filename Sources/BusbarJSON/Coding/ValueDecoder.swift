@@ -17,6 +17,7 @@ package final class ValueDecoder {
 
     private(set) var text = Bytes()
     var nodes: [Node] = []
+    var containers = ContainerCache()
     private var isStrict = false
     private var rootName: StaticString = ""
     /// Set while decoding an enum's case. Node 0 is then an imagined object whose one member, node 1, has this name.
@@ -135,6 +136,14 @@ extension ValueDecoder {
         }
     }
 
+    /// An escape only ever makes a name longer, so most names need not be looked at, let alone unescaped.
+    @inline(__always)
+    private func has(name wanted: Bytes, _ member: Int) -> Bool {
+        if member == 1, let caseName { return caseName == wanted }
+        let written = text.slice(nodes[member].name)
+        return written.count > wanted.count ? written.unescaped() == wanted : written == wanted && !wanted.contains(0x5C)
+    }
+
     /// The member of that name, which then counts as read.
     func member(_ wanted: String, of node: Int) -> Int? {
         guard let members = nodes[node].children else { return nil }
@@ -143,7 +152,7 @@ extension ValueDecoder {
             for _ in members {
                 if offset == members.count { offset = 0 }
                 let member = members.lowerBound + offset
-                if name(of: member) == wanted {
+                if has(name: wanted, member) {
                     nodes[node].cursor = offset
                     nodes[member].wasRead = true
                     return member
@@ -198,11 +207,11 @@ extension ValueDecoder {
     }
 
     func decode<Value: Decodable>(_ type: Value.Type, at node: Int) throws -> Value {
-        if let special = try specialValue(type, at: node) { return special as! Value }
+        if SpecialTypes.contains(type), let special = try specialValue(type, at: node) { return special as! Value }
         return try Value(from: NodeDecoder(decoder: self, node: node))
     }
 
-    /// The types whose own `Codable` form is not the JSON that other languages expect.
+    @inline(never)
     private func specialValue(_ type: Any.Type, at node: Int) throws -> Any? {
         func text(_ expected: String, _ read: (Bytes) -> Any?) throws -> Any {
             guard let value = raw(node).string.flatMap(read) else { throw mismatch(at: node, expected: expected) }

@@ -23,6 +23,7 @@ package final class ValueEncoder {
         var childCount = 0
     }
 
+    var containers = ContainerCache()
     private var nodes: [Node] = []
     private var pieces = Buffer()
     private var output = Buffer()
@@ -144,6 +145,15 @@ extension ValueEncoder {
     }
 
     func encode<Value: Encodable>(_ value: Value, at node: Int) throws {
+        if SpecialTypes.contains(Value.self) { return try encode(special: value, at: node) }
+        guard depth < Self.depthLimit else { throw unwritable(at: node, "it nests too deep") }
+        depth += 1
+        defer { depth -= 1 }
+        try value.encode(to: NodeEncoder(encoder: self, node: node))
+    }
+
+    @inline(never)
+    private func encode<Value: Encodable>(special value: Value, at node: Int) throws {
         if Value.self == JSON.self {
             write(at: node) { $0.append(value: value as! JSON) }
         } else if Value.self == Date.self {
@@ -156,11 +166,6 @@ extension ValueEncoder {
         } else if Value.self == Decimal.self {
             guard (value as! Decimal).isFinite else { throw unwritable(at: node, "it is not a number") }
             write(at: node) { $0.append(text: (value as! Decimal).description) }
-        } else {
-            guard depth < Self.depthLimit else { throw unwritable(at: node, "it nests too deep") }
-            depth += 1
-            defer { depth -= 1 }
-            try value.encode(to: NodeEncoder(encoder: self, node: node))
         }
     }
 }

@@ -24,7 +24,7 @@ package struct Entity: Equatable {
 
     /// The key of an entity's row.
     package static func key(plugin: Bytes, key: Bytes) -> Bytes {
-        Table.entities.key { appendName(plugin: plugin, key: key, to: &$0) }
+        Bytes(Table.entities.rawValue, plugin, UInt8(ascii: "/"), key)
     }
 
     /// The plugin and key that a row's key was made of.

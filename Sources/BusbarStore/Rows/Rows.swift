@@ -55,30 +55,17 @@ package final class Rows {
     package func scan(_ range: Range<Bytes>, _ body: (_ key: Bytes, _ value: Bytes) throws(StoreError) -> Bool)
         throws(StoreError)
     {
-        var changed = dirty.slots(from: range.lowerBound).makeIterator()
-        var pending = changed.next()
-        /// Passes on the changed rows up to `key`. Returns whether one was at `key`, or `nil` to stop.
-        func passChanged(upTo key: Bytes, inclusive: Bool) throws(StoreError) -> Bool? {
-            while let slot = pending, case let order = cache.compareKey(at: slot, with: key), order < (inclusive ? 1 : 0) {
-                pending = changed.next()
-                if let value = cache.value(at: slot), try !body(cache.key(at: slot), value) { return nil }
-                if order == 0 { return true }
+        var stored = StoredRows(store, in: range)
+        var row = try stored.next()
+        for slot in dirty.slots(from: range.lowerBound) {
+            guard cache.compareKey(at: slot, with: range.upperBound) < 0 else { break }
+            while let earlier = row, case let order = cache.compareKey(at: slot, with: earlier.key), order >= 0 {
+                if order > 0, try !body(earlier.key, earlier.unsealed()) { return }
+                row = try stored.next()
             }
-            return false
+            if let value = cache.value(at: slot), try !body(cache.key(at: slot), value) { return }
         }
-
-        var start = range.lowerBound
-        var limit = 16
-        while true {
-            let page = try store.rows(from: start, below: range.upperBound, limit: limit, bytes: 1 << 20)
-            for row in page {
-                guard let isSuperseded = try passChanged(upTo: row.key, inclusive: true) else { return }
-                if !isSuperseded, try !body(row.key, row.unsealed()) { return }
-            }
-            guard let last = page.last else { break }
-            (start, limit) = (last.key.successor, min(limit * 4, 4096))
-        }
-        _ = try passChanged(upTo: range.upperBound, inclusive: false)
+        while let later = row, try body(later.key, later.unsealed()) { row = try stored.next() }
     }
 
     func write(_ key: Bytes, value: Bytes?, isFirst: Bool = false) {
@@ -157,5 +144,26 @@ package final class Rows {
     /// Evicts clean rows if the cache is over its budget.
     func makeRoom() {
         if cache.byteCount > budget, cache.evict(toFit: budget) { isComplete = false }
+    }
+}
+
+/// Reads a range of the store's rows in pages, which start small since most scans stop early.
+private struct StoredRows {
+    private let store: any StoreReader
+    private var start: Bytes?
+    private let end: Bytes
+    private var page: ArraySlice<Row> = []
+    private var limit = 16
+
+    init(_ store: any StoreReader, in range: Range<Bytes>) {
+        (self.store, start, end) = (store, range.lowerBound, range.upperBound)
+    }
+
+    mutating func next() throws(StoreError) -> Row? {
+        if page.isEmpty, let key = start {
+            page = try store.rows(from: key, below: end, limit: limit, bytes: 1 << 20)[...]
+            (start, limit) = (page.last?.key.successor, min(limit * 4, 4096))
+        }
+        return page.popFirst()
     }
 }
