@@ -14,11 +14,16 @@ func system(_ name: String, debian package: String) -> Target {
 
 func module(_ name: String, in folder: String? = nil, _ dependencies: [Target.Dependency] = []) -> Target {
     // Plugins and the example are kept out of `package` declarations, so that they prove the public API enough.
-    .target(name: name, dependencies: dependencies, path: folder.map { "Sources/\($0)" }, packageAccess: folder == nil, swiftSettings: inlineAsync + (folder == nil ? unchecked : []))
+    .target(
+        name: name, dependencies: dependencies, path: folder.map { "Sources/\($0)" }, packageAccess: folder == nil,
+        swiftSettings: inlineAsync + (folder == nil ? unchecked : []))
 }
 
-func program(_ name: String, in folder: String? = nil, _ dependencies: [Target.Dependency], isInside: Bool = false) -> Target {
-    .executableTarget(name: name, dependencies: dependencies, path: folder, packageAccess: isInside, swiftSettings: inlineAsync)
+func program(_ name: String, in folder: String? = nil, _ dependencies: [Target.Dependency], isInside: Bool = false)
+    -> Target
+{
+    .executableTarget(
+        name: name, dependencies: dependencies, path: folder, packageAccess: isInside, swiftSettings: inlineAsync)
 }
 
 func tests(_ name: String, _ dependencies: [Target.Dependency], exclude: [String] = []) -> Target {
@@ -26,7 +31,8 @@ func tests(_ name: String, _ dependencies: [Target.Dependency], exclude: [String
 }
 
 let diner: [Target.Dependency] = [
-    "DinerAccount", "DinerAgenda", "DinerData", "DinerDomain", "DinerFlows", "DinerOrder", "DinerPayment", "DinerSearch", "DinerStock",
+    "DinerAccount", "DinerAgenda", "DinerData", "DinerDomain", "DinerFlows", "DinerOrder", "DinerPayment",
+    "DinerSearch", "DinerStock",
 ]
 
 let package = Package(
@@ -68,7 +74,8 @@ let package = Package(
         module(
             "BusbarDaemon",
             [
-                "BusbarEngine", "BusbarJSON", "BusbarKit", "BusbarPostgres", "BusbarProtocol", "BusbarSQLite", "BusbarStore",
+                "BusbarEngine", "BusbarJSON", "BusbarKit", "BusbarPostgres", "BusbarProtocol", "BusbarSQLite",
+                "BusbarStore",
                 "BusbarSystem", "ZeroMQ", "Dashboard", "CHTTP", "CLinux", "CSodium", "CSystemd", "CTOML",
             ]),
         module("BusbarClient", ["BusbarJSON", "BusbarKit", "BusbarProtocol", "BusbarSystem", "ZeroMQ"]),
@@ -76,7 +83,8 @@ let package = Package(
         module(
             "Busbar",
             [
-                "BusbarClient", "BusbarDaemon", "BusbarJSON", "BusbarKit", "BusbarPostgres", "BusbarProtocol", "BusbarSoak",
+                "BusbarClient", "BusbarDaemon", "BusbarJSON", "BusbarKit", "BusbarPostgres", "BusbarProtocol",
+                "BusbarSoak",
                 "BusbarSQLite", "BusbarStore", "BusbarSystem", "ZeroMQ", "CounterPlugin", "KVPlugin", "LeasePlugin",
             ]),
         program("BusbarMain", ["Busbar"]),
@@ -89,16 +97,25 @@ let package = Package(
         module("DinerPayment", in: "Diner/Plugins/Payment", ["BusbarKit", "DinerDomain"]),
         module("DinerSearch", in: "Diner/Plugins/Search", ["BusbarKit", "DinerDomain"]),
         module("DinerStock", in: "Diner/Plugins/Stock", ["BusbarKit", "DinerDomain"]),
-        module("DinerFlows", in: "Diner/Flows", ["BusbarKit", "DinerOrder", "DinerPayment", "DinerSearch", "DinerStock"]),
+        module(
+            "DinerFlows", in: "Diner/Flows", ["BusbarKit", "DinerOrder", "DinerPayment", "DinerSearch", "DinerStock"]),
         program("DinerMain", in: "Sources/Diner/Main", ["Busbar"] + diner),
         program("DinerCatalogue", in: "Sources/Diner/Catalogue", ["DinerData"]),
 
         program("busbar-testbed", in: "Tests/Testbed", ["Busbar"]),
-        program("busbar-simulate", in: "Tests/Simulation", ["BusbarEngine", "BusbarSoak", "CounterPlugin", "KVPlugin"], isInside: true),
-        program("busbar-fuzz", in: "Tests/Fuzzing", ["BusbarEngine", "CounterPlugin", "KVPlugin", "LeasePlugin"], isInside: true),
-        module("BusbarTesting", ["BusbarEngine", "BusbarJSON", "BusbarKit", "BusbarProtocol", "BusbarStore", "BusbarSystem"]),
+        program(
+            "busbar-simulate", in: "Tests/Simulation", ["BusbarEngine", "BusbarSoak", "CounterPlugin", "KVPlugin"],
+            isInside: true),
+        program(
+            "busbar-fuzz", in: "Tests/Fuzzing", ["BusbarEngine", "CounterPlugin", "KVPlugin", "LeasePlugin"],
+            isInside: true),
+        module(
+            "BusbarTesting",
+            ["BusbarEngine", "BusbarJSON", "BusbarKit", "BusbarProtocol", "BusbarStore", "BusbarSystem"]),
 
-        tests("BusbarTests", ["BusbarClient", "BusbarDaemon", "BusbarMain", "BusbarSoak", "BusbarTesting", "CounterPlugin", "KVPlugin"]),
+        tests(
+            "BusbarTests",
+            ["BusbarClient", "BusbarDaemon", "BusbarMain", "BusbarSoak", "BusbarTesting", "CounterPlugin", "KVPlugin"]),
         tests("DinerTests", ["BusbarTesting"] + diner),
         tests("PluginTests", ["BusbarTesting", "CounterPlugin", "KVPlugin", "LeasePlugin"], exclude: ["Snapshots"]),
     ],

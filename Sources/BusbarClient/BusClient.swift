@@ -26,8 +26,12 @@ public final class BusClient: Sendable {
     /// `$BUSBAR_CONNECT`, which may list several with commas; else the Debian package's socket if it exists; else the
     /// daemon's default.
     public static var defaultEndpoints: [String] {
-        if let listed = environmentVariable("BUSBAR_CONNECT") { return listed.split { $0 == "," || $0 == " " }.map(String.init) }
-        return [Path.kind(of: "/run/busbar/commands") == .socket ? "ipc:///run/busbar/commands" : "tcp://127.0.0.1:7450"]
+        if let listed = environmentVariable("BUSBAR_CONNECT") {
+            return listed.split { $0 == "," || $0 == " " }.map(String.init)
+        }
+        return [
+            Path.kind(of: "/run/busbar/commands") == .socket ? "ipc:///run/busbar/commands" : "tcp://127.0.0.1:7450"
+        ]
     }
 
     /// Nothing is sent, and no daemon need be running, until the first call.
@@ -36,7 +40,8 @@ public final class BusClient: Sendable {
     ///   - endpoints: The daemons that share one store. The client finds the leader among them.
     ///   - timeout: How long a call keeps trying. The time that it asks the daemon to wait comes on top.
     ///   - curve: Encrypts the tcp endpoints.
-    public init(_ endpoints: [String] = defaultEndpoints, timeout: Duration = .seconds(10), curve: Curve? = nil) throws {
+    public init(_ endpoints: [String] = defaultEndpoints, timeout: Duration = .seconds(10), curve: Curve? = nil) throws
+    {
         guard !endpoints.isEmpty else { throw BusError(.unusable, "There is no endpoint to connect to.") }
         let keys = try curve.map { curve in
             guard let server = CurveKey(curve.serverKey), let secret = CurveKey(curve.secretKey) else {
@@ -47,7 +52,9 @@ public final class BusClient: Sendable {
         let (orders, context) = (Mailbox<Courier.Order>(doorbell: try Doorbell()), try Context())
         self.orders = orders
         self.timeout = timeout
-        _ = Thread(name: "busbar-client") { Courier(endpoints: endpoints, curve: keys, orders: orders, context: context).run() }
+        _ = Thread(name: "busbar-client") {
+            Courier(endpoints: endpoints, curve: keys, orders: orders, context: context).run()
+        }
     }
 
     /// The connection ends with the client, so keep the client until its calls have been awaited.
@@ -61,13 +68,17 @@ public final class BusClient: Sendable {
     ///
     /// - Throws: A ``BusError``.
     @discardableResult
-    public func send(_ command: String, key: String, data: JSON = [:], options: SendOptions = SendOptions()) async throws -> Reply {
+    public func send(_ command: String, key: String, data: JSON = [:], options: SendOptions = SendOptions())
+        async throws -> Reply
+    {
         try await reply(to: submit(command, key: key, data: data, options: options))
     }
 
     /// Sends one of a plugin's events and awaits its reply.
     @discardableResult
-    public func send<Target: Plugin>(_ event: Target.Event, to plugin: Target.Type, key: String, options: SendOptions = SendOptions())
+    public func send<Target: Plugin>(
+        _ event: Target.Event, to plugin: Target.Type, key: String, options: SendOptions = SendOptions()
+    )
         async throws -> Reply
     {
         let (name, data) = try ValueEncoder().encodeCase(event)
@@ -79,16 +90,21 @@ public final class BusClient: Sendable {
         var request: JSON = ["command": .string(command), "key": .string(key), "data": data]
         request["id"] = options.id.map(JSON.string)
         request["expect"] = options.expect.map { JSON($0) }
-        request["expires"] = options.expires.map { .string((Timestamp($0) ?? ($0 < .now ? .earliest : .latest)).description) }
+        request["expires"] = options.expires.map {
+            .string((Timestamp($0) ?? ($0 < .now ? .earliest : .latest)).description)
+        }
         request["wait"] = options.waitsForFlow ? "flow" : nil
-        request["meta"] = options.meta.isEmpty ? nil : .object(JSON.Object(options.meta.map { ($0.key, .string($0.value)) }))
+        request["meta"] =
+            options.meta.isEmpty ? nil : .object(JSON.Object(options.meta.map { ($0.key, .string($0.value)) }))
         return submit(request.raw)
     }
 
     // MARK: Reads
 
     /// An entity's view as a type of yours, or `nil` if it does not exist.
-    public func get<View: Decodable>(_ plugin: String, key: String, as type: View.Type = JSON.self) async throws -> (state: View, version: Int)? {
+    public func get<View: Decodable>(_ plugin: String, key: String, as type: View.Type = JSON.self) async throws -> (
+        state: View, version: Int
+    )? {
         let result = try await bus("get", ["plugin": .string(plugin), "key": .string(key)])
         guard let state = result["state"], state != .null else { return nil }
         return (try state.decode(), result["version"]?.int ?? 0)
@@ -118,12 +134,16 @@ public final class BusClient: Sendable {
             }
             id = made
         }
-        let asked = request["command"]?.string?.hasPrefix("bus.") == true ? request["data"]?["wait_ms"]?.integer ?? 0 : 0
-        let wait = request["wait"]?.string == "flow" ? Limit.flowWait : .milliseconds(min(max(asked, 0), Int64(Limit.waitMilliseconds)))
+        let asked =
+            request["command"]?.string?.hasPrefix("bus.") == true ? request["data"]?["wait_ms"]?.integer ?? 0 : 0
+        let wait =
+            request["wait"]?.string == "flow"
+            ? Limit.flowWait : .milliseconds(min(max(asked, 0), Int64(Limit.waitMilliseconds)))
         let call = Call(body: body, id: id, deadline: Deadline(after: timeout + wait))
         guard body.count <= Limit.frameBytes else {
             // The daemon would drop the connection without a word.
-            let fault = Fault(.tooLarge, "The request has \(body.count) bytes, and the limit of a frame is \(Limit.frameBytes).")
+            let fault = Fault(
+                .tooLarge, "The request has \(body.count) bytes, and the limit of a frame is \(Limit.frameBytes).")
             call.finish(.failure(BusError(reply: JSON(RawJSON(trusted: fault.reply(id: Bytes(id ?? "")))))))
             return call
         }

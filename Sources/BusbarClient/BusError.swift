@@ -41,7 +41,9 @@ public struct BusError: Error, CustomStringConvertible {
     init(_ code: Code, _ message: String, id: String? = nil) {
         var reply: JSON = ["ok": false]
         reply["id"] = id.map(JSON.string)
-        reply["error"] = ["code": .string(code.rawValue), "message": .string(message), "retry": .bool(code == .noAnswer)]
+        reply["error"] = [
+            "code": .string(code.rawValue), "message": .string(message), "retry": .bool(code == .noAnswer),
+        ]
         self.reply = reply
     }
 

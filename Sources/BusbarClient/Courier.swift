@@ -43,7 +43,9 @@ final class Courier {
             orders.doorbell.reset()
             for order in orders.takeAll() {
                 guard case .send(let call) = order else {
-                    return pending.values.forEach { $0.call.finish(.failure(BusError(.unusable, "The client is closed.", id: $0.call.id))) }
+                    return pending.values.forEach {
+                        $0.call.finish(.failure(BusError(.unusable, "The client is closed.", id: $0.call.id)))
+                    }
                 }
                 if pending.isEmpty { line?.expectReplies() }
                 serial += 1
@@ -87,7 +89,9 @@ final class Courier {
     }
 
     private func receive(tag: Bytes, text: Bytes) {
-        guard line != nil, let serial = Int(tag.string), var entry = pending[serial], let reply = (try? RawJSON(validating: text)).map(JSON.init) else { return }
+        guard line != nil, let serial = Int(tag.string), var entry = pending[serial],
+            let reply = (try? RawJSON(validating: text)).map(JSON.init)
+        else { return }
         let error = BusError(reply: reply)
         guard reply["ok"] != true, error.isRetryable else {
             pending[serial] = nil
@@ -101,14 +105,18 @@ final class Courier {
         // A daemon that stays unavailable may be cut off from its database, while another leads.
         let isStoreless = error.code.rawValue == "unavailable" && endpoints.count > 1 && entry.attempts % 4 == 0
         guard error.code.rawValue == "not_leader" || isStoreless, let endpoint = line?.endpoint else { return }
-        hint = reply["error"]?["leader"]?.string.flatMap { $0 != endpoint && (endpoints.count == 1 || endpoints.contains($0)) ? $0 : nil }
+        hint = reply["error"]?["leader"]?.string.flatMap {
+            $0 != endpoint && (endpoints.count == 1 || endpoints.contains($0)) ? $0 : nil
+        }
         hangUp(endpoint, because: "it does not lead")
     }
 
     /// Gives up on the calls whose time is over, and sends again those whose pause is.
     private func review() {
         nextReview = Deadline(after: Self.reviewInterval)
-        for (serial, entry) in pending.filter({ $0.value.retryAt?.hasPassed == true || $0.value.call.deadline.hasPassed || $0.value.call.isFinished }).sorted(by: { $0.key < $1.key }) {
+        for (serial, entry) in pending.filter({
+            $0.value.retryAt?.hasPassed == true || $0.value.call.deadline.hasPassed || $0.value.call.isFinished
+        }).sorted(by: { $0.key < $1.key }) {
             guard entry.call.deadline.hasPassed || entry.call.isFinished else {
                 send(serial)
                 continue
@@ -116,7 +124,10 @@ final class Courier {
             pending[serial] = nil
             let places = endpoints.map { endpoint in endpoint + (troubles[endpoint].map { " (\($0))" } ?? "") }
             var message = "No daemon answered at \(places.joined(separator: ", "))."
-            if let line, line.isAnswering { message = "The daemon at \(line.endpoint) is up, but did not finish the command in time. It may be waiting for a worker." }
+            if let line, line.isAnswering {
+                message =
+                    "The daemon at \(line.endpoint) is up, but did not finish the command in time. It may be waiting for a worker."
+            }
             entry.call.finish(.failure(entry.lastError ?? BusError(.noAnswer, message, id: entry.call.id)))
         }
     }

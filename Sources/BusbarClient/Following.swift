@@ -33,7 +33,9 @@ public struct Changes: AsyncSequence, Sendable {
                 do {
                     let result = try await client.insist("changes", query)
                     (query["after"], query["store"]) = (result["next"], result["store"])
-                    page = (result["changes"]?.array ?? []).map { Change(json: $0, store: result["store"]?.string ?? "") }.makeIterator()
+                    page = (result["changes"]?.array ?? []).map {
+                        Change(json: $0, store: result["store"]?.string ?? "")
+                    }.makeIterator()
                 } catch let error as BusError where error.code == .gone {
                     guard let onGone else { throw error }
                     onGone(error)
@@ -66,7 +68,9 @@ extension BusClient {
     ///
     /// If the place has been pruned, or the store rewound, the sequence throws `gone`. With `onGone` it calls that
     /// instead, and goes on from the oldest change there is.
-    public func follow(_ topic: String = "", from start: Changes.Start = .head, onGone: (@Sendable (BusError) -> Void)? = nil) -> Changes {
+    public func follow(
+        _ topic: String = "", from start: Changes.Start = .head, onGone: (@Sendable (BusError) -> Void)? = nil
+    ) -> Changes {
         Changes(client: self, topic: topic, start: start, onGone: onGone)
     }
 }

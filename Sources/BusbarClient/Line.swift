@@ -22,7 +22,9 @@ final class Line {
     private static let giveUpAfter: Int64 = 5_000_000
     private static let probeTag: Bytes = "ping"
 
-    init(to endpoint: String, curve: (server: CurveKey, secret: CurveKey)?, context: Context, doorbell: Doorbell) throws(ZeroMQError) {
+    init(to endpoint: String, curve: (server: CurveKey, secret: CurveKey)?, context: Context, doorbell: Doorbell)
+        throws(ZeroMQError)
+    {
         self.endpoint = endpoint
         socket = try Socket(.dealer, in: context)
         try socket.set(.sendHighWaterMark, 0)
@@ -69,11 +71,14 @@ final class Line {
         switch event {
         case .handshakeSucceeded: isEstablished = true
         case .handshakeRefused: trouble = "it refused this client; check that its [clients] list this key or user"
-        case .handshakeBroke, .handshakeGarbled: trouble = trouble ?? "the handshake failed; check the server's key, and that both ends use CURVE or neither"
+        case .handshakeBroke, .handshakeGarbled:
+            trouble = trouble ?? "the handshake failed; check the server's key, and that both ends use CURVE or neither"
         case .disconnected: trouble = trouble ?? "it closed the connection"
         case .retrying:
             let isForbidden = endpoint.hasPrefix("ipc://") && Path.isForbidden(String(endpoint.dropFirst(6)))
-            trouble = trouble ?? (isForbidden ? "permission is denied; join the socket's group" : "nothing is listening there")
+            trouble =
+                trouble
+                ?? (isForbidden ? "permission is denied; join the socket's group" : "nothing is listening there")
         case .connected, .accepted: break
         }
     }

@@ -63,7 +63,10 @@ public struct SendOptions: Sendable {
     public var meta: [String: String]
 
     /// Options with all that is not given left out.
-    public init(id: String? = nil, expect: Int? = nil, expires: Date? = nil, waitsForFlow: Bool = false, meta: [String: String] = [:]) {
+    public init(
+        id: String? = nil, expect: Int? = nil, expires: Date? = nil, waitsForFlow: Bool = false,
+        meta: [String: String] = [:]
+    ) {
         (self.id, self.expect, self.expires, self.waitsForFlow, self.meta) = (id, expect, expires, waitsForFlow, meta)
     }
 }
@@ -74,7 +77,8 @@ extension JSON {
         try (self["notices"]?.array ?? []).compactMap { notice in
             do {
                 let name = Bytes(notice["name"]?.string ?? "")
-                return try ValueDecoder().decode(Notice.self, case: name, data: (notice["data"] ?? [:]).raw, strict: false)
+                return try ValueDecoder().decode(
+                    Notice.self, case: name, data: (notice["data"] ?? [:]).raw, strict: false)
             } catch let error as JSONError where error.kind == .unknownCase {
                 return nil
             }

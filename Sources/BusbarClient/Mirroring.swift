@@ -38,7 +38,10 @@ public struct Mirrored<View: Decodable & Sendable>: AsyncSequence, Sendable {
                 }
                 page["after"] = result["next"] ?? .null
             }
-            query = ["topic": "\(source.plugin)/\(source.prefix)", "after": first?["head"] ?? 0, "store": first?["store"] ?? .null, "limit": 10_000, "wait_ms": 20_000]
+            query = [
+                "topic": "\(source.plugin)/\(source.prefix)", "after": first?["head"] ?? 0,
+                "store": first?["store"] ?? .null, "limit": 10_000, "wait_ms": 20_000,
+            ]
         }
 
         /// Returns whether anything changed.
@@ -46,7 +49,8 @@ public struct Mirrored<View: Decodable & Sendable>: AsyncSequence, Sendable {
             var didChange = false
             for change in (page["changes"]?.array ?? []).map({ Change(json: $0, store: "") }) {
                 // The topic of the key "a" also starts with that of the prefix "a/".
-                guard change.key.utf8.starts(with: source.prefix.utf8), change.seq > versionsAhead[change.key] ?? 0 else { continue }
+                guard change.key.utf8.starts(with: source.prefix.utf8), change.seq > versionsAhead[change.key] ?? 0
+                else { continue }
                 states[change.key] = change.state == .null ? nil : try change.state.decode()
                 didChange = true
             }

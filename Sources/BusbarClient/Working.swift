@@ -21,7 +21,9 @@ extension BusClient {
                 }
                 query["limit"] = JSON(min(max(concurrency, 1) - running, Limit.pageItems))
                 let tasks: [JSON]
-                do { tasks = try await insist("work", query)["tasks"]?.array ?? [] } catch is CancellationError { return }
+                do { tasks = try await insist("work", query)["tasks"]?.array ?? [] } catch is CancellationError {
+                    return
+                }
                 query["commands"] = nil
                 running += tasks.count
                 for task in tasks {
@@ -42,7 +44,10 @@ private struct Worker: Sendable {
     let client: BusClient
 
     var catalog: JSON {
-        .array(host.commands.map { ["name": .string($0.name.string), "summary": .string($0.summary), "schema": $0.schema] })
+        .array(
+            host.commands.map {
+                ["name": .string($0.name.string), "summary": .string($0.summary), "schema": $0.schema]
+            })
     }
 
     /// If the report is lost, the lease ends and the task is handed out again.
@@ -51,7 +56,9 @@ private struct Worker: Sendable {
         report["task"] = task["task"]
         do {
             let result = try await client.bus("work", ["plugin": .string(host.end.name), "limit": 0, "done": [report]])
-            for rejection in result["rejected"]?.array ?? [] { warn("The daemon rejected a report: \(rejection["error"]?["message"] ?? .null)") }
+            for rejection in result["rejected"]?.array ?? [] {
+                warn("The daemon rejected a report: \(rejection["error"]?["message"] ?? .null)")
+            }
         } catch {
             warn("A report was not delivered: \(error)")
         }
@@ -61,19 +68,25 @@ private struct Worker: Sendable {
         func text(_ name: String) -> Bytes { Bytes(task[name]?.string ?? "") }
         let command = CommandName(trusted: text("command"))
         let unknown: JSON = ["reject": ["code": "unknown_command", "message": "There is no command \"\(command)\"."]]
-        guard task["follow_up"] == true || host.commands.contains(where: { $0.name == command.name }) else { return unknown }
+        guard task["follow_up"] == true || host.commands.contains(where: { $0.name == command.name }) else {
+            return unknown
+        }
         let state = task["state"].flatMap { state in
-            state == .null ? nil : EncodedState(state: state.raw, view: nil, schemaVersion: task["state_version"]?.int ?? 1)
+            state == .null
+                ? nil : EncodedState(state: state.raw, view: nil, schemaVersion: task["state_version"]?.int ?? 1)
         }
         let context = CommandContext(
             key: text("key"), id: text("id"), client: text("client"), meta: task["meta"]?.raw.text ?? Bytes(),
             time: Timestamp(rfc3339: text("time")) ?? SystemClock.time, version: task["version"]?.int ?? 0)
         do {
-            return report(of: try await host.run(command.name, data: (task["data"] ?? [:]).raw, state: state, context: context, coders: Coders()))
+            return report(
+                of: try await host.run(
+                    command.name, data: (task["data"] ?? [:]).raw, state: state, context: context, coders: Coders()))
         } catch let refusal as Refusal {
             return ["refuse": ["reason": .string(refusal.reason), "message": .string(refusal.message)]]
         } catch let error as UndecodableCommand {
-            return error.cause.kind == .unknownCase ? unknown : ["reject": ["code": "bad_data", "message": .string(error.cause.description)]]
+            return error.cause.kind == .unknownCase
+                ? unknown : ["reject": ["code": "bad_data", "message": .string(error.cause.description)]]
         } catch {
             return ["fail": "\(error)"]
         }
@@ -81,7 +94,9 @@ private struct Worker: Sendable {
 
     private func report(of verdict: Verdict) -> JSON {
         func value(_ text: Bytes) -> JSON? { text.isEmpty ? nil : JSON(RawJSON(trusted: text)) }
-        var report: JSON = ["delete": .bool(verdict.deletes), "cancel": .array(verdict.cancels.map { .string($0.string) })]
+        var report: JSON = [
+            "delete": .bool(verdict.deletes), "cancel": .array(verdict.cancels.map { .string($0.string) }),
+        ]
         (report["notices"], report["result"]) = (value(verdict.notices), value(verdict.result))
         if let state = verdict.state {
             (report["state"], report["state_version"]) = (JSON(state.whole), JSON(state.schemaVersion))
@@ -90,7 +105,8 @@ private struct Worker: Sendable {
         let sends = verdict.sends.map { send -> JSON in
             [
                 "command": .string(send.command.string), "key": .string(send.key.string), "data": JSON(send.data),
-                "after_ms": JSON(min(send.delay.milliseconds, Int64(Milliseconds.longest))), "name": send.name.isEmpty ? .null : .string(send.name.string),
+                "after_ms": JSON(min(send.delay.milliseconds, Int64(Milliseconds.longest))),
+                "name": send.name.isEmpty ? .null : .string(send.name.string),
             ]
         }
         report["send"] = .array(sends)

@@ -56,17 +56,27 @@ package final class Daemon {
         node = Node(registry: plan.registry, settings: configuration.settings, environment: self) { doorbell.ring() }
         if configuration.database == nil { storage = try LocalStorage(folder: folder, events: storeEvents) }
         sockets = try Sockets(configuration, activated: activated, node: node, log: log, doorbell: doorbell)
-        http = try configuration.http.map { try HTTPServer(on: $0, password: configuration.httpPassword, errands: errands) }
+        http = try configuration.http.map {
+            try HTTPServer(on: $0, password: configuration.httpPassword, errands: errands)
+        }
         if let database = configuration.database {
             if folder.hasStore, !folder.isMigrated {
-                log.write(.warning, "store.url is set, so \(folder.databasePath) is not served. To take its data along, use migrate.")
+                log.write(
+                    .warning,
+                    "store.url is set, so \(folder.databasePath) is not served. To take its data along, use migrate.")
             }
             let advertised = configuration.advertise ?? sockets.commandsEndpoints[0]
             storage = try SharedStorage(database, advertising: advertised, events: storeEvents, log: log)
         }
         apply(configuration)
-        let listening = ["commands on \(sockets.commandsEndpoints.joined(separator: ", "))", "changes on \(sockets.changesEndpoints.joined(separator: ", "))"]
-        log.write(.info, "Busbar \(Version.release): " + (listening + (http.map { ["dashboard on \($0.url)"] } ?? [])).joined(separator: "; "))
+        let listening = [
+            "commands on \(sockets.commandsEndpoints.joined(separator: ", "))",
+            "changes on \(sockets.changesEndpoints.joined(separator: ", "))",
+        ]
+        log.write(
+            .info,
+            "Busbar \(Version.release): "
+                + (listening + (http.map { ["dashboard on \($0.url)"] } ?? [])).joined(separator: "; "))
     }
 
     /// Serves until it is told to stop.
@@ -79,16 +89,17 @@ package final class Daemon {
             let idle = manager.watchdogInterval == nil ? nextTick.remaining : min(nextTick, nextFeeding).remaining
             let hasRung = sockets.wait(min(node.rest() ?? idle, idle))
             node.wakeUp()
-            if hasStore, storage.hasLapsed { try lose(StoreError(.unavailable, "The database has not confirmed this daemon's lead.")) }
+            if hasStore, storage.hasLapsed {
+                try lose(StoreError(.unavailable, "The database has not confirmed this daemon's lead."))
+            }
             if hasRung { try answerDoorbell() }
             if !isStopping, Signals.isStopWanted {
                 isStopping = true
                 manager.stopping()
                 node.stop()
             }
-            sockets.read()
-            node.turn()
-            try commit()
+            sockets.readOthers()
+            try serveCommands()
             if isStopping, node.isSettled {
                 storage.close()
                 return log.write(.info, "Stopped.", always: true)
@@ -110,6 +121,17 @@ package final class Daemon {
 
     var isStoreStalled: Bool { commitDeadline?.hasPassed ?? false }
 
+    /// Works through the requests in small helpings, without the system calls of a poll between them.
+    private func serveCommands() throws {
+        for _ in 0..<32 {
+            let isMoreWaiting = sockets.readCommands()
+            node.turn()
+            try commit(isAlone: !isMoreWaiting && !node.hasWork)
+            guard isMoreWaiting else { return }
+            for event in storeEvents.takeAll() { try handle(event) }
+        }
+    }
+
     private func answerDoorbell() throws {
         doorbell.reset()
         for event in storeEvents.takeAll() { try handle(event) }
@@ -126,10 +148,10 @@ package final class Daemon {
 
     // MARK: The store
 
-    private func commit() throws {
+    private func commit(isAlone: Bool) throws {
         guard let commit = node.nextCommit() else { return }
         commitDeadline = Deadline(after: Self.stalledCommit)
-        if let event = storage.commit(commit, isAlone: !node.hasWork) { try handle(event) }
+        if let event = storage.commit(commit, isAlone: isAlone) { try handle(event) }
     }
 
     private func handle(_ event: StoreEvent) throws {
@@ -145,12 +167,16 @@ package final class Daemon {
             (storage as? SharedStorage)?.reader = reader as? PostgresReader
             hasStore = true
             manager.status("Recovering")
-            do { try node.lead(with: reader, lineage: lineage) { manager.recoveryProgressed() } } catch { try lose(error) }
+            do { try node.lead(with: reader, lineage: lineage) { manager.recoveryProgressed() } } catch {
+                try lose(error)
+            }
             return
         case .following(let leader, let store, let head):
             absence = (.info, "Standing by for the leader at \(leader).")
             node.observe(store: store, head: head)
-            node.standBy(because: Fault(.notLeader, "This daemon is a standby.", leader.isEmpty ? [:] : ["leader": .string(leader)]))
+            node.standBy(
+                because: Fault(
+                    .notLeader, "This daemon is a standby.", leader.isEmpty ? [:] : ["leader": .string(leader)]))
         case .lost(let error):
             try lose(error)
         }
@@ -162,14 +188,17 @@ package final class Daemon {
         let willReturn = !exchange(&hasStore, with: false) || storage.resign()
         commitDeadline = nil
         if [.damaged, .incompatible].contains(error.kind) { throw error }
-        guard willReturn else { throw Exit(.syncFailed, "\(error) Stopping, so that a restart can find out what the disk holds.") }
+        guard willReturn else {
+            throw Exit(.syncFailed, "\(error) Stopping, so that a restart can find out what the disk holds.")
+        }
         absence = (.error, "Waiting for the database. \(error)")
         announceStatus()
     }
 
     private func announceStatus() {
         let serving = (LogLevel.info, "Serving \(node.canCommit ? "" : "only reads from ")\(storage.name).")
-        guard let (level, status) = node.isLeading ? serving : hasStore ? nil : absence, status != announcedStatus else { return }
+        guard let (level, status) = node.isLeading ? serving : hasStore ? nil : absence, status != announcedStatus
+        else { return }
         announcedStatus = status
         log.write(level, status, always: true)
         manager.status(status)
@@ -181,7 +210,9 @@ package final class Daemon {
     private func apply(_ configuration: Configuration) {
         var settings = configuration.settings
         settings.changesEndpoints = sockets.changesEndpoints
-        (settings.disabledPlugins, settings.tuning) = (plan.configuration.settings.disabledPlugins, plan.configuration.settings.tuning)
+        (settings.disabledPlugins, settings.tuning) = (
+            plan.configuration.settings.disabledPlugins, plan.configuration.settings.tuning
+        )
         // While the sockets are under CURVE, a file without it must not throw them open to any key.
         if settings.access.isOpen, plan.configuration.secretKey != nil { settings.access = Access(listing: []) }
         node.apply(settings)
@@ -210,9 +241,12 @@ extension Daemon: Environment {
         apply(configuration)
         var result: JSON = ["needs_restart": .array(needsRestart.map(JSON.string))]
         log.write(.info, "Reloaded the configuration.")
-        if !needsRestart.isEmpty { log.write(.warning, "These settings change only at a restart: \(needsRestart.joined(separator: ", ")).") }
+        if !needsRestart.isEmpty {
+            log.write(.warning, "These settings change only at a restart: \(needsRestart.joined(separator: ", ")).")
+        }
         if node.access.revokesSubscribers(of: before) {
-            let warning = "A client has lost the right to the changes socket. If it is connected, it goes on receiving until it disconnects or the daemon restarts."
+            let warning =
+                "A client has lost the right to the changes socket. If it is connected, it goes on receiving until it disconnects or the daemon restarts."
             result["warning"] = .string(warning)
             log.write(.warning, warning)
         }

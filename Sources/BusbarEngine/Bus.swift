@@ -115,7 +115,9 @@ final class Bus {
                 commands = plugin.offered?.map { name in known.first { $0.name == name } ?? .init(name: name) } ?? known
             }
             let described = commands.map { command -> JSON in
-                var json: JSON = ["name": .string(command.name.string), "summary": .string(command.summary), "schema": command.schema]
+                var json: JSON = [
+                    "name": .string(command.name.string), "summary": .string(command.summary), "schema": command.schema,
+                ]
                 if plugin.isSecret(command.name) { json["secret"] = true }
                 return json
             }
@@ -124,7 +126,10 @@ final class Bus {
         }
         var routes: [JSON] = []
         for route in registry.plugins.flatMap({ $0.noticeRoutes + $0.refusalRoutes }) {
-            let json: JSON = ["from": .string(route.source.name), "to": .string(route.target.name), "on": .string(route.trigger.rawValue)]
+            let json: JSON = [
+                "from": .string(route.source.name), "to": .string(route.target.name),
+                "on": .string(route.trigger.rawValue),
+            ]
             if !routes.contains(json) { routes.append(json) }
         }
         return [

@@ -80,7 +80,8 @@ final class Engine {
         guard phase != .opening else { return nil }
         if hasRunnableWork || desk.hasPollsToServe { return .zero }
         let alarm = agenda.next.map { Duration.microseconds($0 - bus.environment.uptime) }
-        let timer = phase == .serving && !outbox.isFull ? followUps.timers.nextDue.map { $0 - bus.environment.time } : nil
+        let timer =
+            phase == .serving && !outbox.isFull ? followUps.timers.nextDue.map { $0 - bus.environment.time } : nil
         return [alarm, timer].compactMap(\.self).min().map { max($0, .zero) }
     }
 
@@ -103,7 +104,9 @@ final class Engine {
 
     /// Throws unless a record may be appended.
     func requireWritable() throws(Fault) {
-        guard phase == .serving else { throw phase == .full ? Self.diskFull : Fault(.unavailable, "The daemon is stopping.") }
+        guard phase == .serving else {
+            throw phase == .full ? Self.diskFull : Fault(.unavailable, "The daemon is stopping.")
+        }
     }
 
     // MARK: Commits
@@ -159,7 +162,9 @@ final class Engine {
 
     /// Answers only reads, until a trial write shows that the disk has room for more than the commit that failed.
     func waitForRoom(bytes: Int) {
-        if phase != .full { bus.environment.log(.error, "The disk is full. Reads go on; writes resume when there is room.") }
+        if phase != .full {
+            bus.environment.log(.error, "The disk is full. Reads go on; writes resume when there is room.")
+        }
         phase = .full
         dueOpening = nil
         neededRoom = max(neededRoom, 2 * bytes)
@@ -192,7 +197,8 @@ final class Engine {
     func abandon(with fault: Fault) -> [Job] {
         phase = .stopping
         // These are told no more than is sure: their commands are committed, or were in the commit that failed.
-        let unsure = Fault(.unknownOutcome, "The store failed during the flow. Send the command again with the same id.")
+        let unsure = Fault(
+            .unknownOutcome, "The store failed during the flow. Send the command again with the same id.")
         for waiter in followUps.flows.removeAllWaiters() { bus.deliver(unsure, to: waiter.job) }
         return (outbox.removeAll() + removeUnansweredJobs()).filter { job in
             if job.isRead { return true }

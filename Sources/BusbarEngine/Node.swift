@@ -17,7 +17,9 @@ package final class Node {
     private var commitBegan: Int64 = 0
 
     /// `wake` is called, from any thread, when a use case that was waiting can go on.
-    package init(registry: Registry, settings: Settings, environment: any Environment, wake: @escaping @Sendable () -> Void) {
+    package init(
+        registry: Registry, settings: Settings, environment: any Environment, wake: @escaping @Sendable () -> Void
+    ) {
         bus = Bus(registry: registry, settings: settings, environment: environment, wake: wake)
         lastKnown = (Bytes(), 0, environment.time)
     }
@@ -50,7 +52,10 @@ package final class Node {
     /// Whether a command's schema has an argument of that name. A worker's command that has no schema may have any.
     package func command(_ command: CommandName, hasArgument name: String) -> Bool {
         let isSwift = bus.registry[command.plugin]?.workers == nil
-        let known = isSwift ? bus.registry.description(of: command) : try? engine?.catalog(of: command.plugin).first { $0.name == command.name }
+        let known =
+            isSwift
+            ? bus.registry.description(of: command)
+            : try? engine?.catalog(of: command.plugin).first { $0.name == command.name }
         return known?.schema["properties"].map { $0[name] != nil } ?? true
     }
 
@@ -62,7 +67,9 @@ package final class Node {
     // MARK: Leading
 
     /// Recovers from the store. Commands are answered once the first commit has been made.
-    package func lead(with store: any StoreReader, lineage: Bytes = Bytes(), progress: () -> Void = {}) throws(StoreError) {
+    package func lead(with store: any StoreReader, lineage: Bytes = Bytes(), progress: () -> Void = {})
+        throws(StoreError)
+    {
         precondition(engine == nil, "A node leads with one store at a time.")
         engine = try Engine(bus: bus, store: store, lineage: lineage, progress: progress)
     }
@@ -135,7 +142,9 @@ package final class Node {
     /// How far a virtual clock can jump without passing a timer, retry or time-out. Routine upkeep does not count.
     package func timeToNextEvent() throws(StoreError) -> Duration? {
         guard let engine else { return nil }
-        let alarm = engine.agenda.next(besides: engine.upkeep).map { Duration.microseconds($0 - bus.environment.uptime) }
+        let alarm = engine.agenda.next(besides: engine.upkeep).map {
+            Duration.microseconds($0 - bus.environment.uptime)
+        }
         let timer = try engine.followUps.timers.earliest().map { $0 - bus.environment.time }
         return [alarm, timer].compactMap(\.self).min().map { max($0, .microseconds(1)) }
     }
@@ -162,7 +171,11 @@ package final class Node {
         let wasStopping = engine.phase == .stopping
         let reads = retireEngine(with: failure.kind == .inDoubt ? Self.unknownOutcome : absence)
         // Reads get a second chance, on a state that owes nothing to the failed commit.
-        defer { for job in reads { if let engine = self.engine { engine.inbox.append(job) } else { answerWithoutStore(job) } } }
+        defer {
+            for job in reads {
+                if let engine = self.engine { engine.inbox.append(job) } else { answerWithoutStore(job) }
+            }
+        }
         guard failure.kind == .full, !wasStopping else { throw failure }
         try lead(with: store, lineage: lineage)
         self.engine?.waitForRoom(bytes: lostBytes)
@@ -190,12 +203,14 @@ package final class Node {
             _ = try Arguments(job.request.data, known: [])
             let result: JSON =
                 switch command {
-                case .ping: .ping(store: lastKnown.store, head: lastKnown.head, role: "standby", idsSince: lastKnown.idsSince)
+                case .ping:
+                    .ping(store: lastKnown.store, head: lastKnown.head, role: "standby", idsSince: lastKnown.idsSince)
                 case .describe: bus.describe { _ in [] }
                 case .stats: bus.stats
                 default: try bus.environment.reload()
                 }
-            bus.deliver(Buffer.build { $0.appendReply(id: job.request.id) { $0.append(value: result) } }, to: job, error: nil)
+            bus.deliver(
+                Buffer.build { $0.appendReply(id: job.request.id) { $0.append(value: result) } }, to: job, error: nil)
         } catch {
             bus.deliver(error, to: job)
         }

@@ -13,7 +13,8 @@ package struct DatabaseAddress: Equatable, Sendable, CustomStringConvertible {
 
     /// Fails without saying why, since libpq's reason would quote the URL.
     package init?(url: String, schema: String = defaultSchema) {
-        guard url.hasPrefix("postgresql://") || url.hasPrefix("postgres://"), !url.utf8.contains(0), Self.isSchema(schema),
+        guard url.hasPrefix("postgresql://") || url.hasPrefix("postgres://"), !url.utf8.contains(0),
+            Self.isSchema(schema),
             let options = PQconninfoParse(url, nil)
         else { return nil }
         defer { PQconninfoFree(options) }
@@ -23,7 +24,9 @@ package struct DatabaseAddress: Equatable, Sendable, CustomStringConvertible {
         }
         // An unescaped @ or / in a password would put part of it in the host, the port or the database's name.
         let isPortSound = settings["port"]?.utf8.allSatisfy { $0.isDigit || $0 == UInt8(ascii: ",") } ?? true
-        guard isPortSound, settings["host"]?.contains("@") != true, settings["dbname"]?.contains("@") != true else { return nil }
+        guard isPortSound, settings["host"]?.contains("@") != true, settings["dbname"]?.contains("@") != true else {
+            return nil
+        }
         self.url = url
         self.schema = schema
         let (user, port) = (settings["user"].map { $0 + "@" } ?? "", settings["port"].map { ":" + $0 } ?? "")

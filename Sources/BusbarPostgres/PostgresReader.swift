@@ -39,12 +39,14 @@ package final class PostgresReader: StoreReader {
 
     package func blocks(from position: Int64, limit: Int, withRecords: Bool) throws(StoreError) -> [StoredBlock] {
         let records = withRecords ? "records" : "''::bytea"
-        let sql = "SELECT position, seq, summary, \(records) FROM \(journal) WHERE position >= $1 ORDER BY position LIMIT $2"
+        let sql =
+            "SELECT position, seq, summary, \(records) FROM \(journal) WHERE position >= $1 ORDER BY position LIMIT $2"
         return try read(Query(sql, .number(position), .number(Int64(limit)))).map(Self.block)
     }
 
     package func block(reaching seq: Int64) throws(StoreError) -> StoredBlock? {
-        let sql = "SELECT position, seq, summary, records FROM \(journal) WHERE seq >= $1 ORDER BY seq, position LIMIT 1"
+        let sql =
+            "SELECT position, seq, summary, records FROM \(journal) WHERE seq >= $1 ORDER BY seq, position LIMIT 1"
         return try read(Query(sql, .number(seq))).map(Self.block).first
     }
 

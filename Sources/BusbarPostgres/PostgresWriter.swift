@@ -22,16 +22,21 @@ package final class PostgresWriter: StoreWriter {
         self.address = address
         (store, journal, table) = (address.table("store"), address.table("journal"), address.table("rows"))
         guard session.serverVersion >= 140_000 else {
-            throw StoreError(.incompatible, "\(address) is older than PostgreSQL 14, and cannot time a silent leader out.")
+            throw StoreError(
+                .incompatible, "\(address) is older than PostgreSQL 14, and cannot time a silent leader out.")
         }
         guard try session.row(Query("SELECT pg_backend_pid()::bigint"))?[0].bigint == session.backendProcess else {
-            throw StoreError(.incompatible, "\(address) is a connection pooler, which cannot hold a leader's lock. Connect directly.")
+            throw StoreError(
+                .incompatible, "\(address) is a connection pooler, which cannot hold a leader's lock. Connect directly."
+            )
         }
         if try !Schema.check(address, on: session) { try Schema.create(address, on: session) }
         let lease = Self.lease.milliseconds
         let settings = [
-            "idle_session_timeout = \(lease)", "idle_in_transaction_session_timeout = \(lease)", "tcp_user_timeout = \(lease)",
-            "tcp_keepalives_idle = 5", "tcp_keepalives_interval = 2", "tcp_keepalives_count = 3", "statement_timeout = 0",
+            "idle_session_timeout = \(lease)", "idle_in_transaction_session_timeout = \(lease)",
+            "tcp_user_timeout = \(lease)",
+            "tcp_keepalives_idle = 5", "tcp_keepalives_interval = 2", "tcp_keepalives_count = 3",
+            "statement_timeout = 0",
             "enable_seqscan = off", "jit = off",
         ]
         try session.run(settings.map { Query("SET \($0)") })
@@ -60,7 +65,9 @@ package final class PostgresWriter: StoreWriter {
         let state = """
             SELECT leader, (SELECT value FROM \(table) WHERE key = $1), (SELECT coalesce(max(seq), 0) FROM \(journal)) FROM \(store)
             """
-        guard let row = try session.run([Query(stalled), Query(state, .bytes(Identity.rowKey))]).first else { return ("", nil, 0) }
+        guard let row = try session.run([Query(stalled), Query(state, .bytes(Identity.rowKey))]).first else {
+            return ("", nil, 0)
+        }
         return (row[0].string, row[1].isEmpty ? nil : Row(key: Identity.rowKey, value: row[1]), row[2].bigint)
     }
 
@@ -79,14 +86,21 @@ package final class PostgresWriter: StoreWriter {
         let checks = [
             ("current_setting('fsync') = 'off'", "fsync is off, so a power cut can destroy the store."),
             ("current_setting('full_page_writes') = 'off'", "full_page_writes is off, so a power cut can tear pages."),
-            ("current_setting('synchronous_commit') = 'off'", "synchronous_commit is off. Busbar turns it on for its own session."),
+            (
+                "current_setting('synchronous_commit') = 'off'",
+                "synchronous_commit is off. Busbar turns it on for its own session."
+            ),
             (
                 "current_setting('synchronous_standby_names') = '' OR current_setting('synchronous_commit') = 'local'",
                 "no replica is synchronous, so promoting one can lose acknowledged commands."
             ),
         ]
         let found = try session.row(Query("SELECT " + checks.map(\.0).joined(separator: ", "))) ?? []
-        try session.run([Query("SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'")])
+        try session.run([
+            Query(
+                "SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'"
+            )
+        ])
         return zip(checks, found).filter(\.1.boolean).map { "In \(address), \($0.0.1)" }
     }
 
@@ -103,14 +117,23 @@ package final class PostgresWriter: StoreWriter {
         // With another epoch this divides by zero, which fails the transaction. The row lock keeps the epoch until it ends.
         let fence = "SELECT 1 / count(*) FROM (SELECT FROM \(store) WHERE epoch = $1 FOR SHARE) AS still_leading"
         var queries = [Query(fence, .number(epoch ?? -1))]
-        if let position = commit.pruneThrough { queries.append(Query("DELETE FROM \(journal) WHERE position <= $1", .number(position))) }
-        queries += commit.trims.map { Query("DELETE FROM \(table) WHERE key >= $1 AND key < $2", .bytes($0.lowerBound), .bytes($0.upperBound)) }
-        queries += commit.blocks.map {
-            Query("INSERT INTO \(journal) VALUES ($1, $2, $3, $4)", .number($0.position), .number($0.seq), .bytes($0.summary), .bytes($0.records))
+        if let position = commit.pruneThrough {
+            queries.append(Query("DELETE FROM \(journal) WHERE position <= $1", .number(position)))
         }
-        if !commit.removals.isEmpty { queries.append(Query("DELETE FROM \(table) WHERE key = ANY($1)", .list(commit.removals))) }
+        queries += commit.trims.map {
+            Query("DELETE FROM \(table) WHERE key >= $1 AND key < $2", .bytes($0.lowerBound), .bytes($0.upperBound))
+        }
+        queries += commit.blocks.map {
+            Query(
+                "INSERT INTO \(journal) VALUES ($1, $2, $3, $4)", .number($0.position), .number($0.seq),
+                .bytes($0.summary), .bytes($0.records))
+        }
+        if !commit.removals.isEmpty {
+            queries.append(Query("DELETE FROM \(table) WHERE key = ANY($1)", .list(commit.removals)))
+        }
         if !commit.rows.isEmpty {
-            let upsert = "INSERT INTO \(table) SELECT * FROM unnest($1, $2) ON CONFLICT (key) DO UPDATE SET value = excluded.value"
+            let upsert =
+                "INSERT INTO \(table) SELECT * FROM unnest($1, $2) ON CONFLICT (key) DO UPDATE SET value = excluded.value"
             queries.append(Query(upsert, .list(commit.rows.map(\.key)), .list(commit.rows.map(\.value))))
         }
         try session.run(queries)

@@ -25,7 +25,9 @@ struct Query {
             case .list(let items):
                 Buffer.build { array in
                     // One dimension, no nulls, the elements' type, their number, and the first one's index.
-                    for word in [1, 0, UInt64(Self.bytea), UInt64(items.count), 1] { array.append(bigEndian: word, width: 4) }
+                    for word in [1, 0, UInt64(Self.bytea), UInt64(items.count), 1] {
+                        array.append(bigEndian: word, width: 4)
+                    }
                     for item in items {
                         array.append(bigEndian: UInt64(item.count), width: 4)
                         array.append(item)

@@ -8,7 +8,9 @@ enum Schema {
     /// Returns whether the schema has our tables. Throws if they are of another format.
     static func check(_ address: DatabaseAddress, on session: Session) throws(StoreError) -> Bool {
         let store = address.table("store")
-        guard try session.row(Query("SELECT to_regclass('\(store)') IS NOT NULL"))?[0].boolean == true else { return false }
+        guard try session.row(Query("SELECT to_regclass('\(store)') IS NOT NULL"))?[0].boolean == true else {
+            return false
+        }
         let format = try session.row(Query("SELECT format FROM \(store)"))?[0].bigint ?? 0
         try StoreFormat.check(format, of: "The schema \(address.schema) in \(address)")
         return true

@@ -17,16 +17,20 @@ final class Session {
         // The URL comes last, so that its own settings win.
         let settings = [
             ("connect_timeout", "3"), ("keepalives_idle", "5"), ("keepalives_interval", "2"), ("keepalives_count", "3"),
-            ("tcp_user_timeout", "10000"), ("target_session_attrs", "primary"), ("application_name", "busbar"), ("dbname", address.url),
+            ("tcp_user_timeout", "10000"), ("target_session_attrs", "primary"), ("application_name", "busbar"),
+            ("dbname", address.url),
         ]
-        let (keys, values) = (settings.map { UnsafePointer(strdup($0.0)) }, settings.map { UnsafePointer(strdup($0.1)) })
+        let (keys, values) = (
+            settings.map { UnsafePointer(strdup($0.0)) }, settings.map { UnsafePointer(strdup($0.1)) }
+        )
         defer { for text in keys + values { free(UnsafeMutablePointer(mutating: text)) } }
         guard let handle = PQconnectdbParams(keys + [nil], values + [nil], 1) else {
             throw StoreError(.unavailable, "There is no memory to connect to \(address).")
         }
         self.handle = handle
         self.timeout = timeout
-        guard PQstatus(handle) == CONNECTION_OK, PQsetnonblocking(handle, 1) == 0, PQenterPipelineMode(handle) == 1 else {
+        guard PQstatus(handle) == CONNECTION_OK, PQsetnonblocking(handle, 1) == 0, PQenterPipelineMode(handle) == 1
+        else {
             throw StoreError(.unavailable, "Cannot connect to \(address): \(lastError)")
         }
         PQsetNoticeReceiver(
@@ -75,13 +79,17 @@ final class Session {
             switch PQresultStatus(result) {
             case PGRES_PIPELINE_SYNC:
                 // A commit that gave up waiting for its synchronous replica "succeeds", with a warning.
-                guard !sawWarning || refusal != nil else { throw StoreError(.inDoubt, "The database warned of its own commit.") }
+                guard !sawWarning || refusal != nil else {
+                    throw StoreError(.inDoubt, "The database warned of its own commit.")
+                }
                 if let refusal { throw refusal }
                 isBroken = false
                 return rows
             case PGRES_FATAL_ERROR:
                 let message = Self.field("M", of: result) ?? lastError
-                guard Self.field("V", of: result) == "ERROR" else { throw StoreError(.inDoubt, "The database connection ended: \(message)") }
+                guard Self.field("V", of: result) == "ERROR" else {
+                    throw StoreError(.inDoubt, "The database connection ended: \(message)")
+                }
                 refusal = refusal ?? StoreError(.unavailable, "The database says: \(message).")
             default:
                 rows = Self.rows(of: result)
@@ -102,7 +110,9 @@ final class Session {
         let encoded = query.values.map(\.encoded)
         let starts = encoded.map { $0.withUnsafeBytes { $0.baseAddress?.assumingMemoryBound(to: CChar.self) } }
         let binary = [Int32](repeating: 1, count: encoded.count)
-        let status = withExtendedLifetime(encoded) { PQsendQueryPrepared(handle, name, count, starts, encoded.map { Int32($0.count) }, binary, 1) }
+        let status = withExtendedLifetime(encoded) {
+            PQsendQueryPrepared(handle, name, count, starts, encoded.map { Int32($0.count) }, binary, 1)
+        }
         guard status == 1 else { throw lost }
         return isNew ? 2 : 1
     }
@@ -112,7 +122,9 @@ final class Session {
             let unsent = PQflush(handle)
             guard unsent >= 0 else { throw lost }
             guard PQisBusy(handle) == 1 else { break }
-            guard !deadline.hasPassed else { throw StoreError(.inDoubt, "The database did not answer within \(timeout).") }
+            guard !deadline.hasPassed else {
+                throw StoreError(.inDoubt, "The database did not answer within \(timeout).")
+            }
             _ = waitUntilReady(PQsocket(handle), for: POLLIN | (unsent == 1 ? POLLOUT : 0), timeout: deadline.remaining)
             guard PQconsumeInput(handle) == 1 else { throw lost }
         }
@@ -132,7 +144,9 @@ final class Session {
     private static func rows(of result: OpaquePointer) -> [[Bytes]] {
         (0..<PQntuples(result)).map { row in
             (0..<PQnfields(result)).map { column in
-                Bytes(copying: UnsafeRawBufferPointer(start: PQgetvalue(result, row, column), count: Int(PQgetlength(result, row, column))))
+                Bytes(
+                    copying: UnsafeRawBufferPointer(
+                        start: PQgetvalue(result, row, column), count: Int(PQgetlength(result, row, column))))
             }
         }
     }

@@ -9,7 +9,9 @@ package struct Arguments {
 
     /// Throws if the object has a member that is not among `known`, or has one twice.
     package init(_ json: RawJSON, at path: String = "data", known: [Bytes]) throws(Fault) {
-        guard json.kind == .object else { throw Fault(.badData, "\(path) must be an object, not \(json.kind.rawValue).") }
+        guard json.kind == .object else {
+            throw Fault(.badData, "\(path) must be an object, not \(json.kind.rawValue).")
+        }
         var members: [(name: Bytes, value: RawJSON)] = []
         for member in json.members {
             guard known.contains(member.name) else {
@@ -49,7 +51,9 @@ package struct Arguments {
     }
 
     package func command(_ name: Bytes) throws(Fault) -> CommandName {
-        guard let command = CommandName(try requiredString(name)) else { throw fault(name, "must be \(CommandName.expectation)") }
+        guard let command = CommandName(try requiredString(name)) else {
+            throw fault(name, "must be \(CommandName.expectation)")
+        }
         return command
     }
 
@@ -63,7 +67,9 @@ package struct Arguments {
 
     package func time(_ name: Bytes) throws(Fault) -> Timestamp? {
         guard let text = try string(name) else { return nil }
-        guard let time = Timestamp(rfc3339: text) else { throw fault(name, #"must be an RFC 3339 time such as "2026-01-31T09:30:00Z""#) }
+        guard let time = Timestamp(rfc3339: text) else {
+            throw fault(name, #"must be an RFC 3339 time such as "2026-01-31T09:30:00Z""#)
+        }
         return time
     }
 

@@ -13,7 +13,9 @@ package enum TextForm {
         switch self {
         case .plugin:
             (1...32).contains(text.count) && text[0].isLowercase
-                && text.allSatisfy { $0.isLowercase || $0.isDigit || $0 == UInt8(ascii: "_") || $0 == UInt8(ascii: "-") }
+                && text.allSatisfy {
+                    $0.isLowercase || $0.isDigit || $0 == UInt8(ascii: "_") || $0 == UInt8(ascii: "-")
+                }
         case .commandName:
             (1...64).contains(text.count) && text[0].isLetter
                 && text.allSatisfy { $0.isLetter || $0.isDigit || $0 == UInt8(ascii: "_") }

@@ -36,7 +36,8 @@ package struct Request: Sendable {
             do throws(JSONError) {
                 fields.read(try scanner.document())
             } catch {
-                throw body.count > Limit.bodyBytes ? Self.tooLong(body) : error.kind == .tooDeep ? Self.tooDeep : Fault(error)
+                throw body.count > Limit.bodyBytes
+                    ? Self.tooLong(body) : error.kind == .tooDeep ? Self.tooDeep : Fault(error)
             }
             if body.count > Limit.bodyBytes || scanner.deepest > Limit.nesting, fields.command?.text != "bus.work" {
                 throw body.count > Limit.bodyBytes ? Self.tooLong(body) : Self.tooDeep
@@ -89,9 +90,10 @@ private struct Fields {
 
     mutating func read(_ json: RawJSON) {
         guard json.kind == .object else { return note("A request must be a JSON object, not \(json.kind.rawValue).") }
+        defer { withExtendedLifetime(json) {} }
         var seen: UInt8 = 0
-        for member in Children(json.text, of: .object) {
-            let text = json.text.slice(member.name).unescaped()
+        for member in Children(json.text.unowned, of: .object) {
+            let text = json.text.unowned.slice(member.name).unescaped()
             guard let name = Name(text) else {
                 if problem == nil { note(Self.unknown(text.string)) }
                 continue

@@ -7,7 +7,9 @@ import Glibc
 /// Copies a store to a single file and back. `progress` is told the bytes written, and about how many there will be.
 package enum Backup {
     /// Writes the store as it is at one moment, whether or not a daemon is serving it.
-    package static func write(folder: String, to destination: String, progress: (Int64, Int64) -> Void) throws(StoreError) -> Verification {
+    package static func write(folder: String, to destination: String, progress: (Int64, Int64) -> Void)
+        throws(StoreError) -> Verification
+    {
         let partial = destination + ".partial"
         defer { removeDatabase(partial) }
         let verification = try copy(DataFolder.databasePath(in: folder), to: partial, progress: progress)
@@ -19,7 +21,9 @@ package enum Backup {
     }
 
     /// Makes the backup the folder's store, under a new name. Whatever store is there stays until the copy is sound.
-    package static func restore(_ backup: String, to folder: DataFolder, progress: (Int64, Int64) -> Void) throws(StoreError) -> Verification {
+    package static func restore(_ backup: String, to folder: DataFolder, progress: (Int64, Int64) -> Void)
+        throws(StoreError) -> Verification
+    {
         let partial = folder.databasePath + ".partial"
         defer { removeDatabase(partial) }
         let verification = try copy(backup, to: partial, progress: progress)
@@ -28,7 +32,9 @@ package enum Backup {
             try Transfer.rename(try SQLiteReader(path: partial), through: writer)
             try writer.finish()
         }
-        guard Path.size(of: partial + "-wal") == 0 else { throw StoreError(.full, "There is no room for the store in \(folder.path).") }
+        guard Path.size(of: partial + "-wal") == 0 else {
+            throw StoreError(.full, "There is no room for the store in \(folder.path).")
+        }
         removeDatabase(folder.databasePath)
         try StoreError.translating { () throws(SystemError) in
             Path.matchOwnerToFolder(try File(partial, flags: O_RDONLY | O_NOFOLLOW))
@@ -39,11 +45,14 @@ package enum Backup {
     }
 
     /// `VACUUM INTO` reads one snapshot. SQLite's stepped backup would start again at each of the daemon's writes.
-    private static func copy(_ source: String, to destination: String, progress: (Int64, Int64) -> Void) throws(StoreError) -> Verification {
+    private static func copy(_ source: String, to destination: String, progress: (Int64, Int64) -> Void)
+        throws(StoreError) -> Verification
+    {
         removeDatabase(destination)
         let connection = try SQLiteReader(path: source).connection
         let total = try connection.number(
-            "SELECT (page_count - freelist_count) * page_size FROM pragma_page_count, pragma_freelist_count, pragma_page_size")
+            "SELECT (page_count - freelist_count) * page_size FROM pragma_page_count, pragma_freelist_count, pragma_page_size"
+        )
         // Made here first, so that it is no more readable than the store.
         _ = try StoreError.translating { () throws(SystemError) in try File(writing: destination) }
         try withoutActuallyEscaping(progress) { progress throws(StoreError) in

@@ -73,7 +73,8 @@ final class Statement {
 
         func bytes(_ column: Int32) -> Bytes {
             let start = sqlite3_column_blob(handle, column)
-            return Bytes(copying: UnsafeRawBufferPointer(start: start, count: Int(sqlite3_column_bytes(handle, column))))
+            return Bytes(
+                copying: UnsafeRawBufferPointer(start: start, count: Int(sqlite3_column_bytes(handle, column))))
         }
     }
 
@@ -82,7 +83,8 @@ final class Statement {
 
     init(_ sql: String, on connection: Connection) throws(StoreError) {
         var prepared: OpaquePointer?
-        try connection.check(sqlite3_prepare_v3(connection.handle, sql, -1, UInt32(SQLITE_PREPARE_PERSISTENT), &prepared, nil))
+        try connection.check(
+            sqlite3_prepare_v3(connection.handle, sql, -1, UInt32(SQLITE_PREPARE_PERSISTENT), &prepared, nil))
         handle = prepared!
         self.connection = connection
     }
@@ -102,7 +104,8 @@ final class Statement {
         for (index, value) in zip(Int32(1)..., values) {
             switch value {
             case .number(let number): sqlite3_bind_int64(handle, index, number)
-            case .bytes(let bytes): _ = bytes.withUnsafeBytes { sqlite3_bind_blob64(handle, index, $0.baseAddress, UInt64($0.count), nil) }
+            case .bytes(let bytes):
+                _ = bytes.withUnsafeBytes { sqlite3_bind_blob64(handle, index, $0.baseAddress, UInt64($0.count), nil) }
             }
         }
         var status = sqlite3_step(handle)

@@ -31,11 +31,14 @@ package final class DataFolder {
     /// Opens the store for serving, and makes one if there is none.
     package func open() throws(StoreError) -> (reader: SQLiteReader, writer: SQLiteWriter) {
         guard !isMigrated else {
-            throw StoreError(.incompatible, "The store in \(path) has been migrated, and serving it would fork its history. See \(markPath).")
+            throw StoreError(
+                .incompatible,
+                "The store in \(path) has been migrated, and serving it would fork its history. See \(markPath).")
         }
         // SQLite would take an emptied file for a new one, and throw the log beside it away.
         guard hasStore || Path.size(of: databasePath + "-wal") == 0 else {
-            throw StoreError(.damaged, "\(databasePath) is missing or empty, though its log is there. Restore a backup.")
+            throw StoreError(
+                .damaged, "\(databasePath) is missing or empty, though its log is there. Restore a backup.")
         }
         let writer = try SQLiteWriter(path: databasePath, reserve: Reserve(path: path + "/reserve"))
         return (try SQLiteReader(path: databasePath), writer)
@@ -44,10 +47,12 @@ package final class DataFolder {
     /// Keeps the store from being served again, or with `nil` allows it.
     package func mark(migratedTo destination: String?) throws(StoreError) {
         guard let destination else { return Path.remove(markPath) }
-        let text = Bytes("This store was migrated to \(destination).\nTo serve this copy all the same, delete this file.\n")
+        let text = Bytes(
+            "This store was migrated to \(destination).\nTo serve this copy all the same, delete this file.\n")
         // Only a copy that was cut short may be made again. Two in different places would share one store id.
         guard !isMigrated || (try? TextReader.contents(of: markPath, limit: 1 << 16)) == text else {
-            throw StoreError(.incompatible, "The store in \(path) has already been migrated elsewhere. See \(markPath).")
+            throw StoreError(
+                .incompatible, "The store in \(path) has already been migrated elsewhere. See \(markPath).")
         }
         try StoreError.translating { () throws(SystemError) in
             let file = try File(writing: markPath)

@@ -21,12 +21,14 @@ package final class SQLiteReader: StoreReader {
         begin = try Statement("BEGIN", on: connection)
         end = try Statement("COMMIT", on: connection)
         oneValue = try Statement("SELECT \(value) FROM rows WHERE key = ?", on: connection)
-        someRows = try Statement("SELECT key, \(value) FROM rows WHERE key >= ? AND key < ? ORDER BY key", on: connection)
+        someRows = try Statement(
+            "SELECT key, \(value) FROM rows WHERE key >= ? AND key < ? ORDER BY key", on: connection)
         let fromPosition = "FROM journal WHERE position >= ? ORDER BY position"
         someBlocks = try Statement("SELECT position, seq, summary, records \(fromPosition)", on: connection)
         someSummaries = try Statement("SELECT position, seq, summary, x'' \(fromPosition)", on: connection)
         blockBySeq = try Statement(
-            "SELECT position, seq, summary, records FROM journal WHERE seq >= ? ORDER BY seq, position LIMIT 1", on: connection)
+            "SELECT position, seq, summary, records FROM journal WHERE seq >= ? ORDER BY seq, position LIMIT 1",
+            on: connection)
     }
 
     package func value(at key: Bytes) throws(StoreError) -> Bytes? {
@@ -61,7 +63,9 @@ package final class SQLiteReader: StoreReader {
     package func structuralDamage() throws(StoreError) -> [String] {
         do throws(StoreError) {
             let check = try Statement("PRAGMA integrity_check(20)", on: connection)
-            return try read(check, [], limit: 20) { $0.bytes(0).string }.filter { $0 != "ok" }.map { "SQLite finds: \($0)" }
+            return try read(check, [], limit: 20) { $0.bytes(0).string }.filter { $0 != "ok" }.map {
+                "SQLite finds: \($0)"
+            }
         } catch  where error.kind == .damaged {
             return [error.description]
         }
@@ -72,7 +76,9 @@ package final class SQLiteReader: StoreReader {
         if !connection.isInTransaction { try begin.run() }
     }
 
-    private func read<Item>(_ statement: Statement, _ values: [Statement.Value], limit: Int, _ item: (Statement.Row) -> Item)
+    private func read<Item>(
+        _ statement: Statement, _ values: [Statement.Value], limit: Int, _ item: (Statement.Row) -> Item
+    )
         throws(StoreError) -> [Item]
     {
         var items: [Item] = []

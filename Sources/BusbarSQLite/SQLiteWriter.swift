@@ -1,6 +1,8 @@
 import BusbarJSON
 import BusbarStore
+import BusbarSystem
 import CSQLite
+import Glibc
 
 /// Makes all of a store's writes and log checkpoints, on one connection: in SQLite up to 3.51.2, one connection's
 /// checkpoint racing another's write can lose commits.
@@ -46,7 +48,8 @@ package final class SQLiteWriter: StoreWriter {
         let upsert = "ON CONFLICT DO UPDATE SET value = excluded.value"
         put = try Statement("INSERT INTO rows VALUES (?, ?) \(upsert)", on: connection)
         putLarge = try Statement("INSERT INTO large_rows VALUES (?, ?) \(upsert)", on: connection)
-        pointToLarge = try Statement("INSERT INTO rows VALUES (?, NULL) \(upsert) WHERE value IS NOT NULL", on: connection)
+        pointToLarge = try Statement(
+            "INSERT INTO rows VALUES (?, NULL) \(upsert) WHERE value IS NOT NULL", on: connection)
         // The hook replaces SQLite's own checkpoints, whose failures it would keep to itself.
         sqlite3_wal_hook(
             connection.handle,
@@ -60,7 +63,11 @@ package final class SQLiteWriter: StoreWriter {
     package var isCheckpointDue: Bool { logPages >= checkpointAtPages }
 
     package func commit(_ commit: Commit) throws(StoreError) {
-        if isCheckpointDue { try checkpoint() }
+        if isCheckpointDue {
+            let isFirst = checkpointAtPages == 0
+            try checkpoint()
+            if isFirst, reserve != nil { try layOutLog() }
+        }
         do {
             try transact(commit)
         } catch  where error.kind == .full {
@@ -98,9 +105,22 @@ package final class SQLiteWriter: StoreWriter {
             // room in the log's index, unless another commit overwrites it.
             let reachedLog = sqlite3_extended_errcode(connection.handle) & 0xFF != SQLITE_FULL
             if connection.isInTransaction { try? connection.execute("ROLLBACK") }
-            let isVoid = error.kind == .full && (!reachedLog || (try? connection.execute("PRAGMA user_version = \(StoreFormat.version)")) != nil)
+            let isVoid =
+                error.kind == .full
+                && (!reachedLog || (try? connection.execute("PRAGMA user_version = \(StoreFormat.version)")) != nil)
             throw isVoid ? error : StoreError(.inDoubt, error.description)
         }
+    }
+
+    /// Fills the log's file with zeros up to its usual size, if there is room. A sync that only overwrites has no
+    /// metadata to write, and takes about half as long. SQLite reads no further than its last valid frame, and has no
+    /// locks on this file that closing it could drop.
+    private func layOutLog() throws(StoreError) {
+        let (path, page) = (connection.path + "-wal", Bytes([UInt8](repeating: 0, count: 4096)))
+        let missing = Int64(Self.logLimitPages + 100) * 4120 - Path.size(of: path)
+        guard missing > 0, Path.room(at: path) > 8 * missing, let log = try? File(path, flags: O_WRONLY | O_APPEND) else { return }
+        for _ in 0..<missing / 4096 { try? log.write(page) }
+        try StoreError.translating { () throws(SystemError) in try log.sync() }
     }
 
     /// A reader that stays, such as a backup, is waited for only briefly. The log then grows until it has gone.

@@ -25,7 +25,9 @@ package enum Benchmark {
     }
 
     /// Returns `nil` if the daemon falls silent for longer than `timeout`.
-    package static func run(_ load: Load, against endpoint: String, curve: (server: CurveKey, secret: CurveKey)?, timeout: Duration) throws -> Result? {
+    package static func run(
+        _ load: Load, against endpoint: String, curve: (server: CurveKey, secret: CurveKey)?, timeout: Duration
+    ) throws -> Result? {
         let socket = try Socket(.dealer, in: Context())
         try socket.set(.sendHighWaterMark, 0)
         try socket.set(.receiveHighWaterMark, 0)
@@ -52,7 +54,9 @@ package enum Benchmark {
             guard poller.isReady(0) else { return nil }
             let now = SystemClock.uptime
             while socket.receiveFrame() {
-                let sentAt = socket.lendFrame { $0.count == 8 ? $0.withUnsafeBytes { $0.loadUnaligned(as: Int64.self) } : now }
+                let sentAt = socket.lendFrame {
+                    $0.count == 8 ? $0.withUnsafeBytes { $0.loadUnaligned(as: Int64.self) } : now
+                }
                 result.latencies.add(microseconds: now - sentAt)
                 guard socket.receiveFrame(), !socket.lendFrame(to: { $0.hasPrefix(#"{"ok":true"#) }) else { continue }
                 result.failures += 1

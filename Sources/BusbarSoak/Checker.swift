@@ -66,8 +66,13 @@ package struct Checker {
     }
 
     package mutating func acknowledged(_ id: Bytes, seq: Int64) {
-        guard let command = commands[id] else { return note(.conduct, "\(id) was acknowledged, but is not outstanding") }
-        guard command.journaledSeq != nil || seq <= head else { return commands[id]!.acknowledgedSeq = seq }
+        guard let command = commands[id] else {
+            return note(.conduct, "\(id) was acknowledged, but is not outstanding")
+        }
+        guard command.journaledSeq != nil || seq <= head else {
+            commands[id]!.acknowledgedSeq = seq
+            return
+        }
         settle(id, acknowledged: seq, journaled: command.journaledSeq)
     }
 
@@ -103,7 +108,9 @@ package struct Checker {
         let name = plugin + "/" + key
         var entity = entities[name] ?? Entity()
         // A deleted entity's last change may have been pruned and forgotten.
-        if prev != entity.seq, prev != 0 || plugin != "kv" { note(.lost, "seq \(seq) has prev \(prev), but \(name) last changed at \(entity.seq)") }
+        if prev != entity.seq, prev != 0 || plugin != "kv" {
+            note(.lost, "seq \(seq) has prev \(prev), but \(name) last changed at \(entity.seq)")
+        }
         (entity.seq, entity.count) = (seq, entity.count + 1)
         if plugin == "counter", state["value"]?.integer != entity.count {
             note(.lost, "\(name) is \(state.text) after \(entity.count) additions of 1")
@@ -122,7 +129,11 @@ package struct Checker {
     /// Call it once all is quiet, with each follower's digest.
     package mutating func finish(followers: [FeedDigest]) {
         for (id, command) in commands.sorted(by: { $0.value.firstSending < $1.value.firstSending }) {
-            if let seq = command.acknowledgedSeq { settle(id, acknowledged: seq, journaled: nil) } else { note(.conduct, "\(id) was never answered") }
+            if let seq = command.acknowledgedSeq {
+                settle(id, acknowledged: seq, journaled: nil)
+            } else {
+                note(.conduct, "\(id) was never answered")
+            }
         }
         for id in owed.sorted() { note(.flow, "the transfer \(id) was never credited") }
         if case let total = balances.values.reduce(0, +), total != 0 { note(.flow, "the balances add up to \(total)") }
@@ -132,17 +143,28 @@ package struct Checker {
     }
 
     private mutating func checkClientCommand(_ id: Bytes, seq: Int64, of entity: inout Entity) {
-        guard let command = commands[id], command.journaledSeq == nil else { return note(.doubled, "\(id) is in the journal again, at seq \(seq)") }
+        guard let command = commands[id], command.journaledSeq == nil else {
+            return note(.doubled, "\(id) is in the journal again, at seq \(seq)")
+        }
         // A command that is sent again takes a new place, so only its last sending must not have been overtaken.
-        if command.lastSending < entity.sending { note(.outOfOrder, "\(id), at seq \(seq), was overtaken by a command sent after it") }
+        if command.lastSending < entity.sending {
+            note(.outOfOrder, "\(id), at seq \(seq), was overtaken by a command sent after it")
+        }
         entity.sending = max(entity.sending, command.firstSending)
-        if let acknowledged = command.acknowledgedSeq { settle(id, acknowledged: acknowledged, journaled: seq) } else { commands[id]?.journaledSeq = seq }
+        if let acknowledged = command.acknowledgedSeq {
+            settle(id, acknowledged: acknowledged, journaled: seq)
+        } else {
+            commands[id]?.journaledSeq = seq
+        }
     }
 
     private mutating func settle(_ id: Bytes, acknowledged: Int64, journaled: Int64?) {
         commands[id] = nil
         guard acknowledged != journaled else { return }
-        note(.lost, "\(id) was acknowledged as seq \(acknowledged), and the journal has it \(journaled.map { "at \($0)" } ?? "nowhere")")
+        note(
+            .lost,
+            "\(id) was acknowledged as seq \(acknowledged), and the journal has it \(journaled.map { "at \($0)" } ?? "nowhere")"
+        )
     }
 
     private mutating func checkTransfer(_ command: Bytes, id: Bytes, cause: Bytes, key: Bytes, balance: Int64) {

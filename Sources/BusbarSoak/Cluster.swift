@@ -18,7 +18,9 @@ final class Cluster {
     init(options: Soak.Options) throws {
         folder = try Path.makeTemporaryFolder(in: options.parentFolder, prefix: "busbar-soak-")
         processes = options.database == nil ? [nil] : [nil, nil]
-        let store = options.database.map { "[store]\nurl = \(JSON.string($0))\nschema = \"soak_\(UInt32.random(in: 0...UInt32.max))\"" }
+        let store = options.database.map {
+            "[store]\nurl = \(JSON.string($0))\nschema = \"soak_\(UInt32.random(in: 0...UInt32.max))\""
+        }
         for index in processes.indices {
             let settings = """
                 data_dir = "data-\(index)"
@@ -47,13 +49,17 @@ final class Cluster {
     var commandsEndpoint: String { "ipc://\(folder)/commands-\(current)" }
     var changesEndpoint: String { "ipc://\(folder)/changes-\(current)" }
     var usage: ProcessUsage? { processes[current].flatMap { ProcessUsage(of: $0) } }
-    var bytesOnDisk: Int64 { ["", "-wal"].reduce(0) { $0 + Path.size(of: "\(folder)/data-\(current)/busbar.db\($1)") } }
+    var bytesOnDisk: Int64 {
+        ["", "-wal"].reduce(0) { $0 + Path.size(of: "\(folder)/data-\(current)/busbar.db\($1)") }
+    }
     var isCalm: Bool { frozen == nil && stopping.isEmpty }
 
     /// Hears that the current daemon does not lead.
     func tryAnother() {
         guard nextMove.hasPassed, processes.count > 1 else { return }
-        (current, generation, nextMove) = ((current + 1) % processes.count, generation + 1, Deadline(after: .milliseconds(100)))
+        (current, generation, nextMove) = (
+            (current + 1) % processes.count, generation + 1, Deadline(after: .milliseconds(100))
+        )
     }
 
     func signal(_ number: Int32) {
@@ -85,13 +91,16 @@ final class Cluster {
             let wasTold = stopping.removeValue(forKey: index) != nil
             try start(index)
             generation += 1
-            if !wasTold || ![0, SIGKILL].contains(status) { return "a daemon ended with the wait status \(status); see \(folder)/log" }
+            if !wasTold || ![0, SIGKILL].contains(status) {
+                return "a daemon ended with the wait status \(status); see \(folder)/log"
+            }
         }
         return nil
     }
 
     private func start(_ index: Int) throws {
-        processes[index] = try spawn("/proc/self/exe", ["busbar", "serve", "--config", "\(folder)/\(index).toml"], log: folder + "/log")
+        processes[index] = try spawn(
+            "/proc/self/exe", ["busbar", "serve", "--config", "\(folder)/\(index).toml"], log: folder + "/log")
     }
 }
 

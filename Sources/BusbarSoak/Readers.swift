@@ -19,13 +19,17 @@ final class Auditor: Peer {
     func step() throws -> Bool {
         if try wire.refresh(isWaiting: isWaiting) { (isWaiting, isRereading) = (false, rig.checker.head > 0) }
         if !isWaiting, pause.hasPassed {
-            wire.send(bus: "changes", ["after": JSON(rig.checker.head - (isRereading ? 1 : 0)), "limit": 2000, "wait_ms": 200])
+            wire.send(
+                bus: "changes",
+                ["after": JSON(rig.checker.head - (isRereading ? 1 : 0)), "limit": 2000, "wait_ms": 200])
             isWaiting = true
         }
         guard let reply = wire.receive() else { return false }
         (isWaiting, pause) = (false, Deadline(after: .milliseconds(reply.isSuccess ? 5 : 50)))
         guard let result = reply["result"] else {
-            if !reply.isRetryable { rig.checker.note(.lost, "reading on from seq \(rig.checker.head) got \(reply.text)") }
+            if !reply.isRetryable {
+                rig.checker.note(.lost, "reading on from seq \(rig.checker.head) got \(reply.text)")
+            }
             return false
         }
         var changes = (result["changes"]?.elements.map(\.self) ?? [])[...]
@@ -100,7 +104,9 @@ final class Observer: Peer {
 
     func step() throws -> Bool {
         _ = try wire.refresh(isWaiting: false)
-        while let reply = wire.receive() { stats = reply["result"].map(JSON.init).flatMap { $0["role"] == "leader" ? $0 : nil } }
+        while let reply = wire.receive() {
+            stats = reply["result"].map(JSON.init).flatMap { $0["role"] == "leader" ? $0 : nil }
+        }
         guard next.hasPassed else { return false }
         next = Deadline(after: .milliseconds(200))
         wire.send(bus: "stats", [:])

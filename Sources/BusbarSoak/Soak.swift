@@ -109,7 +109,9 @@ package final class Soak {
         case .terminate: rig.cluster.signal(SIGTERM)
         case .reload: rig.cluster.signal(SIGHUP)
         case .worker: for banker in bankers { banker.isDoomed = true }
-        case .database: restarter = try spawn("/bin/sh", ["sh", "-c", options.databaseRestart ?? ""], log: rig.cluster.folder + "/log")
+        case .database:
+            restarter = try spawn(
+                "/bin/sh", ["sh", "-c", options.databaseRestart ?? ""], log: rig.cluster.folder + "/log")
         }
     }
 
@@ -119,7 +121,8 @@ package final class Soak {
         let limit = Deadline(after: .seconds(90))
         while !limit.hasPassed, rig.checker.isClean {
             if !writers.allSatisfy(\.isIdle) || !rig.cluster.isCalm { observer.stats = nil }
-            let head = observer.stats.flatMap { $0["pending"] == 0 && $0["timers"] == 0 ? $0["head"]?.int : nil }.map(Int64.init)
+            let head = observer.stats.flatMap { $0["pending"] == 0 && $0["timers"] == 0 ? $0["head"]?.int : nil }.map(
+                Int64.init)
             let isCaughtUp = head == rig.checker.head && followers.allSatisfy { $0.digest.count == head }
             if isCaughtUp, rig.checker.unsettledTransfers == 0 || observer.stats?["parked"] != 0 { break }
             try step()
@@ -130,7 +133,8 @@ package final class Soak {
     private func takeSample() -> JSON {
         let usage = rig.cluster.usage
         samples.append([
-            "seconds": JSON(Int(elapsed)), "commands": JSON(rig.latencies.count), "faults": JSON(injected.values.reduce(0, +)),
+            "seconds": JSON(Int(elapsed)), "commands": JSON(rig.latencies.count),
+            "faults": JSON(injected.values.reduce(0, +)),
             "memory_mib": JSON((usage?.residentBytes ?? 0) >> 20), "descriptors": JSON(usage?.descriptors ?? 0),
             "disk_mib": JSON(rig.cluster.bytesOnDisk >> 20),
         ])
@@ -139,13 +143,19 @@ package final class Soak {
 
     private func report(loadSeconds: Double) -> JSON {
         let (checker, latencies) = (rig.checker, rig.latencies)
-        let percentiles = [("p50", 0.5), ("p99", 0.99), ("p99.9", 0.999), ("max", 1)].map { ($0, JSON(floatLiteral: latencies.milliseconds(at: $1))) }
+        let percentiles = [("p50", 0.5), ("p99", 0.99), ("p99.9", 0.999), ("max", 1)].map {
+            ($0, JSON(floatLiteral: latencies.milliseconds(at: $1)))
+        }
         return [
-            "ok": .bool(checker.isClean), "seed": JSON(options.seed), "seconds": JSON(Int(loadSeconds)), "commands": JSON(latencies.count),
-            "changes": JSON(checker.head), "rate": JSON(Int(Double(latencies.count) / loadSeconds)), "latency_ms": .object(JSON.Object(percentiles)),
+            "ok": .bool(checker.isClean), "seed": JSON(options.seed), "seconds": JSON(Int(loadSeconds)),
+            "commands": JSON(latencies.count),
+            "changes": JSON(checker.head), "rate": JSON(Int(Double(latencies.count) / loadSeconds)),
+            "latency_ms": .object(JSON.Object(percentiles)),
             "faults": .object(JSON.Object(Fault.allCases.map { ($0.rawValue, JSON(injected[$0] ?? 0)) })),
-            "violations": .object(JSON.Object(Checker.Violation.allCases.map { ($0.rawValue, JSON(checker.counts[$0] ?? 0)) })),
-            "examples": .array(checker.examples.map(JSON.string)), "folder": .string(rig.cluster.folder), "samples": .array(samples),
+            "violations": .object(
+                JSON.Object(Checker.Violation.allCases.map { ($0.rawValue, JSON(checker.counts[$0] ?? 0)) })),
+            "examples": .array(checker.examples.map(JSON.string)), "folder": .string(rig.cluster.folder),
+            "samples": .array(samples),
         ]
     }
 }

@@ -30,7 +30,9 @@ final class Writer: Peer {
 
     func step() throws -> Bool {
         var didWork = false
-        if try wire.refresh(isWaiting: outstanding.count > refused.count, force: rig.allowance > 0 && rig.random.oneIn(3000)) {
+        if try wire.refresh(
+            isWaiting: outstanding.count > refused.count, force: rig.allowance > 0 && rig.random.oneIn(3000))
+        {
             refused = []
             for (id, _) in outstanding.sorted(by: { $0.value.number < $1.value.number }) { transmit(id) }
         }
@@ -46,7 +48,8 @@ final class Writer: Peer {
             (count, didWork) = (count + 1, true)
             rig.allowance -= 1
             let id = Bytes("\(name)-\(count)")
-            outstanding[id] = Outstanding(number: count, body: Bytes(#"{"id":"\#(id)",\#(newCommand())}"#), began: SystemClock.uptime)
+            outstanding[id] = Outstanding(
+                number: count, body: Bytes(#"{"id":"\#(id)",\#(newCommand())}"#), began: SystemClock.uptime)
             transmit(id)
         }
         return didWork
@@ -58,11 +61,14 @@ final class Writer: Peer {
         case 0..<40: return #""command":"counter.add",\#(key(among: 2)),"data":{"amount":1}"#
         case 40..<90: return #""command":"counter.add",\#(key(among: 10_000)),"data":{"amount":1}"#
         case 90..<96:
-            let padding = String(repeating: "x", count: rig.random.oneIn(200) ? 100_000 : rig.random.number(below: 1000))
+            let padding = String(
+                repeating: "x", count: rig.random.oneIn(200) ? 100_000 : rig.random.number(below: 1000))
             let ttl = rig.random.oneIn(2) ? #","ttl_ms":\#(1 + rig.random.number(below: 3000))"# : ""
             return #""command":"kv.set",\#(key(among: 200)),"data":{"value":"\#(count)\#(padding)"\#(ttl)}"#
         default:
-            let (amount, delay) = (1 + rig.random.number(below: 100), rig.random.oneIn(4) ? 1 + rig.random.number(below: 2000) : 0)
+            let (amount, delay) = (
+                1 + rig.random.number(below: 100), rig.random.oneIn(4) ? 1 + rig.random.number(below: 2000) : 0
+            )
             let data = #"{"to":"shared-\#(rig.random.number(below: 500))","amount":\#(amount),"after_ms":\#(delay)}"#
             return #""command":"bank.transfer",\#(key(among: 100)),"data":\#(data)"#
         }
@@ -112,7 +118,9 @@ final class Banker: Peer {
             isWaiting = false
             if !reply.isSuccess { pause = Deadline(after: .milliseconds(50)) }
             done = (reply["result"].map(JSON.init)?["tasks"]?.array ?? []).map(Bank.report)
-            if !done.isEmpty, exchange(&isDoomed, with: false) { return try wire.refresh(isWaiting: false, force: true) }
+            if !done.isEmpty, exchange(&isDoomed, with: false) {
+                return try wire.refresh(isWaiting: false, force: true)
+            }
         }
         guard pause.hasPassed else { return false }
         wire.send(bus: "work", ["plugin": "bank", "limit": 200, "wait_ms": 1000, "done": .array(done)])
@@ -129,7 +137,8 @@ final class Nuisance: Peer {
     private var next = Deadline(after: .zero)
 
     private static let malformed: [Bytes] = [
-        "", "{", "[]", #"{"command":"counter.add","key":"k","data":{"amount":1.5}}"#, #"{"command":"no.such","key":"k"}"#,
+        "", "{", "[]", #"{"command":"counter.add","key":"k","data":{"amount":1.5}}"#,
+        #"{"command":"no.such","key":"k"}"#,
         #"{"command":"kv.set","key":"\ud800"}"#, #"{"command":"counter.add","key":"k","data":{"amount":1e999}}"#,
         Bytes(String(repeating: "[", count: 1000)), Bytes([0xFF, 0xFE, 0]), #"{"command":"bank.credit","key":"k"}"#,
     ]

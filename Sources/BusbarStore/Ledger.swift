@@ -45,8 +45,12 @@ package final class Ledger {
         }
         let checkpoint = try Checkpoint.read(from: store) ?? Checkpoint()
         let pruned = try Pruned.read(from: store)?.place ?? Place()
-        if checkpoint.place.position > pruned.position, try store.blocks(from: checkpoint.place.position, limit: 1, withRecords: false).isEmpty {
-            throw StoreError(.damaged, "The journal ends short of its checkpoint at record \(checkpoint.place.position). Run verify.")
+        if checkpoint.place.position > pruned.position,
+            try store.blocks(from: checkpoint.place.position, limit: 1, withRecords: false).isEmpty
+        {
+            throw StoreError(
+                .damaged, "The journal ends short of its checkpoint at record \(checkpoint.place.position). Run verify."
+            )
         }
         hash = KeyedHash(key: identity.hashKey)
         rows = try Rows(store: store, hash: hash, budget: tuning.cacheBytes)
@@ -92,9 +96,13 @@ package final class Ledger {
     package func fingerprint(id: Bytes, client: Bytes) -> UInt32 { ids.fingerprint(id: id, client: client) }
 
     /// The record of an id that a client chose.
-    package func record(id: Bytes, client: Bytes, fingerprint: UInt32) throws(StoreError) -> (position: Int64, record: Record)? {
+    package func record(id: Bytes, client: Bytes, fingerprint: UInt32) throws(StoreError) -> (
+        position: Int64, record: Record
+    )? {
         try ids.first(fingerprint, end: journal.end.position) { position throws(StoreError) in
-            guard let record = try journal.record(at: position), record.id == id, record.client == client else { return nil }
+            guard let record = try journal.record(at: position), record.id == id, record.client == client else {
+                return nil
+            }
             return (position, record)
         }
     }
@@ -127,7 +135,9 @@ package final class Ledger {
     ///   without padding frees them.
     package func opening(term: Bytes, padding: Int) -> Commit {
         var commit = Commit()
-        commit.rows = [identity.row, Row(sealing: term + Bytes([UInt8](repeating: 0, count: padding)), at: Table.meta.key("term"))]
+        commit.rows = [
+            identity.row, Row(sealing: term + Bytes([UInt8](repeating: 0, count: padding)), at: Table.meta.key("term")),
+        ]
         return commit
     }
 

@@ -62,7 +62,9 @@ package final class File: Sendable {
         try Buffer.build { contents throws(SystemError) in
             while case let chunk = try read(), !chunk.isEmpty {
                 contents.append(chunk)
-                guard contents.count <= limit else { throw SystemError("read more than \(limit) bytes of \(path)", code: EFBIG) }
+                guard contents.count <= limit else {
+                    throw SystemError("read more than \(limit) bytes of \(path)", code: EFBIG)
+                }
             }
         }
     }
@@ -70,7 +72,9 @@ package final class File: Sendable {
     package func write(_ bytes: Bytes) throws(SystemError) {
         var rest = bytes
         while !rest.isEmpty {
-            let count = try system("write to \(path)") { rest.withUnsafeBytes { Glibc.write(descriptor, $0.baseAddress, $0.count) } }
+            let count = try system("write to \(path)") {
+                rest.withUnsafeBytes { Glibc.write(descriptor, $0.baseAddress, $0.count) }
+            }
             rest = rest.slice(from: count)
         }
     }

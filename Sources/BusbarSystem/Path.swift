@@ -18,7 +18,8 @@ package enum Path {
     /// The path as seen from `folder`.
     package static func resolve(_ path: String, from folder: String = workingFolder) -> String {
         guard !path.hasPrefix("/") else { return path }
-        return (folder.hasSuffix("/") ? folder : folder + "/") + (path.hasPrefix("./") ? String(path.dropFirst(2)) : path)
+        return (folder.hasSuffix("/") ? folder : folder + "/")
+            + (path.hasPrefix("./") ? String(path.dropFirst(2)) : path)
     }
 
     package static func folder(of path: String) -> String {
@@ -45,7 +46,8 @@ package enum Path {
 
     package static func isSameFile(_ one: String, _ other: String) -> Bool {
         var (first, second) = (stat(), stat())
-        return stat(one, &first) == 0 && stat(other, &second) == 0 && (first.st_dev, first.st_ino) == (second.st_dev, second.st_ino)
+        return stat(one, &first) == 0 && stat(other, &second) == 0
+            && (first.st_dev, first.st_ino) == (second.st_dev, second.st_ino)
     }
 
     /// The bytes that are free on the path's file system.
@@ -59,7 +61,9 @@ package enum Path {
         defer { closedir(listing) }
         var names: [String] = []
         while let entry = readdir(listing) {
-            let name = withUnsafePointer(to: &entry.pointee.d_name) { String(cString: UnsafeRawPointer($0).assumingMemoryBound(to: CChar.self)) }
+            let name = withUnsafePointer(to: &entry.pointee.d_name) {
+                String(cString: UnsafeRawPointer($0).assumingMemoryBound(to: CChar.self))
+            }
             if name != ".", name != ".." { names.append(name) }
         }
         return names.sorted()
@@ -69,7 +73,9 @@ package enum Path {
     package static func makeFolder(_ path: String) throws(SystemError) {
         guard kind(of: path) != .folder else { return }
         if kind(of: folder(of: path)) == nil { try makeFolder(folder(of: path)) }
-        guard mkdir(path, 0o750) == 0 || errno == EEXIST && kind(of: path) == .folder else { throw SystemError("make the folder \(path)") }
+        guard mkdir(path, 0o750) == 0 || errno == EEXIST && kind(of: path) == .folder else {
+            throw SystemError("make the folder \(path)")
+        }
         try? File(reading: folder(of: path)).sync()
     }
 
@@ -83,7 +89,9 @@ package enum Path {
     /// Gives a file that root has made to its folder's owner, who would otherwise be locked out.
     package static func matchOwnerToFolder(_ file: File) {
         var status = stat()
-        if geteuid() == 0, stat(folder(of: file.path), &status) == 0 { _ = fchown(file.descriptor, status.st_uid, status.st_gid) }
+        if geteuid() == 0, stat(folder(of: file.path), &status) == 0 {
+            _ = fchown(file.descriptor, status.st_uid, status.st_gid)
+        }
     }
 
     /// Gives a synced file its final name, durably.

@@ -9,8 +9,11 @@ package struct ProcessUsage {
     package let descriptors: Int
 
     package init?(of process: pid_t = getpid()) {
-        func read(_ name: String) -> String? { try? File(reading: "/proc/\(process)/\(name)").readAll(limit: 1 << 16).string }
-        guard let status = read("status")?.split(separator: "\n"), let stat = read("stat")?.split(separator: ")").last?.split(separator: " "),
+        func read(_ name: String) -> String? {
+            try? File(reading: "/proc/\(process)/\(name)").readAll(limit: 1 << 16).string
+        }
+        guard let status = read("status")?.split(separator: "\n"),
+            let stat = read("stat")?.split(separator: ")").last?.split(separator: " "),
             stat.count > 12
         else { return nil }
         func bytes(_ field: String) -> Int64 {

@@ -14,7 +14,8 @@ package struct SystemError: Error, CustomStringConvertible {
 
 /// Makes a system call that returns -1 on failure, again if a signal interrupts it.
 @discardableResult
-package func system<Result: SignedInteger>(_ action: @autoclosure () -> String, _ call: () -> Result) throws(SystemError)
+package func system<Result: SignedInteger>(_ action: @autoclosure () -> String, _ call: () -> Result)
+    throws(SystemError)
     -> Result
 {
     while true {

@@ -62,7 +62,8 @@ package struct TextReader {
     /// Goes by the byte order mark. Without one, a NUL beside the first character, which is ASCII, gives UTF-16 away.
     private mutating func detectEncoding() {
         let marks: [(Bytes, Encoding)] = [
-            ("\u{FEFF}", .utf8), (Bytes([0xFF, 0xFE]), .utf16(isBigEndian: false)), (Bytes([0xFE, 0xFF]), .utf16(isBigEndian: true)),
+            ("\u{FEFF}", .utf8), (Bytes([0xFF, 0xFE]), .utf16(isBigEndian: false)),
+            (Bytes([0xFE, 0xFF]), .utf16(isBigEndian: true)),
         ]
         if let (mark, marked) = marks.first(where: { undecoded.hasPrefix($0.0) }) {
             (encoding, undecoded) = (marked, undecoded.slice(from: mark.count))

@@ -47,7 +47,8 @@ public struct Scenario<Subject: Plugin>: Sendable {
 
     private mutating func run(_ event: Subject.Event) async throws {
         commands += 1
-        let context = CommandContext(key: Bytes(key), id: Bytes("id-\(commands)"), client: Bytes(), meta: Bytes(), time: time, version: version)
+        let context = CommandContext(
+            key: Bytes(key), id: Bytes("id-\(commands)"), client: Bytes(), meta: Bytes(), time: time, version: version)
         var new = state ?? Subject.initialState
         let decision = try await plugin.transform(event, in: new, context: context)
         for effect in decision.effects { Subject.apply(effect, to: &new) }
@@ -72,7 +73,8 @@ public struct Scenario<Subject: Plugin>: Sendable {
 
     /// Expects this chain of effects.
     @discardableResult
-    public func then(effects expected: [Subject.Effect], sourceLocation: SourceLocation = #_sourceLocation) -> Self where Subject.Effect: Equatable {
+    public func then(effects expected: [Subject.Effect], sourceLocation: SourceLocation = #_sourceLocation) -> Self
+    where Subject.Effect: Equatable {
         expect("effects", effects, expected, isSame: effects == expected, at: sourceLocation)
     }
 
@@ -96,9 +98,15 @@ public struct Scenario<Subject: Plugin>: Sendable {
 
     /// Expects these timers to have been set and cancelled.
     @discardableResult
-    public func then(timers expected: [TimerChange<Subject.Event>], sourceLocation: SourceLocation = #_sourceLocation) -> Self {
+    public func then(timers expected: [TimerChange<Subject.Event>], sourceLocation: SourceLocation = #_sourceLocation)
+        -> Self
+    {
         func describe(_ timer: TimerChange<Subject.Event>) -> JSON {
-            ["name": timer.name.map(JSON.string) ?? .null, "event": (try? JSON(encoding: timer.firing?.event)) ?? .null, "after": "\(timer.firing?.delay ?? .zero)"]
+            [
+                "name": timer.name.map(JSON.string) ?? .null,
+                "event": (try? JSON(encoding: timer.firing?.event)) ?? .null,
+                "after": "\(timer.firing?.delay ?? .zero)",
+            ]
         }
         return expect("timers", encoding: timers.map(describe), expected.map(describe), at: sourceLocation)
     }
@@ -109,21 +117,31 @@ public struct Scenario<Subject: Plugin>: Sendable {
         var next = self
         next.error = nil
         if (error as? Refusal)?.reason != reason {
-            Issue.record("Expected the refusal \(reason.quoted), but \(error.map { "got \($0)" } ?? "every event succeeded").", sourceLocation: sourceLocation)
+            Issue.record(
+                "Expected the refusal \(reason.quoted), but \(error.map { "got \($0)" } ?? "every event succeeded").",
+                sourceLocation: sourceLocation)
         }
         return next
     }
 
-    private func expect(_ subject: String, encoding actual: some Encodable, _ expected: some Encodable, at location: SourceLocation) -> Self {
+    private func expect(
+        _ subject: String, encoding actual: some Encodable, _ expected: some Encodable, at location: SourceLocation
+    ) -> Self {
         let (actual, expected) = (try? JSON(encoding: actual), try? JSON(encoding: expected))
         return expect(subject, actual, expected, isSame: actual != nil && actual == expected, at: location)
     }
 
-    private func expect(_ subject: String, _ actual: Any?, _ expected: Any?, isSame: Bool, at location: SourceLocation) -> Self {
+    private func expect(_ subject: String, _ actual: Any?, _ expected: Any?, isSame: Bool, at location: SourceLocation)
+        -> Self
+    {
         if let error {
-            Issue.record("An event threw \(error). If it should, expect that first, with then(refused:).", sourceLocation: location)
+            Issue.record(
+                "An event threw \(error). If it should, expect that first, with then(refused:).",
+                sourceLocation: location)
         } else if !isSame {
-            Issue.record("Not the expected \(subject).\n  expected: \(expected ?? "nothing")\n  actual:   \(actual ?? "nothing")", sourceLocation: location)
+            Issue.record(
+                "Not the expected \(subject).\n  expected: \(expected ?? "nothing")\n  actual:   \(actual ?? "nothing")",
+                sourceLocation: location)
         }
         return self
     }

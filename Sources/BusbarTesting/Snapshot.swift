@@ -12,11 +12,16 @@ public func expectSnapshot<Subject: Plugin>(
     sourceLocation: SourceLocation = #_sourceLocation, filePath: String = #filePath
 ) throws {
     let commands = try zip(plugin.host().commands, Subject.commands).map { description, command -> JSON in
-        ["example": try JSON(encoding: command.example), "schema": description.schema, "secret": .bool(command.isSecret)]
+        [
+            "example": try JSON(encoding: command.example), "schema": description.schema,
+            "secret": .bool(command.isSecret),
+        ]
     }
     let snapshot: JSON = [
-        "commands": .array(commands), "private_events": try JSON(encoding: privateEvents), "notices": try JSON(encoding: notices),
-        "schema_version": JSON(Subject.schemaVersion), "states": try JSON(encoding: states), "views": try JSON(encoding: states.map(Subject.present)),
+        "commands": .array(commands), "private_events": try JSON(encoding: privateEvents),
+        "notices": try JSON(encoding: notices),
+        "schema_version": JSON(Subject.schemaVersion), "states": try JSON(encoding: states),
+        "views": try JSON(encoding: states.map(Subject.present)),
     ]
     let path = "\(Path.folder(of: filePath))/Snapshots/\(Subject.name).json"
     let text = snapshot.indented(sortingNames: true)
@@ -25,12 +30,18 @@ public func expectSnapshot<Subject: Plugin>(
         let old = try JSON(parsing: TextReader.contents(of: path, limit: 1 << 24).string)
         guard old != snapshot else { return }
         for state in old["states"]?.array ?? [] {
-            _ = try Subject.load(EncodedState(state: state.raw, view: nil, schemaVersion: old["schema_version"]?.int ?? 1), decoder: ValueDecoder())
+            _ = try Subject.load(
+                EncodedState(state: state.raw, view: nil, schemaVersion: old["schema_version"]?.int ?? 1),
+                decoder: ValueDecoder())
         }
         guard environmentVariable("BUSBAR_RECORD") != nil else {
-            let parts = (snapshot.object ?? JSON.Object()).filter { old[$0.name] != $0.value }.map { "\($0.name): \($0.value)" }
+            let parts = (snapshot.object ?? JSON.Object()).filter { old[$0.name] != $0.value }.map {
+                "\($0.name): \($0.value)"
+            }
             let advice = "If clients and stores can bear that, run the test with BUSBAR_RECORD=1."
-            Issue.record("The plugin differs from \(path). It now has\n\(parts.joined(separator: "\n"))\n\(advice)", sourceLocation: sourceLocation)
+            Issue.record(
+                "The plugin differs from \(path). It now has\n\(parts.joined(separator: "\n"))\n\(advice)",
+                sourceLocation: sourceLocation)
             return
         }
         complaint = "\(path) has been written anew. Run the test again without BUSBAR_RECORD."

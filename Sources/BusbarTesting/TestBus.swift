@@ -40,7 +40,9 @@ public final class TestBus {
         self.store = store
         let registry = try Registry(wiring)
         try registry.check(settings)
-        node = Node(registry: registry, settings: settings, environment: environment) { [wake = wakings.continuation] in wake.yield() }
+        node = Node(registry: registry, settings: settings, environment: environment) { [wake = wakings.continuation] in
+            wake.yield()
+        }
         try node.lead(with: store)
         environment.onChange = { [unowned self] in changes.append(JSON(RawJSON(trusted: $0))) }
         environment.onLog = { [unowned self] in log.append($1) }

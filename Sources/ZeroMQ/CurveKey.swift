@@ -10,7 +10,9 @@ package struct CurveKey: Hashable, Sendable {
 
     package init?(_ text: String) {
         var bytes = [UInt8](repeating: 0, count: 32)
-        guard text.utf8.count == 40, text.utf8.allSatisfy({ $0 > 0x20 && $0 < 0x7F }), zmq_z85_decode(&bytes, text) != nil else { return nil }
+        guard text.utf8.count == 40, text.utf8.allSatisfy({ $0 > 0x20 && $0 < 0x7F }),
+            zmq_z85_decode(&bytes, text) != nil
+        else { return nil }
         self.text = text
     }
 
@@ -35,7 +37,9 @@ package struct CurveKey: Hashable, Sendable {
 
     package static func newSecret() -> CurveKey {
         var unused = [CChar](repeating: 0, count: 41)
-        return CurveKey(written: { precondition(zmq_curve_keypair(&unused, $0) == 0, "libzmq was built without CURVE.") })
+        return CurveKey(written: {
+            precondition(zmq_curve_keypair(&unused, $0) == 0, "libzmq was built without CURVE.")
+        })
     }
 
     /// The public key of this secret one.

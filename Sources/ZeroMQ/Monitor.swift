@@ -37,7 +37,9 @@ package final class Monitor {
     package func next() -> Event? {
         while let frames = socket.receive() {
             guard frames[0].count >= 2 else { continue }
-            if let event = Event(rawValue: frames[0].withUnsafeBytes { $0.loadUnaligned(as: UInt16.self) }) { return event }
+            if let event = Event(rawValue: frames[0].withUnsafeBytes { $0.loadUnaligned(as: UInt16.self) }) {
+                return event
+            }
         }
         return nil
     }

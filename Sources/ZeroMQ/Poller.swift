@@ -34,5 +34,7 @@ package struct Poller {
         for index in items.indices { items[index].revents = 0 }
     }
 
+    package var isAnyReady: Bool { items.contains { $0.revents != 0 } }
+
     package func isReady(_ item: Int) -> Bool { items[item].revents != 0 }
 }

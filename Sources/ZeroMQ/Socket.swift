@@ -60,7 +60,9 @@ package final class Socket {
         self.handle = handle
         self.context = context
         zmq_msg_init(incoming)
-        let keepAlive: [(Option, Int)] = [(.tcpKeepAlive, 1), (.tcpKeepAliveIdle, 30), (.tcpKeepAliveInterval, 10), (.tcpKeepAliveCount, 3)]
+        let keepAlive: [(Option, Int)] = [
+            (.tcpKeepAlive, 1), (.tcpKeepAliveIdle, 30), (.tcpKeepAliveInterval, 10), (.tcpKeepAliveCount, 3),
+        ]
         for (option, value) in keepAlive + [(.linger, 0)] { try set(option, value) }
     }
 
@@ -75,12 +77,15 @@ package final class Socket {
     package func set(_ option: Option, _ value: Int) throws(ZeroMQError) {
         let bytes =
             option == .maxMessageSize
-            ? withUnsafeBytes(of: Int64(value)) { Bytes(copying: $0) } : withUnsafeBytes(of: Int32(value)) { Bytes(copying: $0) }
+            ? withUnsafeBytes(of: Int64(value)) { Bytes(copying: $0) }
+            : withUnsafeBytes(of: Int32(value)) { Bytes(copying: $0) }
         try set(option, bytes: bytes)
     }
 
     package func set(_ option: Option, bytes: Bytes) throws(ZeroMQError) {
-        try check("set \(option)") { bytes.withUnsafeBytes { zmq_setsockopt(handle, option.rawValue, $0.baseAddress, $0.count) } }
+        try check("set \(option)") {
+            bytes.withUnsafeBytes { zmq_setsockopt(handle, option.rawValue, $0.baseAddress, $0.count) }
+        }
     }
 
     /// Binds, and returns the endpoint with any wildcard filled in.
@@ -143,7 +148,12 @@ package final class Socket {
 
     @discardableResult
     package func send(_ frame: Bytes, more: Bool = false) -> SendResult {
-        result(of: attempt { frame.withUnsafeBytes { zmq_send(handle, $0.baseAddress, $0.count, ZMQ_DONTWAIT | (more ? ZMQ_SNDMORE : 0)) } })
+        result(
+            of: attempt {
+                frame.withUnsafeBytes {
+                    zmq_send(handle, $0.baseAddress, $0.count, ZMQ_DONTWAIT | (more ? ZMQ_SNDMORE : 0))
+                }
+            })
     }
 
     /// Sends a message. Once its first frame is taken, the rest always are.

@@ -20,13 +20,19 @@ enum Target: String, CaseIterable {
         case .json: Self.json(input)
         case .request: _ = Self.serve(input)
         case .report:
-            guard let json = try? RawJSON(validating: input), case .verdict(let verdict) = try? Report(json, at: "done", plugin: "oven", check: { _ in }) else { return }
-            for text in [verdict.notices, verdict.result, verdict.state?.view ?? Bytes()] where !text.isEmpty { Self.requireJSON(text) }
+            guard let json = try? RawJSON(validating: input),
+                case .verdict(let verdict) = try? Report(json, at: "done", plugin: "oven", check: { _ in })
+            else { return }
+            for text in [verdict.notices, verdict.result, verdict.state?.view ?? Bytes()] where !text.isEmpty {
+                Self.requireJSON(text)
+            }
         case .time:
             guard let time = Timestamp(rfc3339: input) else { return }
             precondition(Timestamp(rfc3339: Bytes(time.description)) == time)
         case .duration:
-            if let duration = Quantity.duration(input.string) { precondition(Quantity.duration(Quantity.text(duration)) == duration) }
+            if let duration = Quantity.duration(input.string) {
+                precondition(Quantity.duration(Quantity.text(duration)) == duration)
+            }
             if let size = Quantity.size(input.string) { precondition(Quantity.size(Quantity.text(size: size)) == size) }
         case .record:
             _ = try? Record(decoding: input).writes()
@@ -39,27 +45,38 @@ enum Target: String, CaseIterable {
 
     /// Good inputs to start from.
     var seeds: [Bytes] {
-        let report = #"{"task":"t","state":[1],"view":2,"notices":[{"name":"n","data":{}}],"result":1,"cancel":["c"],"#
+        let report =
+            #"{"task":"t","state":[1],"view":2,"notices":[{"name":"n","data":{}}],"result":1,"cancel":["c"],"#
             + #""send":[{"command":"oven.a","key":"k","data":{},"after_ms":1,"name":"n","then":"oven.b"}]}"#
         let requests = [
             #"{"command":"counter.add","key":"k","data":{"amount":1e2},"id":"i","expect":0,"expires":"2100-01-01T00:00:00Z","wait":"flow","meta":{"a":"b"}}"#,
-            #"{"command":"kv.set","key":"k","data":{"value":{"a":[1.5,"\u00e9"]},"ttl_ms":5}}"#, #"{"command":"kv.patch","key":"k","data":{"patch":{"a":null}}}"#,
-            #"{"command":"lease.acquire","key":"k","data":{"holder":"h","ttl_ms":9}}"#, #"{"command":"oven.heat","key":"k"}"#,
+            #"{"command":"kv.set","key":"k","data":{"value":{"a":[1.5,"\u00e9"]},"ttl_ms":5}}"#,
+            #"{"command":"kv.patch","key":"k","data":{"patch":{"a":null}}}"#,
+            #"{"command":"lease.acquire","key":"k","data":{"holder":"h","ttl_ms":9}}"#,
+            #"{"command":"oven.heat","key":"k"}"#,
             #"{"command":"bus.schedule","data":{"name":"n","command":"counter.reset","key":"k","at":"2026-01-01T00:00:01Z","every_ms":500}}"#,
             #"{"command":"bus.changes","data":{"after":0,"consumer":"c","topic":"kv/","limit":5,"wait_ms":1}}"#,
-            #"{"command":"bus.history","data":{"plugin":"kv","key":"k","before":2}}"#, #"{"command":"bus.list","data":{"plugin":"kv","prefix":"k","after":"a"}}"#,
+            #"{"command":"bus.history","data":{"plugin":"kv","key":"k","before":2}}"#,
+            #"{"command":"bus.list","data":{"plugin":"kv","prefix":"k","after":"a"}}"#,
             #"{"command":"bus.trace","data":{"id":"i"}}"#, #"{"command":"bus.timers","data":{"after":"~a-1-0-1"}}"#,
             #"{"command":"bus.work","data":{"plugin":"oven","commands":[{"name":"heat"}],"done":[\#(report)]}}"#,
         ]
         switch self {
         case .json: return requests.map { Bytes($0) }
         case .request: return (requests + [requests.joined(separator: "\n")]).map { Bytes($0) }
-        case .report: return [Bytes(report), #"{"task":"t","refuse":{"reason":"r","message":"m"}}"#, #"{"reject":{"code":"bad_data","message":"m"}}"#]
+        case .report:
+            return [
+                Bytes(report), #"{"task":"t","refuse":{"reason":"r","message":"m"}}"#,
+                #"{"reject":{"code":"bad_data","message":"m"}}"#,
+            ]
         case .time: return ["2026-12-25T09:30:00.123456+01:00", "0000-02-29t23:59:60z"]
         case .duration: return ["500ms", "1.5 h", "64MiB", "10GB"]
         case .record:
-            let blocks = Self.serve(Bytes(requests.joined(separator: "\n"))).blocks(from: 0, limit: 8, withRecords: true)
-            return blocks.flatMap { [$0.summary, $0.records.slice(from: 1), $0.records.slice(from: 2)] } + ["~term-1z-0-5"]
+            let blocks = Self.serve(Bytes(requests.joined(separator: "\n"))).blocks(
+                from: 0, limit: 8, withRecords: true)
+            return blocks.flatMap { [$0.summary, $0.records.slice(from: 1), $0.records.slice(from: 2)] } + [
+                "~term-1z-0-5"
+            ]
         }
     }
 

@@ -8,14 +8,19 @@ import Glibc
     typealias Arguments = UnsafeMutablePointer<UnsafeMutablePointer<CChar>?>
 
     @_silgen_name("LLVMFuzzerRunDriver")
-    func runDriver(_ count: UnsafeMutablePointer<Int32>, _ arguments: UnsafeMutablePointer<Arguments>, _ test: @convention(c) (UnsafeRawPointer?, Int) -> Int32) -> Int32
+    func runDriver(
+        _ count: UnsafeMutablePointer<Int32>, _ arguments: UnsafeMutablePointer<Arguments>,
+        _ test: @convention(c) (UnsafeRawPointer?, Int) -> Int32
+    ) -> Int32
 
     enum Chosen {
         static let target = Target(rawValue: CommandLine.arguments[1])!
     }
 
     for (index, seed) in Chosen.target.seeds.enumerated() {
-        guard let file = fopen("\(CommandLine.arguments[2])/seed-\(index)", "w") else { fatalError("The corpus folder is missing.") }
+        guard let file = fopen("\(CommandLine.arguments[2])/seed-\(index)", "w") else {
+            fatalError("The corpus folder is missing.")
+        }
         _ = seed.withUnsafeBytes { fwrite($0.baseAddress, 1, $0.count, file) }
         fclose(file)
     }

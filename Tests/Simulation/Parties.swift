@@ -42,8 +42,12 @@ final class SimulatedClient {
         let delay = world.random.oneIn(2) ? 0 : 1 + world.random.number(below: 1000)
         switch world.random.number(below: 3) {
         case 0: return #""command":"counter.add",\#(key),"data":{"amount":1}"#
-        case 1: return #""command":"kv.set",\#(key),"data":{"value":\#(count),"ttl_ms":\#(delay == 0 ? "null" : String(delay))}"#
-        default: return #""command":"bank.transfer",\#(key),"data":{"to":"shared-\#(world.random.number(below: 3))","amount":\#(count),"after_ms":\#(delay)}"#
+        case 1:
+            return
+                #""command":"kv.set",\#(key),"data":{"value":\#(count),"ttl_ms":\#(delay == 0 ? "null" : String(delay))}"#
+        default:
+            return
+                #""command":"bank.transfer",\#(key),"data":{"to":"shared-\#(world.random.number(below: 3))","amount":\#(count),"after_ms":\#(delay)}"#
         }
     }
 
@@ -55,7 +59,9 @@ final class SimulatedClient {
 
     private func hear(_ reply: RawJSON) {
         guard reply["error"]?["retry"]?.bool != true else { return }
-        guard let id = reply["id"]?.string, let seq = reply["seq"]?.integer else { return world.checker.note(.conduct, "\(name) got \(reply.text)") }
+        guard let id = reply["id"]?.string, let seq = reply["seq"]?.integer else {
+            return world.checker.note(.conduct, "\(name) got \(reply.text)")
+        }
         if let first = acknowledged[id] { return world.checker.repeated(id, firstSeq: first, reply: reply) }
         acknowledged[id] = seq
         outstanding.removeAll { $0.id == id }
@@ -95,7 +101,8 @@ final class SimulatedWorker {
     }
 
     func step() {
-        asker.ask("work", ["plugin": "bank", "limit": 3, "wait_ms": 50, "done": .array(takeReports())]) { [unowned self] result in
+        asker.ask("work", ["plugin": "bank", "limit": 3, "wait_ms": 50, "done": .array(takeReports())]) {
+            [unowned self] result in
             for task in JSON(result)["tasks"]?.array ?? [] {
                 world.requireDurable(Int64(task["version"]?.int ?? 0), in: result.text)
                 let lateness = world.isStormy && world.random.oneIn(5) ? world.random.number(below: 1_500_000) : 0
@@ -107,6 +114,9 @@ final class SimulatedWorker {
     private func takeReports() -> [JSON] {
         let due = held.filter { $0.until <= world.environment.uptime }
         held.removeAll { $0.until <= world.environment.uptime && !world.random.oneIn(10) }
-        return due.map { world.isStormy && world.random.oneIn(4) ? ["task": $0.task["task"] ?? .null, "fail": "Injected."] : Bank.report(on: $0.task) }
+        return due.map {
+            world.isStormy && world.random.oneIn(4)
+                ? ["task": $0.task["task"] ?? .null, "fail": "Injected."] : Bank.report(on: $0.task)
+        }
     }
 }

@@ -22,7 +22,10 @@ final class Simulation {
         for _ in 0..<3 where world.checker.isClean {
             // Nothing can be sent again from before this point, so it is safe for the next storm to prune it.
             var isMarked = false
-            try steps(until: { isMarked }) { keeper.ask("changes", ["consumer": "keeper", "after": JSON(world.checker.head)]) { _ in isMarked = true } }
+            try steps(until: { isMarked }) {
+                keeper.ask("changes", ["consumer": "keeper", "after": JSON(world.checker.head)]) { _ in isMarked = true
+                }
+            }
             world.environment.advance(by: .seconds(world.random.number(below: 10)))
             world.isStormy = true
             for _ in 0..<400 { try step() }
@@ -34,7 +37,9 @@ final class Simulation {
     }
 
     private var isQuiet: Bool {
-        guard clients.allSatisfy(\.isIdle), world.node.canCommit, world.node.isSettled, world.checker.head == world.durableHead else { return false }
+        guard clients.allSatisfy(\.isIdle), world.node.canCommit, world.node.isSettled,
+            world.checker.head == world.durableHead
+        else { return false }
         let stats = world.node.stats
         return ["pending", "timers", "parked"].allSatisfy { stats[$0] == 0 }
     }
@@ -46,7 +51,10 @@ final class Simulation {
             try step()
         }
         let gauges = ["pending", "timers", "parked", "head"].map { "\($0) \(world.node.stats[$0] ?? .null)" }
-        world.checker.note(.conduct, "the bus did not come to rest: \(gauges), read to \(world.checker.head), clients idle \(clients.map(\.isIdle))")
+        world.checker.note(
+            .conduct,
+            "the bus did not come to rest: \(gauges), read to \(world.checker.head), clients idle \(clients.map(\.isIdle))"
+        )
     }
 
     private func step() throws {

@@ -44,7 +44,9 @@ final class World {
         environment.onChange = { [unowned self] change in
             let seq = RawJSON(trusted: change)["seq"]?.integer ?? 0
             requireDurable(seq, in: change)
-            if published.updateValue(change, forKey: seq) != nil { checker.note(.doubled, "seq \(seq) was published twice") }
+            if published.updateValue(change, forKey: seq) != nil {
+                checker.note(.doubled, "seq \(seq) was published twice")
+            }
         }
     }
 
@@ -53,7 +55,8 @@ final class World {
     }
 
     private static func boot(_ settings: Settings, _ environment: VirtualEnvironment) throws -> Node {
-        Node(registry: try Registry(Wiring(plugins: [Counter(), KV()])), settings: settings, environment: environment) {}
+        Node(registry: try Registry(Wiring(plugins: [Counter(), KV()])), settings: settings, environment: environment) {
+        }
     }
 
     /// Hands a request to the node. The reply is lost if the node crashes first.
@@ -63,13 +66,17 @@ final class World {
             from: DirectCaller { [weak self, life] reply in
                 guard let self, life == self.life else { return }
                 transcript.add(reply.text)
-                for shown in [reply["seq"], reply["error"]?["version"], reply["result"]?["head"]] { requireDurable(shown?.integer ?? 0, in: reply.text) }
+                for shown in [reply["seq"], reply["error"]?["version"], reply["result"]?["head"]] {
+                    requireDurable(shown?.integer ?? 0, in: reply.text)
+                }
                 onReply(reply)
             })
     }
 
     func requireDurable(_ seq: Int64, in message: Bytes) {
-        if seq > durableHead { checker.note(.lost, "the store has seq \(durableHead), and the node has shown \(message)") }
+        if seq > durableHead {
+            checker.note(.lost, "the store has seq \(durableHead), and the node has shown \(message)")
+        }
     }
 
     /// Takes one small step: a turn, or a move of the commit.

@@ -17,7 +17,9 @@ for seed in first..<first + count {
         if seed % 20 == 0 {
             let again = try Simulation(seed: seed)
             try again.run()
-            if again.world.transcript != simulation.world.transcript { problems.append("The seed does not reproduce its run.") }
+            if again.world.transcript != simulation.world.transcript {
+                problems.append("The seed does not reproduce its run.")
+            }
         }
     } catch {
         problems = ["\(error)"]

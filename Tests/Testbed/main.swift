@@ -16,7 +16,9 @@ struct Relay: Plugin {
 
     static let name = "relay"
     static let initialState = State()
-    static let commands: [Command<Event>] = [Command(.pass(hops: 2), "Commits, and causes so many follow-ups in a chain.")]
+    static let commands: [Command<Event>] = [
+        Command(.pass(hops: 2), "Commits, and causes so many follow-ups in a chain.")
+    ]
 
     func transform(_ event: Event, in state: State, context: CommandContext) -> Decision<Self> {
         switch event {

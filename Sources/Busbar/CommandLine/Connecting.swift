@@ -4,7 +4,8 @@ import BusbarSystem
 import ZeroMQ
 
 extension Flag {
-    static let connect = Flag("--connect", "ENDPOINT", help: "A daemon's commands endpoint. Give several for failover.", isRepeatable: true)
+    static let connect = Flag(
+        "--connect", "ENDPOINT", help: "A daemon's commands endpoint. Give several for failover.", isRepeatable: true)
     static let timeout = Flag("--timeout", "DURATION", help: "How long to keep trying. Default: 10s.")
     static let serverKey = Flag("--server-key", "KEY", help: "The daemon's public CURVE key.")
     static let secretKeyFile = Flag("--secret-key-file", "FILE", help: "This client's secret CURVE key.")
@@ -28,14 +29,20 @@ extension Subcommand {
 extension Input {
     func endpoints() throws(Exit) -> [String] {
         try (has(.connect) ? all(.connect) : BusClient.defaultEndpoints).map { text throws(Exit) in
-            guard let endpoint = Endpoint(text, toBind: false) else { throw misuse("\(text.quoted) must be \(Endpoint.expectation).") }
+            guard let endpoint = Endpoint(text, toBind: false) else {
+                throw misuse("\(text.quoted) must be \(Endpoint.expectation).")
+            }
             return endpoint.text
         }
     }
 
     func curve() throws -> (server: CurveKey, secret: CurveKey)? {
-        guard has(.serverKey) == has(.secretKeyFile) else { throw misuse("--server-key and --secret-key-file go together.") }
-        guard let server = try value(.serverKey, CurveKey.expectation, read: { CurveKey($0) }), let path = self[.secretKeyFile] else { return nil }
+        guard has(.serverKey) == has(.secretKeyFile) else {
+            throw misuse("--server-key and --secret-key-file go together.")
+        }
+        guard let server = try value(.serverKey, CurveKey.expectation, read: { CurveKey($0) }),
+            let path = self[.secretKeyFile]
+        else { return nil }
         guard let secret = CurveKey(secretFile: try TextReader.contents(of: path, limit: 1 << 16).string) else {
             throw misuse("\(path) must hold \(CurveKey.expectation).")
         }
@@ -54,6 +61,8 @@ extension Application {
         guard let error = error as? BusError else { return Exit(error) }
         guard error.code == .noAnswer else { return Exit(.failure, error.description.printable) }
         guard error.message.hasPrefix("No daemon") else { return Exit(.noDaemon, error.message) }
-        return Exit(.noDaemon, "\(error.message)\nStart one with \"\(name) serve\", or name another with --connect or BUSBAR_CONNECT.")
+        return Exit(
+            .noDaemon,
+            "\(error.message)\nStart one with \"\(name) serve\", or name another with --connect or BUSBAR_CONNECT.")
     }
 }

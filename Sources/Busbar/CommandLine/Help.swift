@@ -7,7 +7,8 @@ struct Help {
 
     private static let purpose = "a durable command bus for ZeroMQ"
     private static let statuses = [
-        ("0", "Done."), ("1", "An error reply, damage in the store, or a folder or endpoint in use."), ("2", "Wrong usage."),
+        ("0", "Done."), ("1", "An error reply, damage in the store, or a folder or endpoint in use."),
+        ("2", "Wrong usage."),
         ("69", "No daemon answered."), ("74", "A sync failed."), ("78", "Bad configuration."),
     ]
 
@@ -17,26 +18,41 @@ struct Help {
 
     var overview: String {
         let list = Self.columns(Subcommand.all.map { ($0.name, $0.summary) })
-        return "Usage: \(name) SUBCOMMAND [OPERANDS] [FLAGS]\n\n\(list)\n\n\"\(name) SUBCOMMAND --help\" tells more, and \"\(name) --version\" the version."
+        return
+            "Usage: \(name) SUBCOMMAND [OPERANDS] [FLAGS]\n\n\(list)\n\n\"\(name) SUBCOMMAND --help\" tells more, and \"\(name) --version\" the version."
     }
 
     func page(_ subcommand: Subcommand) -> String {
-        let flags = subcommand.flags.isEmpty ? "" : "\n\n" + Self.columns(subcommand.flags.map { ($0.synopsis, $0.help) })
+        let flags =
+            subcommand.flags.isEmpty ? "" : "\n\n" + Self.columns(subcommand.flags.map { ($0.synopsis, $0.help) })
         return "Usage: \(name) \(subcommand.synopsis)\n\n\(subcommand.summary)\(flags)"
     }
 
     var manual: String {
-        func roff(_ text: String) -> String { "\\&" + text.map { $0 == "-" ? "\\-" : $0 == "\\" ? "\\e" : String($0) }.joined() }
+        func roff(_ text: String) -> String {
+            "\\&" + text.map { $0 == "-" ? "\\-" : $0 == "\\" ? "\\e" : String($0) }.joined()
+        }
         func entry(_ term: String, _ text: String) -> [String] { [".TP", "\\fB\(roff(term))\\fR", roff(text)] }
-        func own(_ subcommand: Subcommand) -> [Flag] { subcommand.flags.filter { flag in !Flag.client.contains { $0.name == flag.name } } }
-        var lines = [".TH \(name.uppercased()) 1 \"\" \"\(name) \(Version.release)\"", ".SH NAME", "\(name) \\- \(Self.purpose)"]
-        lines += [".SH SYNOPSIS", ".B \(name)", "\\fISUBCOMMAND\\fR [\\fIOPERANDS\\fR] [\\fIFLAGS\\fR]", ".SH SUBCOMMANDS"]
+        func own(_ subcommand: Subcommand) -> [Flag] {
+            subcommand.flags.filter { flag in !Flag.client.contains { $0.name == flag.name } }
+        }
+        var lines = [
+            ".TH \(name.uppercased()) 1 \"\" \"\(name) \(Version.release)\"", ".SH NAME", "\(name) \\- \(Self.purpose)",
+        ]
+        lines += [
+            ".SH SYNOPSIS", ".B \(name)", "\\fISUBCOMMAND\\fR [\\fIOPERANDS\\fR] [\\fIFLAGS\\fR]", ".SH SUBCOMMANDS",
+        ]
         for subcommand in Subcommand.all {
             lines += entry(subcommand.synopsis, subcommand.summary)
-            if !own(subcommand).isEmpty { lines += [".RS"] + own(subcommand).flatMap { entry($0.synopsis, $0.help) } + [".RE"] }
+            if !own(subcommand).isEmpty {
+                lines += [".RS"] + own(subcommand).flatMap { entry($0.synopsis, $0.help) } + [".RE"]
+            }
         }
-        lines += [".SH FLAGS OF THE SUBCOMMANDS THAT TALK TO A DAEMON"] + Flag.client.flatMap { entry($0.synopsis, $0.help) }
-        lines += [".SH ENVIRONMENT"] + entry("BUSBAR_CONNECT", "The endpoints to use without --connect, separated by commas.")
+        lines +=
+            [".SH FLAGS OF THE SUBCOMMANDS THAT TALK TO A DAEMON"] + Flag.client.flatMap { entry($0.synopsis, $0.help) }
+        lines +=
+            [".SH ENVIRONMENT"]
+            + entry("BUSBAR_CONNECT", "The endpoints to use without --connect, separated by commas.")
         lines += entry("NO_COLOR", "Turns colour off.") + [".SH EXIT STATUS"] + Self.statuses.flatMap(entry)
         return lines.joined(separator: "\n")
     }
@@ -44,7 +60,9 @@ struct Help {
     func completions(for shell: String) -> String? {
         let names = Subcommand.all.map(\.name).joined(separator: " ")
         func cases(_ line: (String) -> String) -> String {
-            Subcommand.all.map { "        \($0.name)) \(line(($0.flags.map(\.name) + ["--help"]).joined(separator: " "))) ;;" }.joined(separator: "\n")
+            Subcommand.all.map {
+                "        \($0.name)) \(line(($0.flags.map(\.name) + ["--help"]).joined(separator: " "))) ;;"
+            }.joined(separator: "\n")
         }
         switch shell {
         case "bash":
@@ -68,7 +86,9 @@ struct Help {
         case "fish":
             func quoted(_ text: String) -> String { "'" + text.map { $0 == "'" ? "\\'" : String($0) }.joined() + "'" }
             let lines = Subcommand.all.flatMap { subcommand in
-                ["complete -c \(name) -f -n __fish_use_subcommand -a \(subcommand.name) -d \(quoted(subcommand.summary))"]
+                [
+                    "complete -c \(name) -f -n __fish_use_subcommand -a \(subcommand.name) -d \(quoted(subcommand.summary))"
+                ]
                     + subcommand.flags.map {
                         "complete -c \(name) -n '__fish_seen_subcommand_from \(subcommand.name)' -l \($0.name.dropFirst(2))\($0.placeholder == nil ? "" : " -r") -d \(quoted($0.help))"
                     }
@@ -81,7 +101,8 @@ struct Help {
 
     private static func columns(_ rows: [(String, String)]) -> String {
         let width = rows.map(\.0.count).max() ?? 0
-        return rows.map { "  \($0.0)\(String(repeating: " ", count: width - $0.0.count))  \($0.1)" }.joined(separator: "\n")
+        return rows.map { "  \($0.0)\(String(repeating: " ", count: width - $0.0.count))  \($0.1)" }.joined(
+            separator: "\n")
     }
 }
 
@@ -90,17 +111,23 @@ extension Subcommand {
         "help", "[SUBCOMMAND]", summary: "Tells what a subcommand takes.",
         action: .blocking { input in
             let help = Help(input.application)
-            Output(input).line(try input.operands.first.map { help.page(try named($0, in: input.application)) } ?? help.overview)
+            Output(input).line(
+                try input.operands.first.map { help.page(try named($0, in: input.application)) } ?? help.overview)
         })
 
-    static let version = Subcommand("--version", summary: "", action: .blocking { Output($0).line("\($0.application.name) \(Version.release)") })
+    static let version = Subcommand(
+        "--version", summary: "", action: .blocking { Output($0).line("\($0.application.name) \(Version.release)") })
 
-    static let manual = Subcommand("manual", summary: "Prints the manual page, in roff.", action: .blocking { Output($0).line(Help($0.application).manual) })
+    static let manual = Subcommand(
+        "manual", summary: "Prints the manual page, in roff.",
+        action: .blocking { Output($0).line(Help($0.application).manual) })
 
     static let completions = Subcommand(
         "completions", "SHELL", summary: "Prints completions for bash, zsh or fish.",
         action: .blocking { input in
-            guard let script = Help(input.application).completions(for: input.operands[0]) else { throw input.misuse("SHELL must be bash, zsh or fish.") }
+            guard let script = Help(input.application).completions(for: input.operands[0]) else {
+                throw input.misuse("SHELL must be bash, zsh or fish.")
+            }
             Output(input).line(script)
         })
 }

@@ -23,7 +23,8 @@ struct Input: Sendable {
     }
 
     func number(_ flag: Flag, in range: ClosedRange<Int> = 0...Int.max) throws(Exit) -> Int? {
-        let bounds = range.upperBound == .max ? "\(range.lowerBound) or more" : "from \(range.lowerBound) to \(range.upperBound)"
+        let bounds =
+            range.upperBound == .max ? "\(range.lowerBound) or more" : "from \(range.lowerBound) to \(range.upperBound)"
         return try value(flag, "a whole number, \(bounds)") { Int($0).flatMap { range.contains($0) ? $0 : nil } }
     }
 

@@ -20,21 +20,28 @@ struct Subcommand: Sendable {
     }
 
     static let all: [Subcommand] = [
-        .serve, .check, .send, .get, .list, .history, .watch, .describe, .status, .trace, .stats, .top, .timers, .schedule,
-        .unschedule, .parked, .retry, .discard, .forget, .reload, .keygen, .backup, .restore, .verify, .migrate, .bench, .soak,
+        .serve, .check, .send, .get, .list, .history, .watch, .describe, .status, .trace, .stats, .top, .timers,
+        .schedule,
+        .unschedule, .parked, .retry, .discard, .forget, .reload, .keygen, .backup, .restore, .verify, .migrate, .bench,
+        .soak,
         .completions, .manual, .help,
     ]
 
     static func named(_ name: String, in application: Application) throws(Exit) -> Subcommand {
         guard let found = all.first(where: { $0.name == name }) else {
-            throw Exit(.usage, "There is no subcommand \(name.quoted).\(name.suggestion(among: all.map(\.name)))\nSee \(application.name) --help.")
+            throw Exit(
+                .usage,
+                "There is no subcommand \(name.quoted).\(name.suggestion(among: all.map(\.name)))\nSee \(application.name) --help."
+            )
         }
         return found
     }
 
     static func parse(_ arguments: [String], for application: Application) throws(Exit) -> (Subcommand, Input) {
         var input = Input(application: application)
-        guard let first = arguments.first else { throw Exit(.usage, "Name a subcommand.\n" + Help(application).overview) }
+        guard let first = arguments.first else {
+            throw Exit(.usage, "Name a subcommand.\n" + Help(application).overview)
+        }
         if first == "--version" { return (.version, input) }
         if ["--help", "-h"].contains(first) { return (.help, input) }
         let subcommand = try named(first, in: application)
@@ -47,7 +54,9 @@ struct Subcommand: Sendable {
         return (subcommand, input)
     }
 
-    var synopsis: String { [name, operands, flags.isEmpty ? "" : "[FLAGS]"].filter { !$0.isEmpty }.joined(separator: " ") }
+    var synopsis: String {
+        [name, operands, flags.isEmpty ? "" : "[FLAGS]"].filter { !$0.isEmpty }.joined(separator: " ")
+    }
 
     private func read(_ arguments: ArraySlice<String>, into input: inout Input) throws(Exit) {
         var rest = arguments
@@ -55,11 +64,15 @@ struct Subcommand: Sendable {
             if argument == "--" {
                 input.operands += exchange(&rest, with: [])
             } else if argument.hasPrefix("--") {
-                let parts = argument.split(separator: "=", maxSplits: 1, omittingEmptySubsequences: false).map(String.init)
+                let parts = argument.split(separator: "=", maxSplits: 1, omittingEmptySubsequences: false).map(
+                    String.init)
                 guard let flag = flags.first(where: { $0.name == parts[0] }) else {
-                    throw input.misuse("\(name) has no flag \(parts[0]).\(parts[0].suggestion(among: flags.map(\.name)))")
+                    throw input.misuse(
+                        "\(name) has no flag \(parts[0]).\(parts[0].suggestion(among: flags.map(\.name)))")
                 }
-                guard flag.placeholder != nil || parts.count == 1 else { throw input.misuse("\(flag.name) takes no value.") }
+                guard flag.placeholder != nil || parts.count == 1 else {
+                    throw input.misuse("\(flag.name) takes no value.")
+                }
                 guard let value = flag.placeholder == nil ? "" : parts.count == 2 ? parts[1] : rest.popFirst() else {
                     throw input.misuse("\(flag.name) needs a value: \(flag.synopsis).")
                 }

@@ -62,7 +62,8 @@ struct Output: Sendable {
         let lines = cells.map { row in
             header.indices.map { column in
                 let padding = String(repeating: " ", count: widths[column] - row[column].width)
-                return isNumeric[column] ? padding + row[column] : row[column] + (column == header.count - 1 ? "" : padding)
+                return isNumeric[column]
+                    ? padding + row[column] : row[column] + (column == header.count - 1 ? "" : padding)
             }.joined(separator: "  ")
         }
         return ([paint(lines[0], .bold)] + lines.dropFirst()).joined(separator: "\n")
@@ -74,7 +75,8 @@ extension String {
     fileprivate var width: Int {
         reduce(0) { width, character in
             let scalar = character.unicodeScalars[character.unicodeScalars.startIndex]
-            let isWide = [0x1100...0x115F, 0x2E80...0xD7A3, 0xF900...0xFAFF, 0xFF01...0xFF60, 0x20000...0x3FFFD].contains { $0.contains(Int(scalar.value)) }
+            let isWide = [0x1100...0x115F, 0x2E80...0xD7A3, 0xF900...0xFAFF, 0xFF01...0xFF60, 0x20000...0x3FFFD]
+                .contains { $0.contains(Int(scalar.value)) }
             return width + (isWide || scalar.properties.isEmojiPresentation ? 2 : 1)
         }
     }

@@ -13,7 +13,8 @@ final class Progress {
         var bar = ""
         if let total, total > 0 {
             let percent = Int(min(done * 100 / total, 100))
-            bar = "[\(String(repeating: "#", count: percent / 4))\(String(repeating: "-", count: 25 - percent / 4))] \(percent)% "
+            bar =
+                "[\(String(repeating: "#", count: percent / 4))\(String(repeating: "-", count: 25 - percent / 4))] \(percent)% "
         }
         try? File.standardError.write("\r\u{1B}[K\(bar)\(label())")
     }

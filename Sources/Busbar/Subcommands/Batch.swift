@@ -64,7 +64,9 @@ final class Batch {
         }
         progress.clear()
         let applied = counts.printed - counts.duplicates - counts.failures
-        output.note("\(counts.printed) request\(counts.printed == 1 ? "" : "s"): \(applied) done, \(counts.duplicates) already done, \(counts.failures) failed.")
+        output.note(
+            "\(counts.printed) request\(counts.printed == 1 ? "" : "s"): \(applied) done, \(counts.duplicates) already done, \(counts.failures) failed."
+        )
         if let readError { throw readError }
         if counts.failures > 0 { throw Exit(.failure, "") }
     }
@@ -104,7 +106,9 @@ final class Batch {
     private func submit(_ item: Item) {
         let call = client.submit(item.request)
         Task { [events = events.continuation] in
-            do { events.yield(.reply(item, .success(try await call.reply))) } catch { events.yield(.reply(item, .failure(error))) }
+            do { events.yield(.reply(item, .success(try await call.reply))) } catch {
+                events.yield(.reply(item, .failure(error)))
+            }
         }
     }
 
@@ -116,7 +120,9 @@ final class Batch {
             if error.isRetryable { stalled[item.entity] = item.line }
         } catch {
             progress.clear()
-            output.note("Stopped with \(counts.printed) requests answered. Sending the file again applies no line with an id twice.")
+            output.note(
+                "Stopped with \(counts.printed) requests answered. Sending the file again applies no line with an id twice."
+            )
             throw error
         }
         while let next = behind[item.entity]?.popFirst() {

@@ -15,9 +15,12 @@ extension Input {
     /// The data folder of an SQLite store. `otherwise` says what to do if the store is in PostgreSQL.
     fileprivate func localFolder(mustHaveStore: Bool = true, otherwise: String) throws(Exit) -> String {
         let configuration = try Configuration(source)
-        if let database = configuration.database { throw Exit(.failure, "The store is in PostgreSQL, in the schema \(database.schema). \(otherwise)") }
+        if let database = configuration.database {
+            throw Exit(.failure, "The store is in PostgreSQL, in the schema \(database.schema). \(otherwise)")
+        }
         guard !mustHaveStore || Path.size(of: DataFolder.databasePath(in: configuration.dataFolder)) > 0 else {
-            throw Exit(.failure, "There is no store in \(configuration.dataFolder). Name one with --config or --data-dir.")
+            throw Exit(
+                .failure, "There is no store in \(configuration.dataFolder). Name one with --config or --data-dir.")
         }
         return configuration.dataFolder
     }
@@ -35,11 +38,17 @@ extension Verification {
 
 extension Subcommand {
     static let backup = Subcommand(
-        "backup", "FILE", summary: "Copies the store to a file as it is at one moment, even while it is served.", flags: Flag.store + [.force],
+        "backup", "FILE", summary: "Copies the store to a file as it is at one moment, even while it is served.",
+        flags: Flag.store + [.force],
         action: .blocking { input in
-            let (folder, path) = (try input.localFolder(otherwise: "Back it up with pg_dump."), Path.resolve(input.operands[0]))
-            guard input.has(.force) || Path.kind(of: path) == nil else { throw Exit(.failure, "\(path) exists. Use --force to replace it.") }
-            let isStoreFile = Path.isSameFile(Path.folder(of: path), folder) && Path.name(of: path).hasPrefix("busbar.db")
+            let (folder, path) = (
+                try input.localFolder(otherwise: "Back it up with pg_dump."), Path.resolve(input.operands[0])
+            )
+            guard input.has(.force) || Path.kind(of: path) == nil else {
+                throw Exit(.failure, "\(path) exists. Use --force to replace it.")
+            }
+            let isStoreFile =
+                Path.isSameFile(Path.folder(of: path), folder) && Path.name(of: path).hasPrefix("busbar.db")
             guard !isStoreFile else { throw Exit(.failure, "\(path) would be a file of the store itself.") }
             let progress = Progress()
             defer { progress.clear() }
@@ -49,14 +58,20 @@ extension Subcommand {
         })
 
     static let restore = Subcommand(
-        "restore", "FILE", summary: "Makes a backup the store, under a new store id. The daemon must be stopped.", flags: Flag.store + [.force],
+        "restore", "FILE", summary: "Makes a backup the store, under a new store id. The daemon must be stopped.",
+        flags: Flag.store + [.force],
         action: .blocking { input in
             _ = try File(reading: input.operands[0])
-            let folder = try DataFolder(input.localFolder(mustHaveStore: false, otherwise: "Restore it with psql or pg_restore."))
-            guard input.has(.force) || !folder.hasStore else { throw Exit(.failure, "\(folder.path) has a store. Use --force to replace it.") }
+            let folder = try DataFolder(
+                input.localFolder(mustHaveStore: false, otherwise: "Restore it with psql or pg_restore."))
+            guard input.has(.force) || !folder.hasStore else {
+                throw Exit(.failure, "\(folder.path) has a store. Use --force to replace it.")
+            }
             let progress = Progress()
             defer { progress.clear() }
-            let copy = try Backup.restore(Path.resolve(input.operands[0]), to: folder) { progress.show("Copying", done: $0, of: $1) }
+            let copy = try Backup.restore(Path.resolve(input.operands[0]), to: folder) {
+                progress.show("Copying", done: $0, of: $1)
+            }
             progress.clear()
             Output(input).line("Restored \(copy.summary), to \(folder.path.printable).")
         })
@@ -66,36 +81,53 @@ extension Subcommand {
         action: .blocking { input in
             let (verification, structural): (Verification, [String])
             if let database = try Configuration(input.source).database {
-                (verification, structural) = (try Verification(showingProgressOf: PostgresReader(database, snapshot: true)), [])
+                (verification, structural) = (
+                    try Verification(showingProgressOf: PostgresReader(database, snapshot: true)), []
+                )
             } else {
                 let reader = try SQLiteReader(path: DataFolder.databasePath(in: input.localFolder(otherwise: "")))
-                (verification, structural) = (try Verification(showingProgressOf: reader), try reader.structuralDamage())
+                (verification, structural) = (
+                    try Verification(showingProgressOf: reader), try reader.structuralDamage()
+                )
             }
             let damage = verification.damage + structural
-            guard damage.isEmpty else { throw Exit(.failure, (["The store is damaged."] + damage).joined(separator: "\n")) }
+            guard damage.isEmpty else {
+                throw Exit(.failure, (["The store is damaged."] + damage).joined(separator: "\n"))
+            }
             Output(input).line("The store is sound: \(verification.summary).")
         })
 
     static let migrate = Subcommand(
         "migrate", summary: "Moves a stopped SQLite store to PostgreSQL.", flags: [.target, .schema] + Flag.store,
         action: .blocking { input in
-            let schema = try input.value(.schema, DatabaseAddress.schemaExpectation) { DatabaseAddress.isSchema($0) ? $0 : nil }
+            let schema = try input.value(.schema, DatabaseAddress.schemaExpectation) {
+                DatabaseAddress.isSchema($0) ? $0 : nil
+            }
             let read = { DatabaseAddress(url: $0, schema: schema ?? DatabaseAddress.defaultSchema) }
-            guard let target = try input.value(.target, DatabaseAddress.expectation, read: read) else { throw input.misuse("--to is missing.") }
-            let folder = try DataFolder(input.localFolder(otherwise: "To move an SQLite store, name its folder with --data-dir alone."))
+            guard let target = try input.value(.target, DatabaseAddress.expectation, read: read) else {
+                throw input.misuse("--to is missing.")
+            }
+            let folder = try DataFolder(
+                input.localFolder(otherwise: "To move an SQLite store, name its folder with --data-dir alone."))
             let source = try SQLiteReader(path: folder.databasePath)
             let verification = try Verification(showingProgressOf: source)
-            if let problem = verification.damage.first { throw Exit(.failure, "The store is damaged, and is not migrated. \(problem)") }
+            if let problem = verification.damage.first {
+                throw Exit(.failure, "The store is damaged, and is not migrated. \(problem)")
+            }
 
             let (writer, reader) = (try PostgresWriter(target), try PostgresReader(target))
             try Transfer.requireEmpty(reader)
-            guard try writer.tryToLead(advertising: "") else { throw Exit(.failure, "A daemon is serving \(target). Stop it, and name an empty schema.") }
+            guard try writer.tryToLead(advertising: "") else {
+                throw Exit(.failure, "A daemon is serving \(target). Stop it, and name an empty schema.")
+            }
             _ = try writer.unsafeSettings()
             // Marked first, so that no crash can leave two stores that would both be served.
             try folder.mark(migratedTo: "\(target), schema \(target.schema)")
             let (progress, size) = (Progress(), Path.size(of: folder.databasePath))
             defer { progress.clear() }
-            try Transfer.copy(from: source, to: writer, readingBack: reader, lineage: writer.lineage()) { progress.show("Copying", done: $0, of: size) }
+            try Transfer.copy(from: source, to: writer, readingBack: reader, lineage: writer.lineage()) {
+                progress.show("Copying", done: $0, of: size)
+            }
             progress.clear()
             Output(input).line("Migrated \(verification.summary), and read them back. Now set store.url to \(target).")
         })

@@ -9,45 +9,63 @@ extension Flag {
 }
 
 extension Subcommand {
-    static let timers = client("timers", summary: "Lists the timers and schedules, soonest first.", flags: [.limit]) { input, client, output in
-        try await client.printPages("timers", items: "timers", columns: ["due", "command", "key", "name", "every_ms", "id"], input, output)
+    static let timers = client("timers", summary: "Lists the timers and schedules, soonest first.", flags: [.limit]) {
+        input, client, output in
+        try await client.printPages(
+            "timers", items: "timers", columns: ["due", "command", "key", "name", "every_ms", "id"], input, output)
     }
 
-    static let parked = client("parked", summary: "Lists the follow-ups that wait for an operator.", flags: [.limit]) { input, client, output in
-        try await client.printPages("parked", items: "parked", columns: ["id", "command", "key", "attempts", "error"], input, output) {
-            ["id", "command", "key", "attempts"].map($0.cell) + [$0["detail"]?.string ?? $0["error"]?.cell("message") ?? ""]
+    static let parked = client("parked", summary: "Lists the follow-ups that wait for an operator.", flags: [.limit]) {
+        input, client, output in
+        try await client.printPages(
+            "parked", items: "parked", columns: ["id", "command", "key", "attempts", "error"], input, output
+        ) {
+            ["id", "command", "key", "attempts"].map($0.cell) + [
+                $0["detail"]?.string ?? $0["error"]?.cell("message") ?? ""
+            ]
         }
     }
 
     static let schedule = client(
-        "schedule", "NAME COMMAND KEY [JSON | NAME=VALUE...]", summary: "Has a command run later, once or again and again.", flags: [.at, .delay, .every]
+        "schedule", "NAME COMMAND KEY [JSON | NAME=VALUE...]",
+        summary: "Has a command run later, once or again and again.", flags: [.at, .delay, .every]
     ) { input, client, output in
         let every = try input.duration(.every)
         let delay = try input.duration(.delay) ?? (input.has(.at) ? nil : every)
         guard input.has(.at) == (delay == nil) else { throw input.misuse("Say when, with either --at or --after.") }
         var data: JSON = ["data": JSON(try input.data(from: input.operands.dropFirst(3)))]
         for (name, operand) in zip(["name", "command", "key"], input.operands) { data[name] = .string(operand) }
-        (data["at"], data["after_ms"], data["every_ms"]) = (input[.at].map(JSON.string), delay.map { JSON($0.milliseconds) }, every.map { JSON($0.milliseconds) })
+        (data["at"], data["after_ms"], data["every_ms"]) = (
+            input[.at].map(JSON.string), delay.map { JSON($0.milliseconds) }, every.map { JSON($0.milliseconds) }
+        )
         let result = try await client.bus("schedule", data)
         if output.isJSON { output.json([result]) } else { output.line("Due at \(result.cell("due")).") }
     }
 
-    static let unschedule = simple("unschedule", "NAME", as: "name", summary: "Removes a schedule.", flags: [.scheduler], done: "Removed.")
-    static let retry = simple("retry", "ID", as: "id", summary: "Gives a parked follow-up a fresh start.", done: "It will run again.")
-    static let discard = simple("discard", "ID", as: "id", summary: "Drops a parked follow-up for good.", done: "Discarded.")
-    static let forget = simple("forget", "CONSUMER", as: "consumer", summary: "Forgets a consumer, and frees its backlog.", done: "Forgotten.")
+    static let unschedule = simple(
+        "unschedule", "NAME", as: "name", summary: "Removes a schedule.", flags: [.scheduler], done: "Removed.")
+    static let retry = simple(
+        "retry", "ID", as: "id", summary: "Gives a parked follow-up a fresh start.", done: "It will run again.")
+    static let discard = simple(
+        "discard", "ID", as: "id", summary: "Drops a parked follow-up for good.", done: "Discarded.")
+    static let forget = simple(
+        "forget", "CONSUMER", as: "consumer", summary: "Forgets a consumer, and frees its backlog.", done: "Forgotten.")
 
     static let reload = client("reload", summary: "Has the daemon read its configuration again.") { _, client, output in
         let result = try await client.bus("reload")
         guard !output.isJSON else { return output.json([result]) }
         output.line("Reloaded.")
         let stale = (result["needs_restart"]?.array ?? []).compactMap(\.string)
-        if !stale.isEmpty { output.line(output.paint("These change only at a restart: \(stale.joined(separator: ", ")).", .yellow)) }
+        if !stale.isEmpty {
+            output.line(output.paint("These change only at a restart: \(stale.joined(separator: ", ")).", .yellow))
+        }
         if let warning = result["warning"]?.string { output.line(output.paint(warning, .yellow)) }
     }
 
     /// A bus command of one argument and no result.
-    private static func simple(_ verb: String, _ operand: String, as argument: String, summary: String, flags: [Flag] = [], done: String) -> Subcommand {
+    private static func simple(
+        _ verb: String, _ operand: String, as argument: String, summary: String, flags: [Flag] = [], done: String
+    ) -> Subcommand {
         client(verb, operand, summary: summary, flags: flags) { input, client, output in
             var data: JSON = [argument: .string(input.operands[0])]
             data["client"] = input[.scheduler].map(JSON.string)

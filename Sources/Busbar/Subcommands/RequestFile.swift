@@ -29,7 +29,9 @@ struct RequestFile {
     var offset: Int64 { reader.offset }
 
     mutating func next() throws(SystemError) -> Entry? {
-        while let byte = try peek(), byte.isJSONSpace || byte == 0x1A || layout == .array && byte == UInt8(ascii: ",") { take() }
+        while let byte = try peek(), byte.isJSONSpace || byte == 0x1A || layout == .array && byte == UInt8(ascii: ",") {
+            take()
+        }
         guard let first = try peek() else {
             guard layout.take() == .array else { return nil }
             return Entry(line: line, request: .failure(Fault(.badJSON, "The file ends before its array is closed.")))
@@ -42,13 +44,17 @@ struct RequestFile {
         let start = line
         var text = try layout == .array ? element() : restOfLine()
         // A brace alone on its line opens an indented request, as jq prints them.
-        if layout != .array, text.dropFirst().allSatisfy(\.isJSONSpace), text.first == UInt8(ascii: "{") { text = try "{" + restOfObject() }
+        if layout != .array, text.dropFirst().allSatisfy(\.isJSONSpace), text.first == UInt8(ascii: "{") {
+            text = try "{" + restOfObject()
+        }
         guard text.count <= Limit.frameBytes else {
-            return Entry(line: start, request: .failure(Fault(.tooLarge, "The request has more than \(Limit.bodyBytes) bytes.")))
+            return Entry(
+                line: start, request: .failure(Fault(.tooLarge, "The request has more than \(Limit.bodyBytes) bytes.")))
         }
         // Files that were joined keep their byte order marks, and the last one's may stand alone.
         if text == "\u{FEFF}" { return try next() }
-        return Entry(line: start, request: Result { () throws(JSONError) in try RawJSON(validating: text) }.mapError(Fault.init))
+        return Entry(
+            line: start, request: Result { () throws(JSONError) in try RawJSON(validating: text) }.mapError(Fault.init))
     }
 
     private mutating func peek() throws(SystemError) -> UInt8? {

@@ -3,15 +3,19 @@ import BusbarDaemon
 import BusbarSystem
 
 extension Flag {
-    fileprivate static let file = Flag("--file", "FILE", help: "Send the requests in a file of JSON Lines; - is standard input.")
+    fileprivate static let file = Flag(
+        "--file", "FILE", help: "Send the requests in a file of JSON Lines; - is standard input.")
     fileprivate static let id = Flag("--id", "ID", help: "The command's id, which makes a repeat harmless.")
-    fileprivate static let expect = Flag("--expect", "VERSION", help: "Run only at this version of the entity; 0 if it must not exist.")
-    fileprivate static let wait = Flag("--wait", "commit|flow", help: "With flow, answer once the follow-ups are done too.")
+    fileprivate static let expect = Flag(
+        "--expect", "VERSION", help: "Run only at this version of the entity; 0 if it must not exist.")
+    fileprivate static let wait = Flag(
+        "--wait", "commit|flow", help: "With flow, answer once the follow-ups are done too.")
 }
 
 extension Subcommand {
     static let send = client(
-        "send", "[COMMAND KEY [JSON | NAME=VALUE...]]", summary: "Sends a command, or a file of them.", flags: [.file, .id, .expect, .wait]
+        "send", "[COMMAND KEY [JSON | NAME=VALUE...]]", summary: "Sends a command, or a file of them.",
+        flags: [.file, .id, .expect, .wait]
     ) { input, client, shared in
         var output = shared
         output.outlivesReader = true
@@ -19,21 +23,32 @@ extension Subcommand {
             guard input.operands.isEmpty, ![Flag.id, .expect, .wait].contains(where: input.has) else {
                 throw input.misuse("With --file, each line says all about its command.")
             }
-            return try await Batch(file: path == "-" ? .standardInput : File(reading: path), client: client, output: output).send()
+            return try await Batch(
+                file: path == "-" ? .standardInput : File(reading: path), client: client, output: output
+            ).send()
         }
-        guard input.operands.count >= 2 else { throw input.misuse("\(input.operands.isEmpty ? "COMMAND" : "KEY") is missing.") }
+        guard input.operands.count >= 2 else {
+            throw input.misuse("\(input.operands.isEmpty ? "COMMAND" : "KEY") is missing.")
+        }
         let waitsForFlow = try input.value(.wait, "commit or flow") { ["commit": false, "flow": true][$0] } ?? false
-        var fields: JSON = ["command": .string(input.operands[0]), "key": .string(input.operands[1]), "wait": waitsForFlow ? "flow" : "commit"]
+        var fields: JSON = [
+            "command": .string(input.operands[0]), "key": .string(input.operands[1]),
+            "wait": waitsForFlow ? "flow" : "commit",
+        ]
         (fields["id"], fields["expect"]) = (input[.id].map(JSON.string), try input.number(.expect).map { JSON($0) })
         // The data goes as it was written, so that the daemon sees any repeated name.
         let (head, data) = (fields.raw.text, try input.data(from: input.operands.dropFirst(2)))
         do {
-            let reply = try await client.submit(RawJSON(trusted: head.slice(0..<head.count - 1) + #","data":"# + data.text + "}")).reply.json
+            let reply = try await client.submit(
+                RawJSON(trusted: head.slice(0..<head.count - 1) + #","data":"# + data.text + "}")
+            ).reply.json
             withExtendedLifetime(client) {}
             if output.isJSON { output.json([reply]) } else { output.line(output.reply(reply)) }
         } catch let error as BusError {
             if output.isJSON, error.code != .noAnswer { output.json([error.reply]) }
-            if error.isRetryable, let id = error.id { output.note("To be sure that it runs once, repeat it with --id \(id)") }
+            if error.isRetryable, let id = error.id {
+                output.note("To be sure that it runs once, repeat it with --id \(id)")
+            }
             throw error
         }
     }

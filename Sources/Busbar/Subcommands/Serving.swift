@@ -6,9 +6,12 @@ import ZeroMQ
 extension Flag {
     static let config = Flag("--config", "FILE", help: "The configuration, in TOML.")
     static let dataFolder = Flag("--data-dir", "DIR", help: "The data folder. Default: busbar-data.")
-    fileprivate static let commands = Flag("--commands", "ENDPOINT", help: "Where to take commands.", isRepeatable: true)
-    fileprivate static let changes = Flag("--changes", "ENDPOINT", help: "Where to publish changes.", isRepeatable: true)
-    fileprivate static let control = Flag("--control", "ENDPOINT", help: "An ipc endpoint on which root and the daemon's own user are admins.")
+    fileprivate static let commands = Flag(
+        "--commands", "ENDPOINT", help: "Where to take commands.", isRepeatable: true)
+    fileprivate static let changes = Flag(
+        "--changes", "ENDPOINT", help: "Where to publish changes.", isRepeatable: true)
+    fileprivate static let control = Flag(
+        "--control", "ENDPOINT", help: "An ipc endpoint on which root and the daemon's own user are admins.")
     fileprivate static let daemon: [Flag] = [.config, .dataFolder, .commands, .changes, .control]
 }
 
@@ -23,7 +26,8 @@ extension Input {
 
 extension Subcommand {
     static let serve = Subcommand(
-        "serve", summary: "Runs the daemon.", flags: Flag.daemon, action: .blocking { try Daemon($0.application.plan($0.source)).run() })
+        "serve", summary: "Runs the daemon.", flags: Flag.daemon,
+        action: .blocking { try Daemon($0.application.plan($0.source)).run() })
 
     static let check = Subcommand(
         "check", summary: "Checks a configuration, and prints the settings in force.", flags: Flag.daemon,
@@ -35,7 +39,9 @@ extension Subcommand {
     static let keygen = Subcommand(
         "keygen", "FILE", summary: "Writes a new secret CURVE key to a new file, and prints its public key.",
         action: .blocking { input in
-            let (file, secret) = (try File(input.operands[0], flags: O_WRONLY | O_CREAT | O_EXCL, mode: 0o600), CurveKey.newSecret())
+            let (file, secret) = (
+                try File(input.operands[0], flags: O_WRONLY | O_CREAT | O_EXCL, mode: 0o600), CurveKey.newSecret()
+            )
             try file.write(secret.text + "\n")
             try file.sync()
             Output(input).line(secret.publicKey.text)

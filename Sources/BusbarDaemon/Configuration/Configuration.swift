@@ -45,20 +45,29 @@ package struct Configuration {
         self.document = document
         try Section.read(document) { root throws(Exit) in
             let readPath = { (json: JSON) in
-                json.string.flatMap { $0.isEmpty || $0.utf8.contains(0) ? nil : Path.resolve($0, from: document.folder) }
+                json.string.flatMap {
+                    $0.isEmpty || $0.utf8.contains(0) ? nil : Path.resolve($0, from: document.folder)
+                }
             }
             let flag = flags.dataFolder.map { JSON.string(Path.resolve($0)) }
             let fallback = Path.resolve("busbar-data", from: document.folder)
-            dataFolder = try root.value("data_dir", "a path", override: flag, default: fallback, read: readPath, show: JSON.string) ?? fallback
+            dataFolder =
+                try root.value(
+                    "data_dir", "a path", override: flag, default: fallback, read: readPath, show: JSON.string)
+                ?? fallback
             try root.table("listen") { listen throws(Exit) in try readListeners(&listen, flags: flags) }
             try root.table("security") { security throws(Exit) in try readSecurity(&security) }
-            subscriptions = try root.list("subscribe") { [secretKey] entry throws(Exit) in try Subscription(&entry, ownKey: secretKey) }
+            subscriptions = try root.list("subscribe") { [secretKey] entry throws(Exit) in
+                try Subscription(&entry, ownKey: secretKey)
+            }
             try root.table("store") { store throws(Exit) in try readStore(&store) }
             try readEngineSettings(&root)
             try readClients(&root)
             let levels = "one of " + LogLevel.allCases.map(\.rawValue.quoted).joined(separator: ", ")
             logLevel = try root.table("log") { log throws(Exit) in
-                try log.value("level", levels, default: LogLevel.info, read: { $0.string.flatMap(LogLevel.init) }, show: { .string($0.rawValue) }) ?? .info
+                try log.value(
+                    "level", levels, default: LogLevel.info, read: { $0.string.flatMap(LogLevel.init) },
+                    show: { .string($0.rawValue) }) ?? .info
             }
         }
         try checkExposure()
@@ -79,9 +88,17 @@ package struct Configuration {
         changes = try listen.endpoints("changes", override: flags.changes, default: Endpoint.defaultChanges)
         push = try listen.endpoints("push")
         control = try listen.endpoints("control", override: flags.control.map { [$0] } ?? [])
-        guard !control.contains(where: \.isTCP) else { throw listen.fault("control", "must be an ipc endpoint, since it goes by the peer's user.") }
-        let read = { (json: JSON) in json.string.flatMap { Endpoint("tcp://" + $0, toBind: true) }.flatMap { HTTPServer.canListen(on: $0) ? $0 : nil } }
-        http = try listen.value("http", #"an IP address and a port, such as "127.0.0.1:7452""#, read: read, show: { .string(String($0.text.dropFirst(6))) })
+        guard !control.contains(where: \.isTCP) else {
+            throw listen.fault("control", "must be an ipc endpoint, since it goes by the peer's user.")
+        }
+        let read = { (json: JSON) in
+            json.string.flatMap { Endpoint("tcp://" + $0, toBind: true) }.flatMap {
+                HTTPServer.canListen(on: $0) ? $0 : nil
+            }
+        }
+        http = try listen.value(
+            "http", #"an IP address and a port, such as "127.0.0.1:7452""#, read: read,
+            show: { .string(String($0.text.dropFirst(6))) })
     }
 
     private mutating func readSecurity(_ security: inout Section) throws(Exit) {
@@ -89,12 +106,16 @@ package struct Configuration {
         isInsecure = try security.bool("insecure", default: false)
         guard let contents = try security.secret("http_password_file") else { return }
         let lines = contents.split(whereSeparator: \.isNewline)
-        guard lines.count == 1 else { throw security.fault("http_password_file", "must name a file with the password on its one line.") }
+        guard lines.count == 1 else {
+            throw security.fault("http_password_file", "must name a file with the password on its one line.")
+        }
         httpPassword = String(lines[0])
     }
 
     private mutating func readStore(_ store: inout Section) throws(Exit) {
-        let schema = try store.string("schema", DatabaseAddress.schemaExpectation, where: DatabaseAddress.isSchema) ?? DatabaseAddress.defaultSchema
+        let schema =
+            try store.string("schema", DatabaseAddress.schemaExpectation, where: DatabaseAddress.isSchema)
+            ?? DatabaseAddress.defaultSchema
         let read = { (json: JSON) in json.string.flatMap { DatabaseAddress(url: $0, schema: schema) } }
         database = try store.value("url", DatabaseAddress.expectation, read: read, show: { .string($0.description) })
         advertise = try store.string("advertise", Endpoint.expectation) { Endpoint($0, toBind: false) != nil }
@@ -107,18 +128,23 @@ package struct Configuration {
             settings.retention.age = try table.duration("age", default: settings.retention.age)
             settings.retention.size = try table.size("size", default: settings.retention.size)
             settings.retention.idAge = try table.duration("id_age", default: settings.retention.idAge)
-            settings.retention.idCount = try table.count("id_count", default: settings.retention.idCount, atMost: 100_000_000)
+            settings.retention.idCount = try table.count(
+                "id_count", default: settings.retention.idCount, atMost: 100_000_000)
         }
         try root.table("retry") { table throws(Exit) in
             settings.retry.first = try table.duration("first", default: settings.retry.first)
-            settings.retry.longest = try table.duration("longest", default: max(settings.retry.longest, settings.retry.first))
+            settings.retry.longest = try table.duration(
+                "longest", default: max(settings.retry.longest, settings.retry.first))
             settings.retry.attempts = try table.count("attempts", default: settings.retry.attempts, atMost: 1_000_000)
         }
         _ = try root.tables("workers", named: .plugin) { name, table throws(Exit) in
             var workers = Settings.Workers()
             let expectation = #"command names without the plugin, such as ["heat", "stop"]"#
-            workers.commands = try table.strings("commands", expectation) { TextForm.commandName.admits(Bytes($0)) }?.map { Bytes($0) }
-            workers.secret = try table.strings("secret", expectation) { TextForm.commandName.admits(Bytes($0)) }?.map { Bytes($0) } ?? []
+            workers.commands = try table.strings("commands", expectation) { TextForm.commandName.admits(Bytes($0)) }?
+                .map { Bytes($0) }
+            workers.secret =
+                try table.strings("secret", expectation) { TextForm.commandName.admits(Bytes($0)) }?.map { Bytes($0) }
+                ?? []
             workers.lease = try table.duration("lease", default: workers.lease)
             workers.timeout = try table.duration("timeout", default: workers.timeout)
             settings.workers[name] = workers
@@ -133,18 +159,25 @@ package struct Configuration {
         var taken: Set<Credential> = []
         let clients = try root.tables("clients", named: .label) { name, table throws(Exit) in
             let key = try table.string("key", CurveKey.expectation) { CurveKey($0) != nil }
-            let user = try table.string("user", "the name or number of a user of this machine") { Self.userID($0) != nil }
-            let credentials = [key.map { Credential.key(Bytes($0)) }, user.flatMap(Self.userID).map(Credential.user)].compactMap(\.self)
+            let user = try table.string("user", "the name or number of a user of this machine") {
+                Self.userID($0) != nil
+            }
+            let credentials = [key.map { Credential.key(Bytes($0)) }, user.flatMap(Self.userID).map(Credential.user)]
+                .compactMap(\.self)
             let send = try table.strings("send", #"commands such as "counter.add", "kv.*" or "*""#) {
                 $0 == "*" || CommandName(Bytes($0.hasSuffix(".*") ? $0.dropLast() + "any" : $0)) != nil
             }
             let read = try table.strings("read", #"topic prefixes such as "kv/site-1/""#)
             let work = try table.strings("work", "plugin names") { $0 == "*" || TextForm.plugin.admits(Bytes($0)) }
-            let client = Client(name: name, send: send ?? [], read: read ?? [], work: work ?? [], isAdmin: try table.bool("admin", default: false))
+            let client = Client(
+                name: name, send: send ?? [], read: read ?? [], work: work ?? [],
+                isAdmin: try table.bool("admin", default: false))
             guard !credentials.isEmpty || subscriptions.contains(where: { $0.client == name && !$0.binds }) else {
                 throw table.fault("needs a key or a user, or a connecting [[subscribe]] that names it.")
             }
-            guard credentials.allSatisfy({ taken.insert($0).inserted }) else { throw table.fault("has the key or user of another client.") }
+            guard credentials.allSatisfy({ taken.insert($0).inserted }) else {
+                throw table.fault("has the key or user of another client.")
+            }
             return (client: client, credentials: credentials)
         }
         if clients != nil || secretKey != nil { settings.access = Access(listing: clients ?? []) }
@@ -153,7 +186,8 @@ package struct Configuration {
                 throw document.fault(at: "subscribe[\(index)].client", "must name one of the [clients].")
             }
             if subscription.client == nil, !subscription.binds, !settings.access.isOpen {
-                throw document.fault(at: "subscribe[\(index)]", "needs a client, to say whose rights the publisher has.")
+                throw document.fault(
+                    at: "subscribe[\(index)]", "needs a client, to say whose rights the publisher has.")
             }
         }
     }
@@ -165,18 +199,25 @@ package struct Configuration {
     // MARK: Exposure
 
     private func checkExposure() throws(Exit) {
-        let listeners = [("listen.commands", commands), ("listen.changes", changes), ("listen.push", push), ("listen.control", control)]
+        let listeners = [
+            ("listen.commands", commands), ("listen.changes", changes), ("listen.push", push),
+            ("listen.control", control),
+        ]
         let bound = subscriptions.enumerated().filter(\.element.binds).map { ("subscribe[\($0)].bind", [$1.endpoint]) }
         var seen: [Endpoint] = http.map { [$0] } ?? []
         for (key, endpoints) in listeners + bound {
             for endpoint in endpoints {
                 try checkExposure(of: endpoint, at: key)
-                guard !seen.contains(endpoint) || endpoint.text.hasSuffix(":*") else { throw document.fault(at: key, "repeats the endpoint \(endpoint.text).") }
+                guard !seen.contains(endpoint) || endpoint.text.hasSuffix(":*") else {
+                    throw document.fault(at: key, "repeats the endpoint \(endpoint.text).")
+                }
                 seen.append(endpoint)
             }
         }
         if let http, !http.isLocal, httpPassword == nil, !isInsecure {
-            throw document.fault(at: "listen.http", "reaches beyond this machine. Set security.http_password_file, or security.insecure = true.")
+            throw document.fault(
+                at: "listen.http",
+                "reaches beyond this machine. Set security.http_password_file, or security.insecure = true.")
         }
     }
 
@@ -190,7 +231,9 @@ package struct Configuration {
 extension Section {
     mutating func secretKey(_ key: String) throws(Exit) -> CurveKey? {
         guard let contents = try secret(key) else { return nil }
-        guard let secret = CurveKey(secretFile: contents) else { throw fault(key, "must name a file with \(CurveKey.expectation).") }
+        guard let secret = CurveKey(secretFile: contents) else {
+            throw fault(key, "must name a file with \(CurveKey.expectation).")
+        }
         return secret
     }
 }

@@ -18,7 +18,8 @@ final class Document {
 
     convenience init(path: String?) throws(Exit) {
         do {
-            try self.init(text: path.map { try TextReader.contents(of: $0, limit: Self.sizeLimit) } ?? Bytes(), path: path)
+            try self.init(
+                text: path.map { try TextReader.contents(of: $0, limit: Self.sizeLimit) } ?? Bytes(), path: path)
         } catch {
             throw Exit(.configuration, "\(error)")
         }
@@ -26,13 +27,18 @@ final class Document {
 
     init(text: Bytes, path: String?) throws(Exit) {
         let name = path ?? "The configuration"
-        if let long = text.split(separator: 0x0A, omittingEmptySubsequences: false).firstIndex(where: { $0.count > Self.lineLimit }) {
+        if let long = text.split(separator: 0x0A, omittingEmptySubsequences: false).firstIndex(where: {
+            $0.count > Self.lineLimit
+        }) {
             throw Exit(.configuration, "\(name):\(long + 1): The line is longer than \(Self.lineLimit) bytes.")
         }
-        let output = text.withUnsafeBytes { busbar_toml_to_json($0.baseAddress?.assumingMemoryBound(to: CChar.self), $0.count) }
+        let output = text.withUnsafeBytes {
+            busbar_toml_to_json($0.baseAddress?.assumingMemoryBound(to: CChar.self), $0.count)
+        }
         defer { free(output) }
         guard let output, let parsed = try? JSON(parsing: String(cString: output)) else {
-            throw Exit(.configuration, "\(name) nests too deep, or has a value such as inf or nan that no setting takes.")
+            throw Exit(
+                .configuration, "\(name) nests too deep, or has a value such as inf or nan that no setting takes.")
         }
         if let error = parsed["error"]?.string {
             throw Exit(.configuration, "\(name):\(parsed["line"]?.int ?? 1): This is not valid TOML. \(error).")

@@ -13,7 +13,8 @@ package struct Endpoint: Equatable, Sendable {
 
     package static let defaultCommands = "tcp://127.0.0.1:7450"
     package static let defaultChanges = "tcp://127.0.0.1:7451"
-    package static let expectation = #"an endpoint such as "tcp://127.0.0.1:7450", or "ipc:///run/busbar/commands" with a path of at most 107 bytes"#
+    package static let expectation =
+        #"an endpoint such as "tcp://127.0.0.1:7450", or "ipc:///run/busbar/commands" with a path of at most 107 bytes"#
 
     /// A relative ipc path starts at `folder`.
     package init?(_ text: String, toBind: Bool, from folder: String = Path.workingFolder) {
@@ -24,9 +25,12 @@ package struct Endpoint: Equatable, Sendable {
             guard path.utf8.count <= 107 else { return nil }
             address = .ipc(path: path)
         } else {
-            guard text.hasPrefix("tcp://"), let colon = rest.lastIndex(of: ":"), colon != rest.startIndex, !rest.contains(" ") else { return nil }
+            guard text.hasPrefix("tcp://"), let colon = rest.lastIndex(of: ":"), colon != rest.startIndex,
+                !rest.contains(" ")
+            else { return nil }
             let (host, port) = (String(rest[..<colon]), String(rest[colon...].dropFirst()))
-            guard UInt16(port).map({ $0 > 0 && String($0) == port }) ?? (toBind && port == "*"), toBind || host != "*" else { return nil }
+            guard UInt16(port).map({ $0 > 0 && String($0) == port }) ?? (toBind && port == "*"), toBind || host != "*"
+            else { return nil }
             address = .tcp(host: toBind && host == "localhost" ? "127.0.0.1" : host, port: port)
         }
     }
@@ -52,6 +56,7 @@ package struct Endpoint: Equatable, Sendable {
 
     static func isLoopback(_ host: String) -> Bool {
         var address = in_addr()
-        return host == "[::1]" || host == "localhost" || inet_pton(AF_INET, host, &address) == 1 && UInt32(bigEndian: address.s_addr) >> 24 == 127
+        return host == "[::1]" || host == "localhost"
+            || inet_pton(AF_INET, host, &address) == 1 && UInt32(bigEndian: address.s_addr) >> 24 == 127
     }
 }

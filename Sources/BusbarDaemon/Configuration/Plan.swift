@@ -10,10 +10,14 @@ package struct Plan {
     let registry: Registry
     private let decodedTables: Set<String>
 
-    package init(_ source: Configuration.Source, builtIns: [any Plugin], compose: (PluginSettings) throws -> Wiring) throws(Exit) {
+    package init(_ source: Configuration.Source, builtIns: [any Plugin], compose: (PluginSettings) throws -> Wiring)
+        throws(Exit)
+    {
         self.source = source
         configuration = try Configuration(source)
-        let settings = PluginSettings(tables: configuration.pluginTables, folder: configuration.document.folder, dataFolder: configuration.dataFolder)
+        let settings = PluginSettings(
+            tables: configuration.pluginTables, folder: configuration.document.folder,
+            dataFolder: configuration.dataFolder)
         do {
             registry = try Registry(compose(settings), builtIns: builtIns)
         } catch {
@@ -29,7 +33,9 @@ package struct Plan {
         try check(new)
         let liveTables = ["clients.", "workers.", "retention.", "retry.", "log."]
         func fixed(_ configuration: Configuration) -> [String: JSON] {
-            let settings = configuration.document.settings.filter { setting in !liveTables.contains { setting.path.hasPrefix($0) } }
+            let settings = configuration.document.settings.filter { setting in
+                !liveTables.contains { setting.path.hasPrefix($0) }
+            }
             return Dictionary(settings.compactMap { path, value in value.map { (path, $0) } }) { $1 }
         }
         let (before, after) = (fixed(configuration), fixed(new))
@@ -48,13 +54,18 @@ package struct Plan {
                 throw document.fault(at: "plugins.\(name)", "names no plugin.\(name.suggestion(among: names))")
             }
             if let key = table.object?.first?.name, !decodedTables.contains(name) {
-                throw document.fault(at: "plugins.\(name).\(key)", "is not a known key.\(key.suggestion(among: ["enabled"]))")
+                throw document.fault(
+                    at: "plugins.\(name).\(key)", "is not a known key.\(key.suggestion(among: ["enabled"]))")
             }
         }
         for (index, subscription) in configuration.subscriptions.enumerated() {
-            guard let command = subscription.mapping?.command, !registry.offers(command, under: settings) else { continue }
+            guard let command = subscription.mapping?.command, !registry.offers(command, under: settings) else {
+                continue
+            }
             throw document.fault(at: "subscribe[\(index)].command", "is \(command), which no plugin offers.")
         }
-        do { try registry.check(settings) } catch { throw Exit(.configuration, (source.file.map { "\($0): " } ?? "") + error.description) }
+        do { try registry.check(settings) } catch {
+            throw Exit(.configuration, (source.file.map { "\($0): " } ?? "") + error.description)
+        }
     }
 }

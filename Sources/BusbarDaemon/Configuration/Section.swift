@@ -14,16 +14,22 @@ struct Section {
         try read(document.root, at: "", of: document, body)
     }
 
-    private static func read<Value>(_ json: JSON?, at path: String, of document: Document, _ body: (inout Section) throws(Exit) -> Value)
+    private static func read<Value>(
+        _ json: JSON?, at path: String, of document: Document, _ body: (inout Section) throws(Exit) -> Value
+    )
         throws(Exit) -> Value
     {
-        guard let table = (json ?? [:]).object else { throw document.fault(at: path, "must be a table, written [\(path)].") }
+        guard let table = (json ?? [:]).object else {
+            throw document.fault(at: path, "must be a table, written [\(path)].")
+        }
         var section = Section(document: document, path: path, table: table)
         let result = Result { () throws(Exit) in try body(&section) }
         // A misspelt key comes first, since it is the likely cause of any other fault.
         if let unknown = table.first(where: { !section.known.contains($0.name) })?.name {
             let hint = unknown.suggestion(among: section.known)
-            if !hint.isEmpty || (try? result.get()) != nil { throw section.fault(unknown, "is not a known key.\(hint)") }
+            if !hint.isEmpty || (try? result.get()) != nil {
+                throw section.fault(unknown, "is not a known key.\(hint)")
+            }
         }
         return try result.get()
     }
@@ -42,7 +48,9 @@ struct Section {
     }
 
     /// Each `[key.NAME]`, or `nil` if there is no `key` at all.
-    mutating func tables<Value>(_ key: String, named form: TextForm, _ body: (String, inout Section) throws(Exit) -> Value)
+    mutating func tables<Value>(
+        _ key: String, named form: TextForm, _ body: (String, inout Section) throws(Exit) -> Value
+    )
         throws(Exit) -> [Value]?
     {
         known.append(key)
@@ -51,9 +59,14 @@ struct Section {
         var values: [Value] = []
         for (name, entry) in tables {
             guard form.admits(Bytes(name)), name != "bus" || form != .plugin else {
-                throw fault("\(key).\(name)", "has a bad name. It must be \(form.expectation)\(form == .plugin ? ", and not \"bus\"" : "").")
+                throw fault(
+                    "\(key).\(name)",
+                    "has a bad name. It must be \(form.expectation)\(form == .plugin ? ", and not \"bus\"" : "").")
             }
-            values.append(try Self.read(entry, at: path(to: "\(key).\(name)"), of: document) { section throws(Exit) in try body(name, &section) })
+            values.append(
+                try Self.read(entry, at: path(to: "\(key).\(name)"), of: document) { section throws(Exit) in
+                    try body(name, &section)
+                })
         }
         return values
     }
@@ -61,8 +74,12 @@ struct Section {
     /// Each `[[key]]`.
     mutating func list<Value>(_ key: String, _ body: (inout Section) throws(Exit) -> Value) throws(Exit) -> [Value] {
         known.append(key)
-        guard let entries = (table[key] ?? []).array else { throw fault(key, "must be a list of tables, each written [[\(key)]].") }
-        return try entries.indices.map { index throws(Exit) in try Self.read(entries[index], at: "\(path(to: key))[\(index)]", of: document, body) }
+        guard let entries = (table[key] ?? []).array else {
+            throw fault(key, "must be a list of tables, each written [[\(key)]].")
+        }
+        return try entries.indices.map { index throws(Exit) in
+            try Self.read(entries[index], at: "\(path(to: key))[\(index)]", of: document, body)
+        }
     }
 
     /// All the keys that have not been asked for, which then count as known.
@@ -83,7 +100,9 @@ struct Section {
         if let written = override ?? table[key] {
             guard let given = read(written) else {
                 known.append(key)
-                throw override == nil ? fault(key, "must be \(expectation).") : Exit(.configuration, "The flag for \(path(to: key)) must be \(expectation).")
+                throw override == nil
+                    ? fault(key, "must be \(expectation).")
+                    : Exit(.configuration, "The flag for \(path(to: key)) must be \(expectation).")
             }
             value = given
         }
@@ -96,14 +115,18 @@ struct Section {
         document.settings.append((path(to: key), value))
     }
 
-    mutating func string(_ key: String, _ expectation: String = "a string", where isValid: (String) -> Bool = { !$0.isEmpty })
+    mutating func string(
+        _ key: String, _ expectation: String = "a string", where isValid: (String) -> Bool = { !$0.isEmpty }
+    )
         throws(Exit) -> String?
     {
         try value(key, expectation, read: { $0.string.flatMap { isValid($0) ? $0 : nil } }, show: JSON.string)
     }
 
     /// One string, or a list of them.
-    mutating func strings(_ key: String, _ expectation: String, where isValid: (String) -> Bool = { _ in true }) throws(Exit) -> [String]? {
+    mutating func strings(_ key: String, _ expectation: String, where isValid: (String) -> Bool = { _ in true })
+        throws(Exit) -> [String]?
+    {
         try value(
             key, "a list of \(expectation)", read: { $0.each { $0.string.flatMap { isValid($0) ? $0 : nil } } },
             show: { .array($0.map(JSON.string)) })
@@ -115,35 +138,48 @@ struct Section {
 
     mutating func count(_ key: String, default fallback: Int, atMost limit: Int) throws(Exit) -> Int {
         let read = { (json: JSON) in json.int.flatMap { (1...limit).contains($0) ? $0 : nil } }
-        return try value(key, "a whole number from 1 to \(limit)", default: fallback, read: read, show: { JSON($0) }) ?? fallback
+        return try value(key, "a whole number from 1 to \(limit)", default: fallback, read: read, show: { JSON($0) })
+            ?? fallback
     }
 
     mutating func duration(_ key: String, default fallback: Duration) throws(Exit) -> Duration {
         let read = { (json: JSON) in json.string.flatMap(Quantity.duration) }
-        return try value(key, Quantity.durationExpectation, default: fallback, read: read, show: { .string(Quantity.text($0)) }) ?? fallback
+        return try value(
+            key, Quantity.durationExpectation, default: fallback, read: read, show: { .string(Quantity.text($0)) })
+            ?? fallback
     }
 
     mutating func size(_ key: String, default fallback: Int64) throws(Exit) -> Int64 {
         let read = { (json: JSON) in json.string.flatMap(Quantity.size) }
-        return try value(key, Quantity.sizeExpectation, default: fallback, read: read, show: { .string(Quantity.text(size: $0)) }) ?? fallback
+        return try value(
+            key, Quantity.sizeExpectation, default: fallback, read: read, show: { .string(Quantity.text(size: $0)) })
+            ?? fallback
     }
 
-    mutating func endpoints(_ key: String, toBind: Bool = true, override: [String] = [], default fallback: String? = nil)
+    mutating func endpoints(
+        _ key: String, toBind: Bool = true, override: [String] = [], default fallback: String? = nil
+    )
         throws(Exit) -> [Endpoint]
     {
         let folder = override.isEmpty ? document.folder : Path.workingFolder
         let parse = { (text: String) in Endpoint(text, toBind: toBind, from: folder) }
-        let read = { (json: JSON) in json.each { $0.string.flatMap(parse) }.flatMap { $0.isEmpty && fallback != nil ? nil : $0 } }
+        let read = { (json: JSON) in
+            json.each { $0.string.flatMap(parse) }.flatMap { $0.isEmpty && fallback != nil ? nil : $0 }
+        }
         return try value(
             key, Endpoint.expectation, override: override.isEmpty ? nil : .array(override.map(JSON.string)),
-            default: fallback.flatMap(parse).map { [$0] }, read: read, show: { .array($0.map { .string($0.text) }) }) ?? []
+            default: fallback.flatMap(parse).map { [$0] }, read: read, show: { .array($0.map { .string($0.text) }) })
+            ?? []
     }
 
     /// The contents of a file that holds a secret. A systemd credential of the same name stands in for it.
     mutating func secret(_ key: String) throws(Exit) -> String? {
         guard let written = try string(key, "the path of a file") else { return nil }
-        let credential = environmentVariable("CREDENTIALS_DIRECTORY").map { Path.resolve(Path.name(of: written), from: $0) }
-        let path = credential.flatMap { Path.kind(of: $0) == nil ? nil : $0 } ?? Path.resolve(written, from: document.folder)
+        let credential = environmentVariable("CREDENTIALS_DIRECTORY").map {
+            Path.resolve(Path.name(of: written), from: $0)
+        }
+        let path =
+            credential.flatMap { Path.kind(of: $0) == nil ? nil : $0 } ?? Path.resolve(written, from: document.folder)
         do {
             return try TextReader.contents(of: path, limit: 1 << 16).string
         } catch {

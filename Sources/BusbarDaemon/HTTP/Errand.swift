@@ -44,7 +44,9 @@ final class Errand: Caller, Sendable {
             stats["lists_clients"] = .bool(!daemon.node.access.isOpen)
             answers.post(stats.raw.text)
         case .request(let body, let showsData, let isTrusted):
-            guard showsData, !isTrusted, !daemon.node.access.isOpen else { return daemon.node.receive(body, from: self) }
+            guard showsData, !isTrusted, !daemon.node.access.isOpen else {
+                return daemon.node.receive(body, from: self)
+            }
             let message = "This bus lists its clients, so HTTP shows data only with security.http_password_file."
             answers.post(Fault(.forbidden, message).reply(id: Bytes()))
         }

@@ -40,16 +40,20 @@ final class HTTPServer {
             return bind(listener, address.ai_addr, address.ai_addrlen) == 0 && listen(listener, 128) == 0 ? 0 : errno
         }
         guard failure == 0 else { throw SystemError("listen on \(url)", code: failure ?? EINVAL) }
-        let site = Unmanaged.passRetained(Site(password: password, isLocal: endpoint.isLocal, errands: errands)).toOpaque()
-        let daemon = busbar_http_start(listener, Self.connectionLimit, Self.idleSeconds, site) { site, connection, path, method, _, _, _, state in
+        let site = Unmanaged.passRetained(Site(password: password, isLocal: endpoint.isLocal, errands: errands))
+            .toOpaque()
+        let daemon = busbar_http_start(listener, Self.connectionLimit, Self.idleSeconds, site) {
+            site, connection, path, method, _, _, _, state in
             // Answering at the first call, which has only the headers, would close the connection.
             let isRead = strcmp(method!, "GET") == 0 || strcmp(method!, "HEAD") == 0
             if isRead, state?.pointee == nil {
                 state?.pointee = site
                 return .YES
             }
-            let request = HTTPServer.request(on: connection, method: String(cString: method!), path: String(cString: path!))
-            return HTTPServer.send(Unmanaged<Site>.fromOpaque(site!).takeUnretainedValue().respond(to: request), on: connection)
+            let request = HTTPServer.request(
+                on: connection, method: String(cString: method!), path: String(cString: path!))
+            return HTTPServer.send(
+                Unmanaged<Site>.fromOpaque(site!).takeUnretainedValue().respond(to: request), on: connection)
         }
         guard daemon != nil else { throw SystemError("serve \(url)") }
     }
@@ -59,7 +63,10 @@ final class HTTPServer {
         var hints = addrinfo()
         hints.ai_flags = AI_NUMERICHOST | AI_NUMERICSERV
         var found: UnsafeMutablePointer<addrinfo>?
-        guard port != "*", getaddrinfo(host == "*" ? "0.0.0.0" : host.filter { $0 != "[" && $0 != "]" }, port, &hints, &found) == 0, let found else { return nil }
+        guard port != "*",
+            getaddrinfo(host == "*" ? "0.0.0.0" : host.filter { $0 != "[" && $0 != "]" }, port, &hints, &found) == 0,
+            let found
+        else { return nil }
         defer { freeaddrinfo(found) }
         return body(found.pointee)
     }
@@ -69,17 +76,21 @@ final class HTTPServer {
         MHD_free(MHD_basic_auth_get_username_password(connection, &password))
         defer { MHD_free(password) }
         return HTTPRequest(
-            method: method, path: path, host: MHD_lookup_connection_value(connection, .HEADER_KIND, "Host").map { String(cString: $0) },
+            method: method, path: path,
+            host: MHD_lookup_connection_value(connection, .HEADER_KIND, "Host").map { String(cString: $0) },
             password: password.map { String(cString: $0) },
             data: MHD_lookup_connection_value(connection, .GET_ARGUMENT_KIND, "data").map { String(cString: $0) })
     }
 
     private static func send(_ response: HTTPResponse, on connection: OpaquePointer?) -> MHD_Result {
         let handle = response.body.withUnsafeBytes {
-            MHD_create_response_from_buffer($0.count, UnsafeMutableRawPointer(mutating: $0.baseAddress), .RESPMEM_MUST_COPY)
+            MHD_create_response_from_buffer(
+                $0.count, UnsafeMutableRawPointer(mutating: $0.baseAddress), .RESPMEM_MUST_COPY)
         }
         defer { MHD_destroy_response(handle) }
-        for (name, value) in response.headers + [("Content-Type", response.type)] { MHD_add_response_header(handle, name, value) }
+        for (name, value) in response.headers + [("Content-Type", response.type)] {
+            MHD_add_response_header(handle, name, value)
+        }
         return MHD_queue_response(connection, response.status, handle)
     }
 }

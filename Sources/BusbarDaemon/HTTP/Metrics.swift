@@ -12,13 +12,23 @@ struct Metrics {
         func members(_ json: JSON?) -> [(name: String, value: JSON)] { Array(json?.object ?? JSON.Object()) }
         func flag(_ isSet: Bool) -> JSON { isSet ? 1 : 0 }
 
-        let outcomes = members(stats["outcomes"]).flatMap { plugin, counts in members(counts).map { Sample(["plugin": plugin, "outcome": $0.name], $0.value) } }
-        family("busbar_commands_total", "Plugin commands and follow-ups, by outcome. The plugin is empty where none was named that exists.", outcomes)
+        let outcomes = members(stats["outcomes"]).flatMap { plugin, counts in
+            members(counts).map { Sample(["plugin": plugin, "outcome": $0.name], $0.value) }
+        }
+        family(
+            "busbar_commands_total",
+            "Plugin commands and follow-ups, by outcome. The plugin is empty where none was named that exists.",
+            outcomes)
         single("busbar_duplicates_total", "Repeats that were answered with a stored outcome.", stats["duplicates"])
-        single("busbar_dropped_replies_total", "Replies that a client left before, or did not read.", stats["dropped_replies"])
-        single("busbar_rejected_inputs_total", "Inputs that could not be run and had nobody to be told.", stats["rejected_inputs"])
+        single(
+            "busbar_dropped_replies_total", "Replies that a client left before, or did not read.",
+            stats["dropped_replies"])
+        single(
+            "busbar_rejected_inputs_total", "Inputs that could not be run and had nobody to be told.",
+            stats["rejected_inputs"])
         histogram("busbar_command_seconds", "The time from a command's arrival to its reply.", stats["command_seconds"])
-        histogram("busbar_commit_seconds", "The time that the store takes to make a batch durable.", stats["commit_seconds"])
+        histogram(
+            "busbar_commit_seconds", "The time that the store takes to make a batch durable.", stats["commit_seconds"])
 
         family("busbar_build_info", "The daemon's version.", [(["version": Version.release], 1)])
         single("busbar_leader", "1 while this daemon leads.", flag(stats["role"] == "leader"))
@@ -28,13 +38,19 @@ struct Metrics {
         single("busbar_oldest_seq", "The first seq that has not been pruned.", stats["oldest"])
         single("busbar_journal_bytes", "The size of the journal that is retained.", stats["journal_bytes"])
         single("busbar_store_bytes", "The size of the SQLite files.", stats["store_bytes"])
-        single("busbar_follow_ups_pending", "Follow-ups that are yet to finish, without timers and parked ones.", stats["pending"])
+        single(
+            "busbar_follow_ups_pending", "Follow-ups that are yet to finish, without timers and parked ones.",
+            stats["pending"])
         single("busbar_follow_ups_parked", "Follow-ups and timers that wait for an operator.", stats["parked"])
         single("busbar_timers", "Timers that are yet to finish.", stats["timers"])
-        family("busbar_consumer_lag", "The head less a consumer's place.", members(stats["consumer_lag"]).map { (["consumer": $0.name], $0.value) })
+        family(
+            "busbar_consumer_lag", "The head less a consumer's place.",
+            members(stats["consumer_lag"]).map { (["consumer": $0.name], $0.value) })
         single("busbar_connections", "Connections to the commands socket.", stats["connections"])
         single("busbar_waiting_bytes", "The memory held by commands that have no reply yet.", stats["waiting_bytes"])
-        single("busbar_unread_reply_bytes", "The memory held by replies that clients have not read.", stats["unread_bytes"])
+        single(
+            "busbar_unread_reply_bytes", "The memory held by replies that clients have not read.", stats["unread_bytes"]
+        )
 
         for (name, field, help) in [
             ("busbar_worker_tasks_waiting", "waiting", "Tasks that no worker has taken."),
@@ -44,7 +60,8 @@ struct Metrics {
             family(name, help, members(stats["workers"]).map { (["plugin": $0.name], $0.value[field]) })
         }
 
-        single("process_cpu_seconds_total", "User and system CPU time.", usage.map { JSON(floatLiteral: $0.cpuSeconds) })
+        single(
+            "process_cpu_seconds_total", "User and system CPU time.", usage.map { JSON(floatLiteral: $0.cpuSeconds) })
         single("process_resident_memory_bytes", "Resident memory.", usage.map { JSON($0.residentBytes) })
         single("process_open_fds", "Open file descriptors.", usage.map { JSON($0.descriptors) })
         single("process_max_fds", "The limit on open file descriptors.", stats["descriptor_limit"])

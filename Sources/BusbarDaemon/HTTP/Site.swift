@@ -10,16 +10,21 @@ final class Site: Sendable {
     private let isLocal: Bool
     private let errands: Mailbox<Errand>
 
-    private static let reads = ["ping", "describe", "get", "list", "changes", "history", "status", "trace", "timers", "parked"]
+    private static let reads = [
+        "ping", "describe", "get", "list", "changes", "history", "status", "trace", "timers", "parked",
+    ]
     private static let json = "application/json"
-    private static let types = ["html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"]
+    private static let types = [
+        "html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml",
+    ]
     private static let headers = [
         (
             "Content-Security-Policy",
             "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; base-uri 'none'; "
                 + "form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
         ),
-        ("X-Content-Type-Options", "nosniff"), ("Referrer-Policy", "no-referrer"), ("Cross-Origin-Resource-Policy", "same-origin"),
+        ("X-Content-Type-Options", "nosniff"), ("Referrer-Policy", "no-referrer"),
+        ("Cross-Origin-Resource-Policy", "same-origin"),
         ("Cache-Control", "no-store"),
     ]
 
@@ -41,8 +46,12 @@ final class Site: Sendable {
         guard ["GET", "HEAD"].contains(request.method) else {
             return HTTPResponse(status: 405, body: "This port is read-only.\n", headers: [("Allow", "GET, HEAD")])
         }
-        guard let password, request.path != "/healthz", !Self.matches(request.password ?? "", password) else { return nil }
-        return HTTPResponse(status: 401, body: "This page needs the password.\n", headers: [("WWW-Authenticate", #"Basic realm="Busbar", charset="UTF-8""#)])
+        guard let password, request.path != "/healthz", !Self.matches(request.password ?? "", password) else {
+            return nil
+        }
+        return HTTPResponse(
+            status: 401, body: "This page needs the password.\n",
+            headers: [("WWW-Authenticate", #"Basic realm="Busbar", charset="UTF-8""#)])
     }
 
     private func content(for request: HTTPRequest) -> HTTPResponse {
@@ -50,19 +59,25 @@ final class Site: Sendable {
         switch request.path {
         case "/healthz":
             guard let answer = Errand.ask(.health, through: errands, timeout: .seconds(2)) else { return stuck }
-            return answer == "true" ? HTTPResponse(body: "ok\n") : HTTPResponse(status: 503, body: "This daemon cannot commit.\n")
+            return answer == "true"
+                ? HTTPResponse(body: "ok\n") : HTTPResponse(status: 503, body: "This daemon cannot commit.\n")
         case "/metrics":
             guard let stats = measurements() else { return stuck }
-            return HTTPResponse(type: "text/plain; version=0.0.4; charset=utf-8", body: Bytes(Metrics(stats, usage: ProcessUsage()).text))
+            return HTTPResponse(
+                type: "text/plain; version=0.0.4; charset=utf-8",
+                body: Bytes(Metrics(stats, usage: ProcessUsage()).text))
         case "/api/stats":
             guard var stats = measurements() else { return stuck }
             if password == nil, stats["lists_clients"] == true { stats["latest_rejections"] = nil }
             stats["resident_bytes"] = ProcessUsage().map { JSON($0.residentBytes) }
             return HTTPResponse(type: Self.json, body: (["ok": true, "result": stats] as JSON).raw.text)
         case let path where path.hasPrefix("/api/") && Self.reads.contains(String(path.dropFirst(5))):
-            return read(String(path.dropFirst(5)), data: request.data ?? "{}").map { HTTPResponse(type: Self.json, body: $0) } ?? stuck
+            return read(String(path.dropFirst(5)), data: request.data ?? "{}").map {
+                HTTPResponse(type: Self.json, body: $0)
+            } ?? stuck
         default:
-            return asset(request.path == "/" ? "index.html" : String(request.path.dropFirst())) ?? HTTPResponse(status: 404, body: "There is no such page.\n")
+            return asset(request.path == "/" ? "index.html" : String(request.path.dropFirst()))
+                ?? HTTPResponse(status: 404, body: "There is no such page.\n")
         }
     }
 
@@ -75,14 +90,18 @@ final class Site: Sendable {
             return Fault(.badData, "data must be a JSON object, without consumer or wait_ms.").reply(id: Bytes())
         }
         let body = (["command": "bus.\(verb)", "data": data] as JSON).raw.text
-        let question = Errand.Question.request(body, showsData: !["ping", "describe"].contains(verb), isTrusted: password != nil)
+        let question = Errand.Question.request(
+            body, showsData: !["ping", "describe"].contains(verb), isTrusted: password != nil)
         return Errand.ask(question, through: errands, timeout: .seconds(10))
     }
 
     private func asset(_ name: String) -> HTTPResponse? {
         var size = 0
-        guard let start = busbar_dashboard_file(name, &size), let type = name.split(separator: ".").last.flatMap({ Self.types[String($0)] }) else { return nil }
-        return HTTPResponse(type: type + "; charset=utf-8", body: Bytes(copying: UnsafeRawBufferPointer(start: start, count: size)))
+        guard let start = busbar_dashboard_file(name, &size),
+            let type = name.split(separator: ".").last.flatMap({ Self.types[String($0)] })
+        else { return nil }
+        return HTTPResponse(
+            type: type + "; charset=utf-8", body: Bytes(copying: UnsafeRawBufferPointer(start: start, count: size)))
     }
 
     private static func withoutPort(_ host: String) -> String {

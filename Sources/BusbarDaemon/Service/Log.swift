@@ -22,7 +22,9 @@ final class Log: Sendable {
 
     init() {
         var status = stat()
-        isJournal = fstat(STDERR_FILENO, &status) == 0 && environmentVariable("JOURNAL_STREAM") == "\(status.st_dev):\(status.st_ino)"
+        isJournal =
+            fstat(STDERR_FILENO, &status) == 0
+            && environmentVariable("JOURNAL_STREAM") == "\(status.st_dev):\(status.st_ino)"
     }
 
     func setLevel(_ level: LogLevel) {
@@ -56,7 +58,8 @@ final class Log: Sendable {
 
     private func emit(_ level: LogLevel, _ message: String) {
         let prefix = isJournal ? "<\(level.priority)>" : "\(Timestamp(milliseconds: SystemClock.time.milliseconds)) "
-        try? File.standardError.write("\(prefix)\(level.rawValue): \(String(message.unicodeScalars.prefix(4000)).printable)\n")
+        try? File.standardError.write(
+            "\(prefix)\(level.rawValue): \(String(message.unicodeScalars.prefix(4000)).printable)\n")
     }
 }
 

@@ -47,7 +47,10 @@ struct ServiceManager {
             guard ["commands", "changes"].contains(name), isListeningStream(descriptor),
                 let endpoint = endpoint(of: descriptor)
             else {
-                throw Exit(.configuration, "The passed socket \(name.quoted) must be a listening stream with the FileDescriptorName commands or changes.")
+                throw Exit(
+                    .configuration,
+                    "The passed socket \(name.quoted) must be a listening stream with the FileDescriptorName commands or changes."
+                )
             }
             // libzmq accepts only when told that it can, but a peer that has left by then would block it.
             _ = fcntl(descriptor, F_SETFL, fcntl(descriptor, F_GETFL) | O_NONBLOCK)
@@ -67,13 +70,18 @@ struct ServiceManager {
             let address = memory.baseAddress!.assumingMemoryBound(to: sockaddr.self)
             var length = socklen_t(memory.count)
             guard getsockname(descriptor, address, &length) == 0 else { return nil }
-            func text(_ bytes: some Collection<UInt8>) -> String { String(decoding: bytes.prefix { $0 != 0 }, as: UTF8.self) }
+            func text(_ bytes: some Collection<UInt8>) -> String {
+                String(decoding: bytes.prefix { $0 != 0 }, as: UTF8.self)
+            }
             guard address.pointee.sa_family != AF_UNIX else {
                 return Endpoint(.ipc(path: memory[2] == 0 ? "@" + text(memory[3...]) : text(memory[2...])))
             }
             var (host, port) = ([UInt8](repeating: 0, count: 64), [UInt8](repeating: 0, count: 8))
-            guard getnameinfo(address, length, &host, 64, &port, 8, NI_NUMERICHOST | NI_NUMERICSERV) == 0 else { return nil }
-            return Endpoint(.tcp(host: address.pointee.sa_family == AF_INET6 ? "[\(text(host))]" : text(host), port: text(port)))
+            guard getnameinfo(address, length, &host, 64, &port, 8, NI_NUMERICHOST | NI_NUMERICSERV) == 0 else {
+                return nil
+            }
+            return Endpoint(
+                .tcp(host: address.pointee.sa_family == AF_INET6 ? "[\(text(host))]" : text(host), port: text(port)))
         }
     }
 }

@@ -23,11 +23,15 @@ final class CrashFile: CrashNotes {
         let size = Self.capacity * MemoryLayout<Note>.stride
         let file = try File(path, flags: O_RDWR | O_CREAT)
         // With its blocks in place, a full disk cannot turn a store to the mapping into a SIGBUS.
-        if case let code = posix_fallocate(file.descriptor, 0, size), code != 0 { throw SystemError("make room for \(path)", code: code) }
-        guard let memory = mmap(nil, size, PROT_READ | PROT_WRITE, MAP_SHARED, file.descriptor, 0), memory != MAP_FAILED else {
+        if case let code = posix_fallocate(file.descriptor, 0, size), code != 0 {
+            throw SystemError("make room for \(path)", code: code)
+        }
+        guard let memory = mmap(nil, size, PROT_READ | PROT_WRITE, MAP_SHARED, file.descriptor, 0), memory != MAP_FAILED
+        else {
             throw SystemError("map \(path)")
         }
-        notes = UnsafeMutableBufferPointer(start: memory.bindMemory(to: Note.self, capacity: Self.capacity), count: Self.capacity)
+        notes = UnsafeMutableBufferPointer(
+            start: memory.bindMemory(to: Note.self, capacity: Self.capacity), count: Self.capacity)
         unused = (notes.lastIndex { $0.position != 0 } ?? -1) + 1
     }
 
@@ -36,7 +40,9 @@ final class CrashFile: CrashNotes {
     }
 
     var suspects: [Ticket] {
-        notes[..<unused].filter { $0.position != 0 }.map { Ticket(due: $0.due, position: $0.position, serial: UInt32(truncatingIfNeeded: $0.serial)) }
+        notes[..<unused].filter { $0.position != 0 }.map {
+            Ticket(due: $0.due, position: $0.position, serial: UInt32(truncatingIfNeeded: $0.serial))
+        }
     }
 
     func forgetSuspects() {

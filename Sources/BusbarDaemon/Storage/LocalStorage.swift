@@ -48,7 +48,9 @@ final class LocalStorage: Storage {
     var bytesOnDisk: Int64? { Path.size(of: name) + Path.size(of: name + "-wal") }
 
     func commit(_ commit: Commit, isAlone: Bool) -> StoreEvent? {
-        if isAlone, commit.byteCount <= Self.inlineBytes, commit.pruneThrough == nil, writer.isQuick.load(ordering: .relaxed) {
+        if isAlone, commit.byteCount <= Self.inlineBytes, commit.pruneThrough == nil,
+            writer.isQuick.load(ordering: .relaxed)
+        {
             return writer.commit(commit)
         }
         commits.post(commit)

@@ -38,7 +38,9 @@ final class SharedStorage: Storage {
         @inline(never)
         private func stand(warned: inout Set<String>) throws(StoreError) {
             let writer = try PostgresWriter(address)
-            for warning in try writer.unsafeSettings() where warned.insert(warning).inserted { log.write(.warning, warning) }
+            for warning in try writer.unsafeSettings() where warned.insert(warning).inserted {
+                log.write(.warning, warning)
+            }
             try standBy(with: writer)
             let (reader, lineage) = (try PostgresReader(address), try writer.lineage())
             try confirming { () throws(StoreError) in try writer.confirmLead() }
@@ -49,7 +51,8 @@ final class SharedStorage: Storage {
         private func standBy(with writer: PostgresWriter) throws(StoreError) {
             while try !writer.tryToLead(advertising: advertised) {
                 let (leader, row, head) = try writer.observeLeader()
-                events.post(.following(leader: leader, store: (try? row.map(Identity.init))?.store ?? Bytes(), head: head))
+                events.post(
+                    .following(leader: leader, store: (try? row.map(Identity.init))?.store ?? Bytes(), head: head))
                 SystemClock.sleep(.milliseconds(250))
             }
         }
@@ -88,7 +91,9 @@ final class SharedStorage: Storage {
     weak var reader: PostgresReader?
     private let candidate: Candidate
 
-    init(_ address: DatabaseAddress, advertising endpoint: String, events: Mailbox<StoreEvent>, log: Log) throws(SystemError) {
+    init(_ address: DatabaseAddress, advertising endpoint: String, events: Mailbox<StoreEvent>, log: Log)
+        throws(SystemError)
+    {
         let candidate = try Candidate(address: address, advertised: endpoint, events: events, log: log)
         name = "\(address), schema \(address.schema)"
         self.candidate = candidate

@@ -34,15 +34,21 @@ final class Binder {
             if let secretKey, listener.endpoint.isTCP { try socket.set(.curveSecretKey, bytes: .init(secretKey.text)) }
             if secretKey != nil { try socket.set(.curveServer, listener.endpoint.isTCP ? 1 : 0) }
             try socket.set(.useDescriptor, Int(listener.descriptor ?? -1))
-            if case .ipc(let path) = listener.endpoint.address, listener.descriptor == nil, !path.hasPrefix("@") { try claim(path) }
+            if case .ipc(let path) = listener.endpoint.address, listener.descriptor == nil, !path.hasPrefix("@") {
+                try claim(path)
+            }
             return try socket.bind(listener.endpoint.text)
         }
     }
 
     /// Binding deletes whatever is at the path, be it a live socket or someone's file.
     private func claim(_ path: String) throws {
-        guard [nil, .socket].contains(Path.kind(of: path)) else { throw Exit(.failure, "\(path) exists and is not a socket, so it is left alone.") }
-        guard let lock = try File.lock(path + ".lock"), !Self.isLive(path) else { throw Exit(.failure, "The endpoint ipc://\(path) is in use.") }
+        guard [nil, .socket].contains(Path.kind(of: path)) else {
+            throw Exit(.failure, "\(path) exists and is not a socket, so it is left alone.")
+        }
+        guard let lock = try File.lock(path + ".lock"), !Self.isLive(path) else {
+            throw Exit(.failure, "The endpoint ipc://\(path) is in use.")
+        }
         locks.append(lock)
     }
 
@@ -52,7 +58,9 @@ final class Binder {
         var address = sockaddr_un()
         address.sun_family = sa_family_t(AF_UNIX)
         withUnsafeMutableBytes(of: &address.sun_path) { $0.copyBytes(from: path.utf8) }
-        let status = withUnsafeBytes(of: &address) { connect(probe, $0.baseAddress?.assumingMemoryBound(to: sockaddr.self), socklen_t($0.count)) }
+        let status = withUnsafeBytes(of: &address) {
+            connect(probe, $0.baseAddress?.assumingMemoryBound(to: sockaddr.self), socklen_t($0.count))
+        }
         return status == 0 || errno != ECONNREFUSED && errno != ENOENT
     }
 }

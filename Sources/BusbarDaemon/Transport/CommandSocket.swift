@@ -29,10 +29,13 @@ final class CommandSocket {
     private var lastSender: Sender?
     private var lastUserID = Bytes()
 
-    /// How much one call reads, so that the first requests are on their way to the disk while later ones are read.
-    private static let mostAtOnce = (messages: 1024, bytes: 8 << 20)
+    /// How much one call reads. It is little, so that the first requests are on their way to the disk, and their replies
+    /// to the client, while later ones are read.
+    private static let mostAtOnce = (messages: 24, bytes: 1 << 20)
 
-    init(_ socket: Socket, node: Node, rejections: Rejections, as fixedCredential: Credential? = nil) throws(ZeroMQError) {
+    init(_ socket: Socket, node: Node, rejections: Rejections, as fixedCredential: Credential? = nil)
+        throws(ZeroMQError)
+    {
         // At a high-water mark libzmq would drop replies silently. The queues have limits of their own, in bytes.
         try socket.set(.sendHighWaterMark, 0)
         try socket.set(.receiveHighWaterMark, 1024)
@@ -42,14 +45,16 @@ final class CommandSocket {
         replies = ReplyQueues(socket: socket, statistics: node.statistics)
     }
 
-    /// Passes the requests that have arrived to the node, and returns how many there were.
+    /// Passes the requests that have arrived to the node, and returns whether more may be waiting.
     @discardableResult
-    func read() -> Int {
+    func read() -> Bool {
         var (count, bytes) = (0, 0)
         let isOpen = node.access.isOpen
         while count < Self.mostAtOnce.messages, bytes < Self.mostAtOnce.bytes, socket.receiveFrame() {
             count += 1
-            let routingID = socket.lendFrame { id in lastSender.flatMap { $0.routingID == id ? $0.routingID : nil } ?? id.detached() }
+            let routingID = socket.lendFrame { id in
+                lastSender.flatMap { $0.routingID == id ? $0.routingID : nil } ?? id.detached()
+            }
             var envelope: [Bytes] = []
             var (frames, envelopeBytes) = (0, 0)
             while socket.receiveFrame(), socket.hasMore {
@@ -59,23 +64,29 @@ final class CommandSocket {
                 envelopeBytes += envelope[frames - 1].count
             }
             guard frames <= Limit.envelopeFrames else {
-                rejections.note(from: "commands", "A request had \(frames) frames before its body, and the limit is \(Limit.envelopeFrames).")
+                rejections.note(
+                    from: "commands",
+                    "A request had \(frames) frames before its body, and the limit is \(Limit.envelopeFrames).")
                 continue
             }
             let body = socket.frame
             bytes += body.count + envelopeBytes
             node.receive(body, from: sender(routingID, envelope: envelope, isOpen: isOpen), holding: envelopeBytes)
         }
-        return count
+        return count == Self.mostAtOnce.messages
     }
 
     /// A peer chooses its own routing id, so that is never taken as proof of who it is.
     private func sender(_ routingID: Bytes, envelope: [Bytes], isOpen: Bool) -> Sender {
         // On an open bus the credential matters only should a reload list clients while a request waits.
         let isKnown = isOpen && lastSender?.routingID == routingID || socket.lendUserID { $0 == lastUserID }
-        if isKnown, let lastSender, lastSender.routingID == routingID, lastSender.envelope == envelope { return lastSender }
+        if isKnown, let lastSender, lastSender.routingID == routingID, lastSender.envelope == envelope {
+            return lastSender
+        }
         lastUserID = socket.lendUserID { $0.detached() }
-        let sender = Sender(credential: fixedCredential ?? Credential(userID: lastUserID), routingID: routingID, envelope: envelope, replies: replies)
+        let sender = Sender(
+            credential: fixedCredential ?? Credential(userID: lastUserID), routingID: routingID, envelope: envelope,
+            replies: replies)
         lastSender = sender
         return sender
     }

@@ -30,12 +30,18 @@ final class Gatekeeper {
         while let frames = socket.receive() {
             // After the envelope: version, request id, domain, address, routing id, mechanism and credentials.
             guard frames.count >= 8 else { continue }
-            let (address, key) = (frames[5].string, frames[7] == "CURVE" && frames.count > 8 ? CurveKey(binary: frames[8]) : nil)
+            let (address, key) = (
+                frames[5].string, frames[7] == "CURVE" && frames.count > 8 ? CurveKey(binary: frames[8]) : nil
+            )
             // On ipc the address is localhost:UID:GID:PID.
-            let user = address.hasPrefix("localhost:") ? address.split(separator: ":").dropFirst().first.flatMap { UInt32($0) } : nil
+            let user =
+                address.hasPrefix("localhost:")
+                ? address.split(separator: ":").dropFirst().first.flatMap { UInt32($0) } : nil
             let credential = key.map { Credential.key(Bytes($0.text)) } ?? user.map(Credential.user) ?? .anonymous
             let reason = Self.objection(to: credential, at: Door(rawValue: frames[4].string), by: access)
-            if let reason { log.write(.warning, "Refused \(credential.label) at \(address) on the \(frames[4]) socket: \(reason).") }
+            if let reason {
+                log.write(.warning, "Refused \(credential.label) at \(address) on the \(frames[4]) socket: \(reason).")
+            }
             socket.send(frames: frames[0...3] + [reason == nil ? "200" : "400", "", credential.userID, ""])
         }
     }
@@ -43,7 +49,8 @@ final class Gatekeeper {
     private static func objection(to credential: Credential, at door: Door?, by access: Access) -> String? {
         guard let door else { return "the socket is not known" }
         guard door != .control else {
-            return [.user(0), .user(geteuid())].contains(credential) ? nil : "only root and the daemon's own user may control it"
+            return [.user(0), .user(geteuid())].contains(credential)
+                ? nil : "only root and the daemon's own user may control it"
         }
         guard let client = access.client(for: credential) else { return "it is not listed under [clients]" }
         return door == .changes && !client.readsEverything ? #"this socket needs the right read = [""]"# : nil

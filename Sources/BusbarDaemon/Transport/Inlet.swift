@@ -17,10 +17,16 @@ final class Inlet {
         }
 
         func receive(_ reply: Bytes) -> Bool {
-            guard reply.hasPrefix(#"{"ok":false"#), let error = RawJSON(trusted: reply)["error"].map(JSON.init) else { return true }
+            guard reply.hasPrefix(#"{"ok":false"#), let error = RawJSON(trusted: reply)["error"].map(JSON.init) else {
+                return true
+            }
             let text = "\(error["code"]?.string ?? ""): \(error["message"]?.string ?? "")"
             // A refusal is an outcome, and is stored like any other.
-            if error["code"] == "refused" { rejections.log.write(.debug, "From \(source), \(text)") } else { rejections.note(from: source, text) }
+            if error["code"] == "refused" {
+                rejections.log.write(.debug, "From \(source), \(text)")
+            } else {
+                rejections.note(from: source, text)
+            }
             return true
         }
     }
@@ -68,28 +74,39 @@ final class Inlet {
     /// After a frame that is too large, or a refused handshake, libzmq gives a connection up for good.
     func watchConnection() {
         guard let monitor else { return }
-        while let event = monitor.next() { reconnection = event == .disconnected ? Deadline(after: .milliseconds(200)) : nil }
+        while let event = monitor.next() {
+            reconnection = event == .disconnected ? Deadline(after: .milliseconds(200)) : nil
+        }
         guard reconnection?.hasPassed == true else { return }
         reconnection = nil
         read()
-        rejections.log.write(.warning, "The publisher at \(source) refused us, or sent a frame past the limit. Connecting again.")
+        rejections.log.write(
+            .warning, "The publisher at \(source) refused us, or sent a frame past the limit. Connecting again.")
         socket.disconnect(source)
         do { try socket.connect(source) } catch { rejections.log.write(.error, error.description) }
     }
 
     private func take(topic: Bytes?, body: Bytes, frames: Int) throws(Fault) {
-        guard frames - 1 <= Limit.envelopeFrames else { throw Fault(.tooLarge, "There are more than \(Limit.envelopeFrames) frames before the body.") }
+        guard frames - 1 <= Limit.envelopeFrames else {
+            throw Fault(.tooLarge, "There are more than \(Limit.envelopeFrames) frames before the body.")
+        }
         var (topic, body) = (topic, body)
-        if subscription != nil, topic == nil, !body.hasPrefix("{"), !body.hasPrefix("\u{FEFF}{"), let space = body.firstIndex(of: UInt8(ascii: " ")) {
+        if subscription != nil, topic == nil, !body.hasPrefix("{"), !body.hasPrefix("\u{FEFF}{"),
+            let space = body.firstIndex(of: UInt8(ascii: " "))
+        {
             (topic, body) = (body.slice(0..<space), body.slice(from: space + 1))
         }
         if let mapping = subscription?.mapping {
-            let keepsKeyField = mapping.dataField != nil || mapping.keyField.map { node.command(mapping.command, hasArgument: $0) } ?? true
+            let keepsKeyField =
+                mapping.dataField != nil
+                || mapping.keyField.map { node.command(mapping.command, hasArgument: $0) } ?? true
             body = try mapping.request(topic: topic, body: body, keepsKeyField: keepsKeyField)
         }
         var request: Request
         do { request = try Request(parsing: body) } catch { throw error.fault }
-        guard !request.command.isBusCommand else { throw Fault(.unknownCommand, "\(request.command) needs the commands socket, since it has an answer.") }
+        guard !request.command.isBusCommand else {
+            throw Fault(.unknownCommand, "\(request.command) needs the commands socket, since it has an answer.")
+        }
         request.waitsForFlow = false
         node.receive(request, from: Silent(credential: try credential(), source: source, rejections: rejections))
     }
@@ -99,7 +116,9 @@ final class Inlet {
         let named = subscription?.client.map { Bytes($0) }
         guard monitor == nil else { return named.map(Credential.client) ?? .anonymous }
         let credential = socket.lendUserID(to: Credential.init)
-        if let named, node.access.client(for: credential)?.name != named { throw Fault(.forbidden, "Only the client \(named) may publish here.") }
+        if let named, node.access.client(for: credential)?.name != named {
+            throw Fault(.forbidden, "Only the client \(named) may publish here.")
+        }
         return credential
     }
 }

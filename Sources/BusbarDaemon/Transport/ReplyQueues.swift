@@ -55,7 +55,9 @@ final class ReplyQueues {
         let weight = envelope.reduce(body.count + Self.overhead) { $0 + $1.count + Self.overhead }
         let held = peer.meter.bytes + peer.backlogBytes
         // A connection that has read all its replies is never the one to suffer.
-        guard held == 0 || held + weight <= Limit.unreadBytesPerConnection && makeRoom(for: weight, at: peer) else { return drop() }
+        guard held == 0 || held + weight <= Limit.unreadBytesPerConnection && makeRoom(for: weight, at: peer) else {
+            return drop()
+        }
         guard !peer.backlog.isEmpty || held >= Self.windowBytes else {
             return transmit(Reply(envelope: envelope, body: body, weight: weight), to: peer)
         }
@@ -72,10 +74,13 @@ final class ReplyQueues {
         guard let interval = retryInterval else { return }
         let before = backlogBytes
         for peer in backlogged {
-            while all || peer.meter.bytes < Self.windowBytes, let reply = takeBacklog(of: peer) { _ = transmit(reply, to: peer) }
+            while all || peer.meter.bytes < Self.windowBytes, let reply = takeBacklog(of: peer) {
+                _ = transmit(reply, to: peer)
+            }
         }
         backlogged.removeAll { $0.backlog.isEmpty }
-        retryInterval = backlogged.isEmpty ? nil : backlogBytes < before ? .milliseconds(1) : min(interval * 2, .milliseconds(50))
+        retryInterval =
+            backlogged.isEmpty ? nil : backlogBytes < before ? .milliseconds(1) : min(interval * 2, .milliseconds(50))
     }
 
     /// Forgets the connections that are owed nothing.
@@ -94,7 +99,9 @@ final class ReplyQueues {
     /// Drops from the largest backlog until a reply fits. Returns `false` if the largest is its own connection's.
     private func makeRoom(for weight: Int, at peer: Peer) -> Bool {
         while unreadBytes + weight > Limit.unreadBytes {
-            guard let largest = backlogged.max(by: { $0.backlogBytes < $1.backlogBytes }), largest.backlogBytes > peer.backlogBytes else { return false }
+            guard let largest = backlogged.max(by: { $0.backlogBytes < $1.backlogBytes }),
+                largest.backlogBytes > peer.backlogBytes
+            else { return false }
             let goal = largest.backlogBytes - max(weight, largest.backlogBytes / 16)
             while largest.backlogBytes > goal, takeBacklog(of: largest) != nil { _ = drop() }
         }

@@ -16,7 +16,9 @@ extension Engine {
         }
         let fingerprint = ledger.fingerprint(id: id, client: client)
         job.idFingerprint = fingerprint
-        guard let (position, record) = try ledger.record(id: id, client: client, fingerprint: fingerprint) else { return false }
+        guard let (position, record) = try ledger.record(id: id, client: client, fingerprint: fingerprint) else {
+            return false
+        }
         try requireSame(job, command: record.command, key: record.key, data: record.data)
         job.repeatsSyncedOutcome = position <= ledger.journal.synced.position
         answer(job, with: record, at: position, isDuplicate: true)
@@ -30,8 +32,11 @@ extension Engine {
             request.command.text != command
             ? "another command"
             : request.key != key
-                ? "another key" : !data.isEmpty && !request.data.isEquivalent(to: RawJSON(trusted: data)) ? "other data" : nil
-        if let difference { throw Fault(.idReused, "This id was already used with \(difference). Give each command its own.") }
+                ? "another key"
+                : !data.isEmpty && !request.data.isEquivalent(to: RawJSON(trusted: data)) ? "other data" : nil
+        if let difference {
+            throw Fault(.idReused, "This id was already used with \(difference). Give each command its own.")
+        }
     }
 
     @inline(__always)
@@ -68,7 +73,8 @@ extension Engine {
                 $0.appendReply(record, for: client, isDuplicate: waiter.isDuplicate, flow: flow)
             }
         } catch {
-            outbox.fail(job, Fault(.unknownOutcome, "The flow could not be read. Send the command again with the same id."))
+            outbox.fail(
+                job, Fault(.unknownOutcome, "The flow could not be read. Send the command again with the same id."))
         }
     }
 }

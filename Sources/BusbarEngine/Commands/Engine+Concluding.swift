@@ -28,7 +28,8 @@ extension Engine {
         if let state = verdict.state {
             let size = max(state.view.count, state.hidden.count)
             guard size <= Limit.stateBytes else {
-                throw Fault(.tooLarge, "The state would have \(size) bytes, and the limit of a state is \(Limit.stateBytes).")
+                throw Fault(
+                    .tooLarge, "The state would have \(size) bytes, and the limit of a state is \(Limit.stateBytes).")
             }
             (record.view, record.hidden, record.schemaVersion) = (state.view, state.hidden, Int64(state.schemaVersion))
         } else if !verdict.deletes {
@@ -42,7 +43,8 @@ extension Engine {
         var orders = Orders(sends: verdict.sends, cancels: verdict.cancels, cancelsAll: verdict.deletes)
         if let routes = job.plugin?.noticeRoutes, !routes.isEmpty, !verdict.notices.isEmpty {
             for notice in RawJSON(trusted: verdict.notices).elements {
-                let cause = Route.Cause(key: record.key, name: notice["name"]?.string ?? Bytes(), data: notice["data"] ?? .emptyObject)
+                let cause = Route.Cause(
+                    key: record.key, name: notice["name"]?.string ?? Bytes(), data: notice["data"] ?? .emptyObject)
                 for route in routes { orders.sends += try route.follow(cause, bus.coders) }
             }
         }
@@ -54,7 +56,8 @@ extension Engine {
         record.result = Fault(.refused, refusal.message, ["reason": .string(refusal.reason)]).json.raw.text
         var orders = Orders()
         if job.attempt != nil {
-            let cause = Route.Cause(key: record.key, name: job.request.command.name, data: job.request.data, refusal: refusal)
+            let cause = Route.Cause(
+                key: record.key, name: job.request.command.name, data: job.request.data, refusal: refusal)
             for route in job.plugin?.refusalRoutes ?? [] { orders.sends += try route.follow(cause, bus.coders) }
         }
         try append(record, with: orders, for: job)
@@ -81,11 +84,18 @@ extension Engine {
         if let followUp = job.attempt?.followUp, !followUp.then.isEmpty {
             let reader = bus.settings.access.client(named: followUp.client)
             let reply = Buffer.build { $0.appendReply(record, for: reader) }
-            orders.sends.append(Outgoing(command: followUp.then, key: Entity.name(ofRow: followUp.source).key, data: RawJSON(trusted: reply)))
+            orders.sends.append(
+                Outgoing(
+                    command: followUp.then, key: Entity.name(ofRow: followUp.source).key, data: RawJSON(trusted: reply))
+            )
         }
-        let size = try check(orders, of: job) + record.result.count + record.notices.count + record.view.count + record.hidden.count
+        let size =
+            try check(orders, of: job) + record.result.count + record.notices.count + record.view.count
+            + record.hidden.count
         guard size + record.data.count <= Limit.outcomeBytes else {
-            throw Fault(.tooLarge, "The outcome would have \(size) bytes, and the limit of an outcome is \(Limit.outcomeBytes).")
+            throw Fault(
+                .tooLarge, "The outcome would have \(size) bytes, and the limit of an outcome is \(Limit.outcomeBytes)."
+            )
         }
         var writes: [RowWrite] = []
         if job.attempt != nil || !orders.isEmpty { writes = try followUps.settle(job, orders: orders, at: time) }
@@ -111,7 +121,9 @@ extension Engine {
         var size = 0
         for send in orders.sends {
             guard let command = CommandName(send.command), TextForm.key.admits(send.key) else {
-                throw PluginFault("The follow-up \(send.command.string.quoted) has a malformed name, or a key that is not \(TextForm.key.expectation).")
+                throw PluginFault(
+                    "The follow-up \(send.command.string.quoted) has a malformed name, or a key that is not \(TextForm.key.expectation)."
+                )
             }
             guard send.name.isEmpty || TextForm.label.admits(send.name) else {
                 throw PluginFault("A timer's name must be \(TextForm.label.expectation).")

@@ -44,7 +44,11 @@ extension Engine {
         guard let (job, stateBytes) = schedule.inline.take() else { return }
         job.task = schedule.runner.take()
         schedule.hold(for: job)
-        if let attempt = job.attempt { followUps.charge(stateBytes, to: attempt) } else { bus.charge(stateBytes, to: job) }
+        if let attempt = job.attempt {
+            followUps.charge(stateBytes, to: attempt)
+        } else {
+            bus.charge(stateBytes, to: job)
+        }
         if !job.isWithWorkers { startDeadline(of: job) }
     }
 
@@ -86,9 +90,13 @@ extension Engine {
                 try perform(BusCommand(job.request, from: job.client), for: job)
                 return false
             }
-            guard job.client.maySend(job.request.command) else { throw job.client.forbidden("send \(job.request.command)") }
+            guard job.client.maySend(job.request.command) else {
+                throw job.client.forbidden("send \(job.request.command)")
+            }
             if try answerIfRepeated(job) { return false }
-            guard job.plugin?.offers(job.request.command.name) == true else { throw bus.registry.unknown(job.request.command) }
+            guard job.plugin?.offers(job.request.command.name) == true else {
+                throw bus.registry.unknown(job.request.command)
+            }
         }
         job.entity = Entity.key(plugin: job.request.command.plugin, key: job.request.key)
         return try !schedule.waitIfTaken(job)
@@ -114,14 +122,18 @@ extension Engine {
         let context = CommandContext(
             key: job.request.key, id: job.request.id, client: job.client.name, meta: job.request.meta, time: time,
             version: Int(entity.version))
-        guard let middleware = bus.registry.middleware else { return try await useCase(job, on: entity, context: context) }
+        guard let middleware = bus.registry.middleware else {
+            return try await useCase(job, on: entity, context: context)
+        }
         let invocation = Invocation(
             command: job.request.command.text, data: job.isSecret ? nil : job.request.data, context: context,
             isFollowUp: job.attempt != nil)
         var outcome: Result<Verdict, any Error>?
         try await middleware(invocation) {
             if outcome == nil {
-                do { outcome = .success(try await useCase(job, on: entity, context: context)) } catch { outcome = .failure(error) }
+                do { outcome = .success(try await useCase(job, on: entity, context: context)) } catch {
+                    outcome = .failure(error)
+                }
             }
             _ = try outcome?.get()
         }
@@ -132,7 +144,8 @@ extension Engine {
     private func useCase(_ job: Job, on entity: Entity, context: CommandContext) async throws -> Verdict {
         guard !job.isOver else { throw CancellationError() }
         let state =
-            entity.exists ? EncodedState(view: entity.view, hidden: entity.hidden, schemaVersion: Int(entity.schemaVersion)) : nil
+            entity.exists
+            ? EncodedState(view: entity.view, hidden: entity.hidden, schemaVersion: Int(entity.schemaVersion)) : nil
         guard let plugin = job.plugin else { throw bus.registry.unknown(job.request.command) }
         switch plugin.service {
         case .swift(let host):

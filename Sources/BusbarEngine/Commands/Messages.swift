@@ -3,16 +3,24 @@ import BusbarStore
 
 /// Writes replies and changes. Both come from the record alone, so a repeat and a catch-up say what was said at first.
 extension Buffer {
-    mutating func appendReply(_ record: borrowing Record, for client: Client, isDuplicate: Bool = false, flow: Bytes? = nil) {
+    mutating func appendReply(
+        _ record: borrowing Record, for client: Client, isDuplicate: Bool = false, flow: Bytes? = nil
+    ) {
         append(record.kind == .refusal ? #"{"ok":false,"id":"# : #"{"ok":true,"id":"#)
         append(quoted: record.id)
         if record.isChange { member("seq", integer: record.seq) }
         if record.kind == .success {
             member("version", integer: record.version)
-            if client.readsEverything || client.mayRead(plugin: record.plugin, key: record.key) { appendStateAndNotices(of: record) }
+            if client.readsEverything || client.mayRead(plugin: record.plugin, key: record.key) {
+                appendStateAndNotices(of: record)
+            }
         }
         if !record.result.isEmpty {
-            if record.kind == .refusal { member("error", json: record.result) } else { member("result", json: record.result) }
+            if record.kind == .refusal {
+                member("error", json: record.result)
+            } else {
+                member("result", json: record.result)
+            }
         }
         if isDuplicate { member("duplicate", json: "true") }
         if let flow { member("flow", json: flow) }
@@ -54,6 +62,9 @@ extension Buffer {
 
 extension JSON {
     static func ping(store: Bytes, head: Int64, role: String, idsSince: Timestamp) -> JSON {
-        ["store": .string(store.string), "head": JSON(head), "role": .string(role), "ids_since": .string(idsSince.description)]
+        [
+            "store": .string(store.string), "head": JSON(head), "role": .string(role),
+            "ids_since": .string(idsSince.description),
+        ]
     }
 }

@@ -78,6 +78,8 @@ struct Schedule {
 
     private mutating func register(_ job: Job) {
         job.isScheduled = true
-        if job.caller != nil, !job.request.id.isEmpty { byID[ScopedID(client: job.client.name, id: job.request.id)] = job }
+        if job.caller != nil, !job.request.id.isEmpty {
+            byID[ScopedID(client: job.client.name, id: job.request.id)] = job
+        }
     }
 }

@@ -18,8 +18,12 @@ extension Engine {
             writes = try followUps.schedule(send, due: due, every: every, for: job, at: time)
             record.result = (["due": .string(Timestamp(milliseconds: due).description)] as JSON).raw.text
         case .unschedule:
-            let (name, owner) = (try arguments.requiredString("name", .label), try arguments.string("client", .label) ?? job.client.name)
-            guard job.client.isAdmin || owner == job.client.name else { throw job.client.forbidden("remove another client's schedule") }
+            let (name, owner) = (
+                try arguments.requiredString("name", .label), try arguments.string("client", .label) ?? job.client.name
+            )
+            guard job.client.isAdmin || owner == job.client.name else {
+                throw job.client.forbidden("remove another client's schedule")
+            }
             writes = try followUps.unschedule(name, of: owner)
             guard !writes.isEmpty else { throw Fault(.notFound, "There is no schedule \(name.string.quoted).") }
         case .retry:
@@ -46,8 +50,12 @@ extension Engine {
 
         guard !command.isBusCommand else { throw arguments.fault("command", "must not be a bus command") }
         guard client.maySend(command) else { throw client.forbidden("send \(command)") }
-        guard let plugin = bus.registry[command.plugin], plugin.offers(command.name) else { throw bus.registry.unknown(command) }
-        guard !plugin.isSecret(command.name) else { throw arguments.fault("command", "is secret, and so cannot be stored") }
+        guard let plugin = bus.registry[command.plugin], plugin.offers(command.name) else {
+            throw bus.registry.unknown(command)
+        }
+        guard !plugin.isSecret(command.name) else {
+            throw arguments.fault("command", "is secret, and so cannot be stored")
+        }
         try Fault.rejectRepeats(in: send.data)
         if case .swift(let host) = plugin.service {
             do {
@@ -64,7 +72,9 @@ extension Engine {
         let limit = try arguments.limit()
         var start = table == .parked ? table.range.lowerBound : Ticket.firstTimer.key(in: table)
         if let after = try arguments.string("after") {
-            guard let ticket = Ticket(id: after) else { throw arguments.fault("after", "must be the next of an earlier page") }
+            guard let ticket = Ticket(id: after) else {
+                throw arguments.fault("after", "must be the next of an earlier page")
+            }
             start = max(start, ticket.key(in: table).successor)
         }
         var result = Buffer()

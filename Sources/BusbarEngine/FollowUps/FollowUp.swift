@@ -51,7 +51,9 @@ package struct FollowUp {
 
     var row: Bytes {
         Buffer.build { row in
-            for field in [id, command, key, data, meta, source, cause, flow, name, then, client, error, detail, parkedPredecessor] {
+            for field in [
+                id, command, key, data, meta, source, cause, flow, name, then, client, error, detail, parkedPredecessor,
+            ] {
                 row.append(field: field)
             }
             for number in [flowPosition, step, everyMilliseconds, attempts, crashes] { row.append(number: number) }

@@ -40,7 +40,9 @@ extension FollowUps {
     }
 
     /// Sets a client's schedule, in place of any with its name.
-    func schedule(_ send: Outgoing, due: Int64, every: Int64, for job: Job, at time: Timestamp) throws(StoreError) -> [RowWrite] {
+    func schedule(_ send: Outgoing, due: Int64, every: Int64, for job: Job, at time: Timestamp) throws(StoreError)
+        -> [RowWrite]
+    {
         var writes = try unschedule(send.name, of: send.client)
         let (ticket, id) = minter.mint(due: due)
         var followUp = FollowUp(send, ticket: ticket, id: id)
@@ -72,7 +74,8 @@ extension FollowUps {
             ledger.write([.put(followUp.ticket.key(in: .followUps), followUp.row)], at: time)
             return tryAgain(attempt.waiting, after: retry.pause(afterAttempt: Int(followUp.attempts)))
         }
-        bus.environment.log(.warning, "Parked \(followUp.command) on \(followUp.key.string.quoted) as \(followUp.id): \(fault)")
+        bus.environment.log(
+            .warning, "Parked \(followUp.command) on \(followUp.key.string.quoted) as \(followUp.id): \(fault)")
         park(followUp, willRecur: !fault.code.isRetryable, at: time)
     }
 
@@ -89,7 +92,9 @@ extension FollowUps {
         parked += 1
         if followUp.everyMilliseconds > 0 {
             // The schedule goes on. If it fails the same way each time, only its latest firing stays parked.
-            if willRecur, !followUp.parkedPredecessor.isEmpty, (try? ledger.rows.value(at: followUp.parkedPredecessor)) != nil {
+            if willRecur, !followUp.parkedPredecessor.isEmpty,
+                (try? ledger.rows.value(at: followUp.parkedPredecessor)) != nil
+            {
                 writes.append(.remove(followUp.parkedPredecessor))
                 parked -= 1
             }
@@ -100,7 +105,9 @@ extension FollowUps {
     }
 
     func parked(id: Bytes) throws -> FollowUp {
-        guard let ticket = Ticket(id: id), let followUp = try ledger.rows.followUp(ticket, in: .parked), followUp.id == id else {
+        guard let ticket = Ticket(id: id), let followUp = try ledger.rows.followUp(ticket, in: .parked),
+            followUp.id == id
+        else {
             throw Fault(.notFound, "Nothing is parked under the id \(id.string.quoted).")
         }
         return followUp
@@ -125,10 +132,15 @@ extension FollowUps {
     /// Drops a parked follow-up, with a record of its own so that a trace can tell.
     func discard(_ followUp: FollowUp, at time: Timestamp) {
         var record = Record(.discard, time: time)
-        (record.command, record.key, record.id, record.data) = (followUp.command, followUp.key, followUp.id, followUp.data)
+        (record.command, record.key, record.id, record.data) = (
+            followUp.command, followUp.key, followUp.id, followUp.data
+        )
         (record.cause, record.flow, record.flowPosition) = (followUp.cause, followUp.flow, followUp.flowPosition)
         record.result = followUp.error
-        var writes = [.remove(followUp.ticket.key(in: .parked)), RowWrite.ending(followUp.ticket, at: ledger.journal.end.position + 1)]
+        var writes = [
+            .remove(followUp.ticket.key(in: .parked)),
+            RowWrite.ending(followUp.ticket, at: ledger.journal.end.position + 1),
+        ]
         if !followUp.name.isEmpty { writes.append(.remove(Timers.nameKey(owner: followUp.owner, name: followUp.name))) }
         ledger.append(record, writes: writes)
         parked -= 1
@@ -144,7 +156,9 @@ extension FollowUps {
     private func add(_ followUp: FollowUp, at time: Timestamp, into writes: inout [RowWrite]) {
         let key = followUp.ticket.key(in: .followUps)
         writes.append(.insert(key, followUp.row))
-        if !followUp.name.isEmpty { writes.append(.put(Timers.nameKey(owner: followUp.owner, name: followUp.name), key)) }
+        if !followUp.name.isEmpty {
+            writes.append(.put(Timers.nameKey(owner: followUp.owner, name: followUp.name), key))
+        }
         if followUp.ticket.isTimer { timers.count += 1 } else { pending += 1 }
         release(followUp, at: time)
     }
@@ -160,10 +174,13 @@ extension FollowUps {
     }
 
     /// The next firing keeps the schedule's beat, and skips the beats that were missed.
-    private func addNextFiring(of last: FollowUp, parkedPredecessor: Bytes, at time: Timestamp, into writes: inout [RowWrite]) {
+    private func addNextFiring(
+        of last: FollowUp, parkedPredecessor: Bytes, at time: Timestamp, into writes: inout [RowWrite]
+    ) {
         let beats = max(time.milliseconds - last.ticket.due, 0) / last.everyMilliseconds + 1
         var next = last
-        (next.ticket, next.id) = minter.mint(due: min(last.ticket.due + beats * last.everyMilliseconds, Timestamp.latest.milliseconds))
+        (next.ticket, next.id) = minter.mint(
+            due: min(last.ticket.due + beats * last.everyMilliseconds, Timestamp.latest.milliseconds))
         (next.attempts, next.crashes, next.error, next.detail) = (0, 0, Bytes(), Bytes())
         next.parkedPredecessor = parkedPredecessor
         add(next, at: time, into: &writes)

@@ -88,7 +88,9 @@ final class FollowUps {
         if ticket.isTimer, timers.willFind(ticket) { return }
         let waiting = waiting(for: followUp)
         if ticket.isTimer { dueTimers += 1 }
-        guard ticket.due > time.milliseconds else { return unsynced.append((ledger.journal.end.position + 1, waiting, entry)) }
+        guard ticket.due > time.milliseconds else {
+            return unsynced.append((ledger.journal.end.position + 1, waiting, entry))
+        }
         // The clock has stepped back, behind the search for due timers.
         agenda.after(Timestamp(milliseconds: ticket.due) - time) { [unowned self] in
             unsynced.append((ledger.journal.end.position, waiting, .atTheEnd))
@@ -159,7 +161,8 @@ final class FollowUps {
 
     private func job(for attempt: Attempt) -> Job {
         let followUp = attempt.followUp
-        var request = Request(command: CommandName(trusted: followUp.command), key: followUp.key, data: RawJSON(trusted: followUp.data))
+        var request = Request(
+            command: CommandName(trusted: followUp.command), key: followUp.key, data: RawJSON(trusted: followUp.data))
         (request.id, request.meta) = (followUp.id, followUp.meta)
         let job = Job(request, caller: nil, arrival: agenda.now)
         (job.plugin, job.ticket, job.attempt) = (bus.registry[followUp.plugin], followUp.ticket, attempt)
@@ -175,7 +178,8 @@ final class FollowUps {
             throw Fault(.internal, "The daemon crashed \(followUp.crashes) times while it ran this command.")
         }
         guard followUp.step <= Limit.flowSteps else {
-            throw Fault(.tooLarge, "This is step \(followUp.step), and the limit of a flow is \(Limit.flowSteps) steps.")
+            throw Fault(
+                .tooLarge, "This is step \(followUp.step), and the limit of a flow is \(Limit.flowSteps) steps.")
         }
         guard let plugin = bus.registry[command.plugin] else { throw bus.registry.unknown(command) }
         if followUp.isSchedule {

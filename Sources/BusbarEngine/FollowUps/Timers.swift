@@ -91,7 +91,8 @@ struct Timers {
         var seen = Set<Bytes>()
         for name in names where names.count == 1 || seen.insert(name).inserted {
             // No timer has a name too long for a key.
-            guard name.count <= 1024, case let key = Self.nameKey(owner: owner, name: name), let value = try rows.value(at: key)
+            guard name.count <= 1024, case let key = Self.nameKey(owner: owner, name: name),
+                let value = try rows.value(at: key)
             else { continue }
             found.append((key, try Ticket(key: value)))
         }

@@ -28,7 +28,9 @@ final class Consumers {
     }
 
     func forget(_ name: Bytes, at time: Timestamp) throws(Fault) {
-        guard places.removeValue(forKey: name) != nil else { throw Fault(.notFound, "There is no consumer \(name.string.quoted).") }
+        guard places.removeValue(forKey: name) != nil else {
+            throw Fault(.notFound, "There is no consumer \(name.string.quoted).")
+        }
         ledger.write([.remove(Table.consumers.key(name))], at: time)
     }
 }

@@ -14,7 +14,10 @@ extension Engine {
         }
         switch command {
         case .ping:
-            answerAtOnce(.ping(store: ledger.identity.store, head: ledger.journal.synced.seq, role: "leader", idsSince: ledger.idsSince))
+            answerAtOnce(
+                .ping(
+                    store: ledger.identity.store, head: ledger.journal.synced.seq, role: "leader",
+                    idsSince: ledger.idsSince))
         case .reload: answerAtOnce(try bus.environment.reload())
         case .describe: outbox.answer(job, result: try bus.describe(announced: catalog).raw.text)
         case .stats: outbox.answer(job, result: stats.raw.text)
@@ -55,8 +58,11 @@ extension Engine {
 
     private func changes(_ arguments: Arguments, for job: Job) throws {
         let consumer = try arguments.string("consumer", .label)
-        let (topic, limit, wait) = (try arguments.string("topic") ?? Bytes(), try arguments.limit(), try arguments.wait())
-        let after = try arguments.integer("after") ?? consumer.flatMap { consumers.places[$0] } ?? ledger.journal.pruned.seq
+        let (topic, limit, wait) = (
+            try arguments.string("topic") ?? Bytes(), try arguments.limit(), try arguments.wait()
+        )
+        let after =
+            try arguments.integer("after") ?? consumer.flatMap { consumers.places[$0] } ?? ledger.journal.pruned.seq
         if let store = try arguments.string("store"), store != ledger.identity.store {
             throw Fault.otherStore("This is the store \(ledger.identity.store), with another history.")
         }
@@ -65,7 +71,9 @@ extension Engine {
         }
         try feed.requireRetained(after: after)
         if let consumer, consumers.places[consumer] != after {
-            guard job.client.readsAnything else { throw job.client.forbidden("move a consumer, since it may read nothing") }
+            guard job.client.readsAnything else {
+                throw job.client.forbidden("move a consumer, since it may read nothing")
+            }
             try requireWritable()
             try consumers.move(consumer, to: after, at: time)
         }
@@ -95,12 +103,18 @@ extension Engine {
             throw Fault(.tooLarge, "data.done has more than the limit of \(Limit.pageItems) reports.")
         }
         if let commands = try arguments.value("commands", .array)?.compacted() {
-            guard commands.text.count <= Limit.bodyBytes, (try? RawJSON(validating: commands.text, depthLimit: Limit.nesting)) != nil else {
-                throw Fault(.tooLarge, "data.commands is past the limit of \(Limit.bodyBytes) bytes or \(Limit.nesting) levels.")
+            guard commands.text.count <= Limit.bodyBytes,
+                (try? RawJSON(validating: commands.text, depthLimit: Limit.nesting)) != nil
+            else {
+                throw Fault(
+                    .tooLarge, "data.commands is past the limit of \(Limit.bodyBytes) bytes or \(Limit.nesting) levels."
+                )
             }
             _ = try Self.descriptions(in: commands)
             let key = Table.catalogs.key(name)
-            if phase == .serving, try ledger.rows.value(at: key) != commands.text { ledger.write([.put(key, commands.text)], at: time) }
+            if phase == .serving, try ledger.rows.value(at: key) != commands.text {
+                ledger.write([.put(key, commands.text)], at: time)
+            }
         }
         desk.receive(job, for: plugin, limit: limit, wait: wait, reports: reports)
         bus.lighten(job)
@@ -108,14 +122,16 @@ extension Engine {
 
     /// The commands that a plugin's workers last announced.
     func catalog(of plugin: Bytes) throws -> [CommandDescription] {
-        try ledger.rows.value(at: Table.catalogs.key(plugin)).map { try Self.descriptions(in: RawJSON(trusted: $0)) } ?? []
+        try ledger.rows.value(at: Table.catalogs.key(plugin)).map { try Self.descriptions(in: RawJSON(trusted: $0)) }
+            ?? []
     }
 
     private static func descriptions(in commands: RawJSON) throws -> [CommandDescription] {
         try commands.elements.enumerated().map { index, entry in
             let command = try Arguments(entry, at: "data.commands[\(index)]", known: ["name", "summary", "schema"])
             return CommandDescription(
-                name: try command.requiredString("name", .commandName), summary: try command.string("summary")?.string ?? "",
+                name: try command.requiredString("name", .commandName),
+                summary: try command.string("summary")?.string ?? "",
                 schema: try command.value("schema", .object).map(JSON.init) ?? ["type": "object"])
         }
     }

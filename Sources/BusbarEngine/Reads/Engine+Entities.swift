@@ -8,10 +8,14 @@ extension Engine {
     private static let rowBudget = 50_000
     private static let blockBudget = 2000
 
-    private func namedEntity(_ arguments: Arguments, for client: Client) throws -> (plugin: Bytes, key: Bytes, entity: Entity) {
+    private func namedEntity(_ arguments: Arguments, for client: Client) throws -> (
+        plugin: Bytes, key: Bytes, entity: Entity
+    ) {
         let (plugin, key) = (try arguments.requiredString("plugin"), try arguments.requiredString("key", .key))
         _ = try bus.registry.require(plugin)
-        guard client.mayRead(plugin: plugin, key: key) else { throw client.forbidden("read \("\(plugin)/\(key)/".quoted)") }
+        guard client.mayRead(plugin: plugin, key: key) else {
+            throw client.forbidden("read \("\(plugin)/\(key)/".quoted)")
+        }
         return (plugin, key, try ledger.rows.entity(at: Entity.key(plugin: plugin, key: key)))
     }
 
@@ -27,12 +31,17 @@ extension Engine {
 
     func list(_ arguments: Arguments, for client: Client) throws -> Bytes {
         let plugin = try arguments.requiredString("plugin")
-        let (prefix, after, limit) = (try arguments.string("prefix") ?? Bytes(), try arguments.string("after"), try arguments.limit())
+        let (prefix, after, limit) = (
+            try arguments.string("prefix") ?? Bytes(), try arguments.string("after"), try arguments.limit()
+        )
         _ = try bus.registry.require(plugin)
         let topic = plugin + "/" + prefix
-        guard client.mayRead(topic: topic) else { throw client.forbidden("read all that begins with \(topic.string.quoted)") }
+        guard client.mayRead(topic: topic) else {
+            throw client.forbidden("read all that begins with \(topic.string.quoted)")
+        }
         let range = Entity.key(plugin: plugin, key: prefix).asPrefix
-        let start = after.map { max(Entity.key(plugin: plugin, key: $0).successor, range.lowerBound) } ?? range.lowerBound
+        let start =
+            after.map { max(Entity.key(plugin: plugin, key: $0).successor, range.lowerBound) } ?? range.lowerBound
 
         var result = Buffer()
         var (count, passed) = (0, 0)
@@ -41,7 +50,8 @@ extension Engine {
         result.append(#"{"entities":["#)
         try ledger.rows.scan(min(start, range.upperBound)..<range.upperBound) { rowKey, row throws(StoreError) in
             let entity = try Entity(row: row)
-            isCutShort = passed == Self.rowBudget || entity.exists && (count == limit || result.count >= Limit.pageBytes)
+            isCutShort =
+                passed == Self.rowBudget || entity.exists && (count == limit || result.count >= Limit.pageBytes)
             guard !isCutShort else { return false }
             last = Entity.name(ofRow: rowKey).key
             passed += 1
@@ -74,7 +84,8 @@ extension Engine {
             next = seq + 1
         case .found(var seq):
             var (count, budget) = (0, Self.blockBudget)
-            while count < limit, result.count < Limit.pageBytes, budget > 0, let record = try ledger.journal.change(seq) {
+            while count < limit, result.count < Limit.pageBytes, budget > 0, let record = try ledger.journal.change(seq)
+            {
                 result.element()
                 result.appendChange(record, withData: true)
                 (seq, count) = (record.prev, count + 1)

@@ -29,7 +29,9 @@ extension Engine {
 
     func trace(_ arguments: Arguments, for client: Client) throws -> Bytes {
         guard let found = try locate(arguments, for: client) else {
-            throw Fault(.notFound, "No flow has the id \(try arguments.requiredString("id").string.quoted), or it is no longer stored.")
+            throw Fault(
+                .notFound,
+                "No flow has the id \(try arguments.requiredString("id").string.quoted), or it is no longer stored.")
         }
         return try trace(from: found, for: client)
     }
@@ -38,7 +40,9 @@ extension Engine {
         let id = try arguments.requiredString("id")
         let owner = try arguments.string("client") ?? client.name
         guard client.isAdmin || owner == client.name else { throw client.forbidden("ask about another client's ids") }
-        if let job = schedule.job(id: id, client: owner) { return client.isAdmin || job.client.name == owner ? .running(job) : nil }
+        if let job = schedule.job(id: id, client: owner) {
+            return client.isAdmin || job.client.name == owner ? .running(job) : nil
+        }
         guard id.isDaemonID else {
             let fingerprint = ledger.fingerprint(id: id, client: owner)
             return try ledger.record(id: id, client: owner, fingerprint: fingerprint).map(Whereabouts.recorded)
@@ -83,9 +87,11 @@ extension Engine {
                 isSettled = false
                 continue
             }
-            for write in try record.writes() where write.key.first == Table.followUps.rawValue && count < Self.traceSteps {
+            for write in try record.writes()
+            where write.key.first == Table.followUps.rawValue && count < Self.traceSteps {
                 guard let row = write.value, case let child = try FollowUp(key: write.key, value: row),
-                    !child.ticket.isTimer, child.ticket.position == position, let next = try locate(child.ticket, id: child.id)
+                    !child.ticket.isTimer, child.ticket.position == position,
+                    let next = try locate(child.ticket, id: child.id)
                 else { continue }
                 queue.append(next)
                 count += 1
@@ -109,7 +115,9 @@ extension Buffer {
         case .running(let job):
             (id, command, key) = (job.request.id, job.request.command.text, job.request.key)
         case .unfinished(let followUp, let isParked):
-            (id, cause, command, key, error) = (followUp.id, followUp.cause, followUp.command, followUp.key, followUp.error)
+            (id, cause, command, key, error) = (
+                followUp.id, followUp.cause, followUp.command, followUp.key, followUp.error
+            )
             if isParked { status = "parked" }
         case .recorded(_, let record):
             (id, cause, command, key, seq) = (record.id, record.cause, record.command, record.key, record.seq)

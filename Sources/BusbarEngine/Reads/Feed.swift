@@ -114,7 +114,11 @@ final class Feed {
                 return false
             }
             reply.lend(0..<reply.count) { text in
-                if poll.isHeld { outbox.answer(poll.job) { $0.append(text) } } else { bus.deliver(text, to: poll.job, error: nil) }
+                if poll.isHeld {
+                    outbox.answer(poll.job) { $0.append(text) }
+                } else {
+                    bus.deliver(text, to: poll.job, error: nil)
+                }
             }
         } catch let fault as Fault {
             outbox.fail(poll.job, fault)
@@ -138,7 +142,8 @@ final class Feed {
             budget -= block.count + 8 + Int64(block.byteCount / 256)
             try block.forEachRecord(whereSeq: { [after] in $0 > after && $0 <= head }) { _, record in
                 after = record.seq
-                guard !isFiltered || withTopic(of: record, { $0.hasPrefix(poll.topic) && client.mayRead(topic: $0) }) else { return true }
+                guard !isFiltered || withTopic(of: record, { $0.hasPrefix(poll.topic) && client.mayRead(topic: $0) })
+                else { return true }
                 result.element()
                 result.appendChange(record)
                 count += 1

@@ -74,7 +74,8 @@ package struct Access: Sendable {
 
     /// Lets in only those listed.
     package init(listing listed: [(client: Client, credentials: [Credential])]) {
-        let pairs = listed.flatMap { client, credentials in (credentials + [.client(client.name)]).map { ($0, client) } }
+        let pairs = listed.flatMap { client, credentials in (credentials + [.client(client.name)]).map { ($0, client) }
+        }
         self.init(clients: Dictionary(pairs) { first, _ in first })
     }
 

@@ -57,11 +57,15 @@ package final class Registry {
         for plugin in wiring.plugins + builtIns.filter({ !replaced.contains($0.pluginName) }) {
             let (name, host) = (plugin.pluginName, try plugin.host())
             guard TextForm.plugin.admits(Bytes(name)), name != "bus" else {
-                throw PluginFault("A plugin is named \(name.quoted). A name must be \(TextForm.plugin.expectation), and not \"bus\".")
+                throw PluginFault(
+                    "A plugin is named \(name.quoted). A name must be \(TextForm.plugin.expectation), and not \"bus\".")
             }
-            guard !hosts.contains(where: { $0.end.name == name }) else { throw PluginFault("Two plugins are named \(name.quoted).") }
+            guard !hosts.contains(where: { $0.end.name == name }) else {
+                throw PluginFault("Two plugins are named \(name.quoted).")
+            }
             if let bad = host.commands.first(where: { !TextForm.commandName.admits($0.name) }) {
-                throw PluginFault("The command \(name).\(bad.name) must be named with \(TextForm.commandName.expectation).")
+                throw PluginFault(
+                    "The command \(name).\(bad.name) must be named with \(TextForm.commandName.expectation).")
             }
             hosts.append(host)
         }
@@ -79,7 +83,8 @@ package final class Registry {
                 let subject = "The route from \(route.source.name) to \(route.target.name)"
                 guard let known = hosts.first(where: { $0.end.name == end.name })?.end else {
                     throw PluginFault(
-                        "\(subject) needs the plugin \(end.name.quoted). List it in the wiring, or declare [workers.\(end.name)].")
+                        "\(subject) needs the plugin \(end.name.quoted). List it in the wiring, or declare [workers.\(end.name)]."
+                    )
                 }
                 guard known.event == end.event, known.notice == end.notice else {
                     throw PluginFault("\(subject) was made for another plugin than the one named \(end.name.quoted).")

@@ -67,7 +67,9 @@ package final class Statistics {
 
     package func countRejection(from source: String, _ reason: String, at time: Timestamp) {
         rejectedInputs += 1
-        latestRejections.append(["time": .string(time.description), "source": .string(source), "reason": .string(reason)])
+        latestRejections.append([
+            "time": .string(time.description), "source": .string(source), "reason": .string(reason),
+        ])
         if latestRejections.count > Self.rejectionsKept { latestRejections.popFirst() }
     }
 

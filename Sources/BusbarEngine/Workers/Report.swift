@@ -16,7 +16,9 @@ package enum Report {
     ]
 
     /// Reads a report on a task of `plugin`. `check` throws if the worker may not send a command.
-    package init(_ json: RawJSON, at path: String, plugin: Bytes, check: (CommandName) throws(Fault) -> Void) throws(Fault) {
+    package init(_ json: RawJSON, at path: String, plugin: Bytes, check: (CommandName) throws(Fault) -> Void)
+        throws(Fault)
+    {
         var scanner = Scanner(json.text, depthLimit: Limit.nesting)
         guard (try? scanner.document()) != nil else {
             throw Fault(.tooLarge, "\(path) nests deeper than the limit of \(Limit.nesting) levels.")
@@ -26,11 +28,15 @@ package enum Report {
             self = .failure(String(text.string.unicodeScalars.prefix(4000)))
         } else if let reject = try report.value("reject") {
             let rejection = try Arguments(reject, at: report.path(to: "reject"), known: ["code", "message"])
-            guard let code = ErrorCode(rawValue: try rejection.requiredString("code").string), [.badData, .unknownCommand].contains(code)
+            guard let code = ErrorCode(rawValue: try rejection.requiredString("code").string),
+                [.badData, .unknownCommand].contains(code)
             else { throw rejection.fault("code", #"must be "bad_data" or "unknown_command""#) }
-            self = .rejection(Fault(code, String(try rejection.requiredString("message").string.unicodeScalars.prefix(4000))))
+            self = .rejection(
+                Fault(code, String(try rejection.requiredString("message").string.unicodeScalars.prefix(4000))))
         } else if let refuse = try report.value("refuse") {
-            let refusal = try Arguments(try Self.bounded(refuse, report.path(to: "refuse")), at: report.path(to: "refuse"), known: ["reason", "message"])
+            let refusal = try Arguments(
+                try Self.bounded(refuse, report.path(to: "refuse")), at: report.path(to: "refuse"),
+                known: ["reason", "message"])
             let reason = try refusal.requiredString("reason", .label).string
             self = .refusal(Refusal(reason, try refusal.string("message")?.string ?? reason))
         } else {
@@ -38,7 +44,9 @@ package enum Report {
             verdict.deletes = try report.value("delete", .bool)?.bool ?? false
             verdict.state = try Self.state(in: report, deletes: verdict.deletes)
             verdict.notices = try Self.notices(in: report)
-            if let result = try report.value("result") { verdict.result = try Self.bounded(result, report.path(to: "result")).text }
+            if let result = try report.value("result") {
+                verdict.result = try Self.bounded(result, report.path(to: "result")).text
+            }
             for (send, path) in try Self.items("send", in: report) {
                 verdict.sends.append(try Self.outgoing(send, at: path, plugin: plugin, check: check))
             }
@@ -71,12 +79,15 @@ package enum Report {
             if try report.value("view") != nil { throw report.fault("view", "needs a state beside it") }
             return nil
         }
-        guard state.kind != .null else { throw report.fault("state", #"must not be null. To delete the entity, report "delete": true"#) }
+        guard state.kind != .null else {
+            throw report.fault("state", #"must not be null. To delete the entity, report "delete": true"#)
+        }
         guard !deletes else { throw report.fault("state", "cannot stand beside delete") }
         var view = try report.value("view")
         if let given = view { view = try bounded(given, report.path(to: "view")) }
         let version = try report.integer("state_version", in: 1...Int64(Int32.max)) ?? 1
-        return EncodedState(state: try bounded(state, report.path(to: "state")), view: view, schemaVersion: Int(version))
+        return EncodedState(
+            state: try bounded(state, report.path(to: "state")), view: view, schemaVersion: Int(version))
     }
 
     private static func notices(in report: Arguments) throws(Fault) -> Bytes {
@@ -97,7 +108,9 @@ package enum Report {
         return try bounded(RawJSON(trusted: text), report.path(to: "notices")).text
     }
 
-    private static func outgoing(_ json: RawJSON, at path: String, plugin: Bytes, check: (CommandName) throws(Fault) -> Void)
+    private static func outgoing(
+        _ json: RawJSON, at path: String, plugin: Bytes, check: (CommandName) throws(Fault) -> Void
+    )
         throws(Fault) -> Outgoing
     {
         let send = try Arguments(json, at: path, known: ["command", "key", "data", "after_ms", "name", "then"])

@@ -10,7 +10,9 @@ final class WorkerDesk {
         let wasHandedOut: Bool
 
         var fault: Fault {
-            Fault(.unavailable, wasHandedOut ? "No worker reported in time." : "No worker asked for this command in time.")
+            Fault(
+                .unavailable, wasHandedOut ? "No worker reported in time." : "No worker asked for this command in time."
+            )
         }
     }
 
@@ -116,7 +118,9 @@ final class WorkerDesk {
             let fault = Fault(.badData, "\(path) must be an object whose task is the task's token.")
             return poll.rejected.append(["task": .null, "error": fault.json])
         }
-        guard let assignment = pool.byToken[token], let job = assignment.job else { return poll.stale.append(.string(token.string)) }
+        guard let assignment = pool.byToken[token], let job = assignment.job else {
+            return poll.stale.append(.string(token.string))
+        }
         poll.pendingReports += 1
         job.whenOver = { [unowned self] in
             poll.pendingReports -= 1
@@ -138,18 +142,22 @@ final class WorkerDesk {
         }
     }
 
-    private func outcome(of report: Report, on assignment: Assignment, by worker: Client) -> Result<Verdict, any Error> {
+    private func outcome(of report: Report, on assignment: Assignment, by worker: Client) -> Result<Verdict, any Error>
+    {
         switch report {
         case .refusal(let refusal): return .failure(refusal)
         case .rejection(let fault): return .failure(fault)
         case .failure(let text): return .failure(PluginFault("The worker failed: \(text)"))
         case .verdict(var verdict):
             if let new = verdict.state, let old = assignment.state, new.schemaVersion == old.schemaVersion,
-                new.whole.isEquivalent(to: old.whole), RawJSON(trusted: new.view).isEquivalent(to: RawJSON(trusted: old.view))
+                new.whole.isEquivalent(to: old.whole),
+                RawJSON(trusted: new.view).isEquivalent(to: RawJSON(trusted: old.view))
             {
                 verdict.state = nil
             }
-            for index in verdict.sends.indices where !verdict.sends[index].then.isEmpty { verdict.sends[index].client = worker.name }
+            for index in verdict.sends.indices where !verdict.sends[index].then.isEmpty {
+                verdict.sends[index].client = worker.name
+            }
             return .success(verdict)
         }
     }
@@ -162,7 +170,10 @@ final class WorkerDesk {
             for index in pool.polls.indices.reversed() {
                 let poll = pool.polls[index]
                 guard poll.pendingReports == 0, poll.isImpatient || pool.offeredCount > 0 else { continue }
-                if outbox.isFull { return hasNews = true }
+                if outbox.isFull {
+                    hasNews = true
+                    return
+                }
                 pool.polls.remove(at: index)
                 answer(poll, in: pool, at: time)
             }
@@ -209,7 +220,9 @@ final class WorkerDesk {
         assignment.tokens.append(token)
         pool.byToken[token] = assignment
         agenda.cancel(assignment.lease)
-        assignment.lease = agenda.after(pool.plugin.workers?.lease ?? .zero) { [unowned self] in offer(assignment, in: pool) }
+        assignment.lease = agenda.after(pool.plugin.workers?.lease ?? .zero) { [unowned self] in
+            offer(assignment, in: pool)
+        }
         return token
     }
 

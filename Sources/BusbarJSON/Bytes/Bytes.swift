@@ -98,6 +98,9 @@ package struct Bytes: @unchecked Sendable {
         slice(offset..<count)
     }
 
+    /// The same bytes without their owner, whose slices cost no reference counting. Someone must keep the owner alive.
+    @inlinable package var unowned: Bytes { Bytes(owner: nil, start: start, count: count) }
+
     /// A copy that does not keep a larger buffer alive.
     package func detached() -> Bytes {
         withUnsafeBytes { Bytes(copying: $0) }

@@ -8,10 +8,13 @@ struct NodeDecoder: Decoder, SingleValueDecodingContainer {
 
     func container<Key>(keyedBy type: Key.Type) throws -> KeyedDecodingContainer<Key> {
         _ = try decoder.children(of: node, as: .object)
-        let box = decoder.containers.box(for: type, node: node) {
-            unsafeBitCast(KeyedDecodingContainer(MemberDecoder<Key>(decoder: decoder, node: node)), to: AnyObject.self)
-        }
-        return unsafeBitCast(box, to: KeyedDecodingContainer<Key>.self)
+        return unsafeBitCast(
+            decoder.containers.box(for: type, node: node) { newBox(type) }, to: KeyedDecodingContainer<Key>.self)
+    }
+
+    @inline(never)
+    private func newBox<Key: CodingKey>(_ type: Key.Type) -> AnyObject {
+        unsafeBitCast(KeyedDecodingContainer(MemberDecoder<Key>(decoder: decoder, node: node)), to: AnyObject.self)
     }
 
     func unkeyedContainer() throws -> any UnkeyedDecodingContainer {
@@ -31,7 +34,7 @@ struct NodeDecoder: Decoder, SingleValueDecodingContainer {
 
 private struct MemberDecoder<Key: CodingKey>: KeyedDecodingContainerProtocol {
     /// The decoder keeps its containers.
-    unowned let decoder: ValueDecoder
+    unowned(unsafe) let decoder: ValueDecoder
     let node: Int
 
     var codingPath: [any CodingKey] { decoder.path(to: node) }
@@ -109,6 +112,8 @@ private struct ElementDecoder: UnkeyedDecodingContainer {
         try take { try $0.container(keyedBy: type) }
     }
 
-    mutating func nestedUnkeyedContainer() throws -> any UnkeyedDecodingContainer { try take { try $0.unkeyedContainer() } }
+    mutating func nestedUnkeyedContainer() throws -> any UnkeyedDecodingContainer {
+        try take { try $0.unkeyedContainer() }
+    }
     mutating func superDecoder() throws -> any Decoder { try take { $0 } }
 }

@@ -7,10 +7,13 @@ struct NodeEncoder: Encoder, SingleValueEncodingContainer {
     var userInfo: [CodingUserInfoKey: Any] { [:] }
 
     func container<Key>(keyedBy type: Key.Type) -> KeyedEncodingContainer<Key> {
-        let box = encoder.containers.box(for: type, node: node) {
-            unsafeBitCast(KeyedEncodingContainer(MemberEncoder<Key>(encoder: encoder, node: node)), to: AnyObject.self)
-        }
-        return unsafeBitCast(box, to: KeyedEncodingContainer<Key>.self)
+        unsafeBitCast(
+            encoder.containers.box(for: type, node: node) { newBox(type) }, to: KeyedEncodingContainer<Key>.self)
+    }
+
+    @inline(never)
+    private func newBox<Key: CodingKey>(_ type: Key.Type) -> AnyObject {
+        unsafeBitCast(KeyedEncodingContainer(MemberEncoder<Key>(encoder: encoder, node: node)), to: AnyObject.self)
     }
 
     func unkeyedContainer() -> any UnkeyedEncodingContainer {
@@ -29,7 +32,11 @@ struct NodeEncoder: Encoder, SingleValueEncodingContainer {
 
     func encode<T: Encodable & FixedWidthInteger>(_ value: T) {
         encoder.write(at: node) { buffer in
-            if let small = Int64(exactly: value) { buffer.append(decimal: small) } else { buffer.append(text: "\(value)") }
+            if let small = Int64(exactly: value) {
+                buffer.append(decimal: small)
+            } else {
+                buffer.append(text: "\(value)")
+            }
         }
     }
 
@@ -41,7 +48,7 @@ struct NodeEncoder: Encoder, SingleValueEncodingContainer {
 
 private struct MemberEncoder<Key: CodingKey>: KeyedEncodingContainerProtocol {
     /// The encoder keeps its containers.
-    unowned let encoder: ValueEncoder
+    unowned(unsafe) let encoder: ValueEncoder
     let node: Int
 
     var codingPath: [any CodingKey] { encoder.path(to: node) }
@@ -82,7 +89,9 @@ private struct ElementEncoder: UnkeyedEncodingContainer {
 
     func encodeNil() { element().encodeNil() }
     func encode<T: Encodable>(_ value: T) throws { try element().encode(value) }
-    func nestedContainer<Key>(keyedBy type: Key.Type) -> KeyedEncodingContainer<Key> { element().container(keyedBy: type) }
+    func nestedContainer<Key>(keyedBy type: Key.Type) -> KeyedEncodingContainer<Key> {
+        element().container(keyedBy: type)
+    }
     func nestedUnkeyedContainer() -> any UnkeyedEncodingContainer { element().unkeyedContainer() }
     func superEncoder() -> any Encoder { element() }
 }

@@ -50,7 +50,9 @@ extension JSON: Codable {
 
 /// The types whose own `Codable` form is not the JSON that other languages expect, or loses something.
 enum SpecialTypes {
-    private static let all = ([JSON.self, RawJSON.self, Bytes.self, Date.self, Data.self, URL.self, Decimal.self] as [Any.Type]).map(ObjectIdentifier.init)
+    private static let all =
+        ([JSON.self, RawJSON.self, Bytes.self, Date.self, Data.self, URL.self, Decimal.self] as [Any.Type]).map(
+            ObjectIdentifier.init)
 
     static func contains(_ type: Any.Type) -> Bool { all.contains(ObjectIdentifier(type)) }
 }

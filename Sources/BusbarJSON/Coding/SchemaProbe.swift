@@ -123,7 +123,9 @@ private struct ProbeDecoder: Decoder, SingleValueDecodingContainer, UnkeyedDecod
     func singleValueContainer() -> any SingleValueDecodingContainer { self }
     func decodeNil() -> Bool { false }
 
-    func decode<T: Decodable>(_ type: T.Type) throws -> T { try (probe.schema["type"] == "array" ? next() : probe).decode(type) }
+    func decode<T: Decodable>(_ type: T.Type) throws -> T {
+        try (probe.schema["type"] == "array" ? next() : probe).decode(type)
+    }
 
     // As an array it has one element, which stands for all.
 
@@ -167,7 +169,9 @@ private struct ProbeMembers<Key: CodingKey>: KeyedDecodingContainerProtocol {
     }
 
     func decodeNil(forKey key: Key) -> Bool { false }
-    func decode<T: Decodable>(_ type: T.Type, forKey key: Key) throws -> T { try probe.member(key.stringValue).decode(type) }
+    func decode<T: Decodable>(_ type: T.Type, forKey key: Key) throws -> T {
+        try probe.member(key.stringValue).decode(type)
+    }
 
     func decodeIfPresent<T: Decodable>(_ type: T.Type, forKey key: Key) -> T? {
         try? probe.member(key.stringValue, isOptional: true).decode(type)

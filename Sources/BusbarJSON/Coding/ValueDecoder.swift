@@ -15,13 +15,15 @@ package final class ValueDecoder {
         var wasRead = false
     }
 
-    private(set) var text = Bytes()
+    private var owned: (text: Bytes, caseName: Bytes?) = (Bytes(), nil)
+    /// This and `caseName` borrow from `owned`. Only `raw` gives out bytes that may be kept.
+    private var text = Bytes()
     var nodes: [Node] = []
     var containers = ContainerCache()
     private var isStrict = false
     private var rootName: StaticString = ""
     /// Set while decoding an enum's case. Node 0 is then an imagined object whose one member, node 1, has this name.
-    private(set) var caseName: Bytes?
+    private var caseName: Bytes?
 
     package init() {}
 
@@ -44,8 +46,8 @@ package final class ValueDecoder {
     }
 
     private func begin(_ json: RawJSON, caseName: Bytes?, strict: Bool, root: StaticString) {
-        text = json.text
-        self.caseName = caseName
+        owned = (json.text, caseName)
+        (text, self.caseName) = (json.text.unowned, caseName?.unowned)
         isStrict = strict
         rootName = root
         nodes.removeAll(keepingCapacity: nodes.capacity <= 4096)
@@ -94,7 +96,7 @@ package final class ValueDecoder {
 extension ValueDecoder {
     func kind(of node: Int) -> RawJSON.Kind { text.kind(at: nodes[node].value.lowerBound) }
 
-    func raw(_ node: Int) -> RawJSON { RawJSON(trusted: text.slice(nodes[node].value)) }
+    func raw(_ node: Int) -> RawJSON { RawJSON(trusted: owned.text.slice(nodes[node].value)) }
 
     func name(of node: Int) -> Bytes {
         if node == 1, let caseName { return caseName }
@@ -141,7 +143,8 @@ extension ValueDecoder {
     private func has(name wanted: Bytes, _ member: Int) -> Bool {
         if member == 1, let caseName { return caseName == wanted }
         let written = text.slice(nodes[member].name)
-        return written.count > wanted.count ? written.unescaped() == wanted : written == wanted && !wanted.contains(0x5C)
+        return written.count > wanted.count
+            ? written.unescaped() == wanted : written == wanted && !wanted.contains(0x5C)
     }
 
     /// The member of that name, which then counts as read.
@@ -166,7 +169,8 @@ extension ValueDecoder {
     /// An error that names the kind of value found and never quotes it, since it may be a secret.
     func mismatch(at node: Int, expected: String) -> DecodingError {
         let found = kind(of: node)
-        let isNearMiss = found == .number && expected.contains("number") || found == .string && expected.contains("string")
+        let isNearMiss =
+            found == .number && expected.contains("number") || found == .string && expected.contains("string")
         let reason = "must be \(expected)" + (isNearMiss ? "." : ", not \(found.rawValue).")
         return .typeMismatch(JSON.self, .init(codingPath: path(to: node), debugDescription: reason))
     }
@@ -226,7 +230,8 @@ extension ValueDecoder {
         if type == Data.self { return try text("a Base64 string") { Data(base64Encoded: $0.string) } }
         if type == URL.self { return try text("a string that holds a URL") { URL(string: $0.string) } }
         guard type == Decimal.self else { return nil }
-        guard kind(of: node) == .number, nodes[node].value.count <= 200, let value = Decimal(string: raw(node).text.string)
+        guard kind(of: node) == .number, nodes[node].value.count <= 200,
+            let value = Decimal(string: raw(node).text.string)
         else { throw mismatch(at: node, expected: "a number within the range of Decimal") }
         return value
     }

@@ -43,7 +43,9 @@ package final class ValueEncoder {
     package func encodeCase(_ value: some Encodable) throws(JSONError) -> (name: Bytes, data: RawJSON) {
         try note(value)
         let (name, data) = try partsOfCase(type(of: value))
-        return (pieces.lend(name) { RawJSON(trusted: $0).string?.detached() ?? Bytes() }, data.map(joined) ?? .emptyObject)
+        return (
+            pieces.lend(name) { RawJSON(trusted: $0).string?.detached() ?? Bytes() }, data.map(joined) ?? .emptyObject
+        )
     }
 
     /// Appends an enum's case as `{"name": …, "data": {…}}`.
@@ -73,7 +75,9 @@ package final class ValueEncoder {
         if root.shape == .object, root.childCount == 1, nodes[root.firstChild].shape == .object {
             return (nodes[root.firstChild].name, root.firstChild)
         }
-        if root.shape == .scalar, pieces.lend(root.scalar, to: { $0.kind(at: 0) }) == .string { return (root.scalar, nil) }
+        if root.shape == .scalar, pieces.lend(root.scalar, to: { $0.kind(at: 0) }) == .string {
+            return (root.scalar, nil)
+        }
         throw JSONError(.mismatch, "\(type) must be an enum with the Codable form that the compiler gives it.")
     }
 

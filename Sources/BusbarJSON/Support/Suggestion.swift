@@ -4,7 +4,8 @@ extension String {
         guard utf8.count <= 128 else { return "" }
         let typed = Array(lowercased().utf8)
         let ranked = candidates.map { (distance: Self.distance(typed, Array($0.lowercased().utf8)), name: $0) }
-        guard let best = ranked.min(by: <), best.distance <= Swift.min(Swift.max(2, typed.count / 3), typed.count - 1) else { return "" }
+        guard let best = ranked.min(by: <), best.distance <= Swift.min(Swift.max(2, typed.count / 3), typed.count - 1)
+        else { return "" }
         return " Did you mean \(best.name.quoted)?"
     }
 

@@ -22,7 +22,8 @@ extension Bytes {
                 if found != 0 { return offset &+ found.trailingZeroBitCount >> 3 }
                 offset &+= 8
             }
-            while offset < text.count, (0x20..<0x80).contains(text[offset]), text[offset] != 0x22, text[offset] != 0x5C {
+            while offset < text.count, (0x20..<0x80).contains(text[offset]), text[offset] != 0x22, text[offset] != 0x5C
+            {
                 offset &+= 1
             }
             return offset

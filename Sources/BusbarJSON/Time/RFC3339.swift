@@ -89,7 +89,8 @@ private struct CivilDate: Equatable {
         let marchYear = month <= 2 ? year - 1 : year
         let cycle = marchYear.floored(by: 400)
         let dayOfYear = Self.days(beforeMonth: (month + 9) % 12) + day - 1
-        return cycle * Self.daysInCycle + Self.days(beforeYear: marchYear - cycle * 400) + dayOfYear - Self.daysBefore1970
+        return cycle * Self.daysInCycle + Self.days(beforeYear: marchYear - cycle * 400) + dayOfYear
+            - Self.daysBefore1970
     }
 
     private static func days(beforeYear year: Int64) -> Int64 { year * 365 + year / 4 - year / 100 }

@@ -51,9 +51,13 @@ extension Plugin {
     /// Decodes a stored state, after migrating it if it is older than the plugin.
     package static func load(_ stored: EncodedState, decoder: ValueDecoder) throws(PluginFault) -> State {
         do {
-            if stored.schemaVersion == schemaVersion { return try decoder.decode(State.self, from: stored.whole, root: "state") }
+            if stored.schemaVersion == schemaVersion {
+                return try decoder.decode(State.self, from: stored.whole, root: "state")
+            }
             guard stored.schemaVersion < schemaVersion else { throw PluginFault("a newer plugin wrote it") }
-            let migrated = try (stored.schemaVersion..<schemaVersion).reduce(JSON(stored.whole)) { try migrate($0, from: $1) }
+            let migrated = try (stored.schemaVersion..<schemaVersion).reduce(JSON(stored.whole)) {
+                try migrate($0, from: $1)
+            }
             return try decoder.decode(State.self, from: migrated.raw, root: "state")
         } catch {
             throw PluginFault(
@@ -75,14 +79,19 @@ private final class TypedHost<Hosted: Plugin>: PluginHost {
             do {
                 let (name, data) = try ValueEncoder().encodeCase(command.example)
                 _ = try ValueDecoder().decode(Hosted.Event.self, case: name, data: data, strict: true)
-                guard !commands.contains(where: { $0.name == name }) else { throw PluginFault("\(name) is listed twice.") }
-                let schema = command.schema ?? SchemaProbe.schema(of: Hosted.Event.self, case: name.string, example: JSON(data))
+                guard !commands.contains(where: { $0.name == name }) else {
+                    throw PluginFault("\(name) is listed twice.")
+                }
+                let schema =
+                    command.schema ?? SchemaProbe.schema(of: Hosted.Event.self, case: name.string, example: JSON(data))
                 commands.append(.init(name: name, summary: command.summary, schema: schema, isSecret: command.isSecret))
             } catch {
                 throw PluginFault("The plugin \(Hosted.name) has a bad entry in its commands: \(error)")
             }
         }
-        guard Hosted.schemaVersion >= 1 else { throw PluginFault("The plugin \(Hosted.name) has a schemaVersion below 1.") }
+        guard Hosted.schemaVersion >= 1 else {
+            throw PluginFault("The plugin \(Hosted.name) has a schemaVersion below 1.")
+        }
         self.plugin = plugin
         self.commands = commands
     }
@@ -154,7 +163,8 @@ private final class TypedHost<Hosted: Plugin>: PluginHost {
         guard timer.name == nil || !name.isEmpty else { throw PluginFault("A timer's name is empty.") }
         if !name.isEmpty { verdict.sends.removeAll { $0.name == name } }
         guard let (event, delay) = timer.firing else { return verdict.cancels.append(name) }
-        var send = try Outgoing(event, plugin: Hosted.name, key: key, delay: max(delay, .microseconds(1)), encoder: encoder)
+        var send = try Outgoing(
+            event, plugin: Hosted.name, key: key, delay: max(delay, .microseconds(1)), encoder: encoder)
         send.name = name
         verdict.sends.append(send)
     }

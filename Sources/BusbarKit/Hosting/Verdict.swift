@@ -9,7 +9,8 @@ package struct EncodedState: Sendable {
     package var schemaVersion: Int
 
     package init(state: RawJSON, view: RawJSON?, schemaVersion: Int) {
-        self.init(view: view?.text ?? state.text, hidden: view == nil ? Bytes() : state.text, schemaVersion: schemaVersion)
+        self.init(
+            view: view?.text ?? state.text, hidden: view == nil ? Bytes() : state.text, schemaVersion: schemaVersion)
     }
 
     package init(view: Bytes, hidden: Bytes, schemaVersion: Int) {

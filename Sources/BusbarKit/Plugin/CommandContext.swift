@@ -39,6 +39,8 @@ public struct CommandContext: Sendable {
     /// The request's `meta`, which follow-ups inherit.
     public var meta: [String: String] {
         guard !metaText.isEmpty else { return [:] }
-        return Dictionary(RawJSON(trusted: metaText).members.map { ($0.name.string, $0.value.string?.string ?? "") }) { $1 }
+        return Dictionary(RawJSON(trusted: metaText).members.map { ($0.name.string, $0.value.string?.string ?? "") }) {
+            $1
+        }
     }
 }

@@ -29,7 +29,9 @@ public struct Coordinator: Sendable {
     @resultBuilder
     public enum Builder {
         public static func buildBlock(_ parts: Coordinator...) -> Coordinator { buildArray(parts) }
-        public static func buildArray(_ parts: [Coordinator]) -> Coordinator { Coordinator(routes: parts.flatMap(\.routes)) }
+        public static func buildArray(_ parts: [Coordinator]) -> Coordinator {
+            Coordinator(routes: parts.flatMap(\.routes))
+        }
         public static func buildOptional(_ part: Coordinator?) -> Coordinator { part ?? Coordinator() }
         public static func buildEither(first part: Coordinator) -> Coordinator { part }
         public static func buildEither(second part: Coordinator) -> Coordinator { part }

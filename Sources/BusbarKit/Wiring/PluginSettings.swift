@@ -17,7 +17,9 @@ public final class PluginSettings {
     }
 
     /// A plugin's table, less `enabled`, as a type of yours. A missing table is an empty one, and an unknown key an error.
-    public func decode<Settings: Decodable>(_ type: Settings.Type = Settings.self, for plugin: String) throws -> Settings {
+    public func decode<Settings: Decodable>(_ type: Settings.Type = Settings.self, for plugin: String) throws
+        -> Settings
+    {
         decoded.insert(plugin)
         do {
             return try ValueDecoder().decode(type, from: (tables[plugin] ?? [:]).raw, strict: true)

@@ -10,7 +10,9 @@ struct FingerprintTable {
     var isCrowded: Bool { count >= slots.count / 4 * 3 }
 
     @inline(__always)
-    func first<Found, Failure>(_ fingerprint: UInt32, confirm: (UInt32) throws(Failure) -> Found?) throws(Failure) -> Found? {
+    func first<Found, Failure>(_ fingerprint: UInt32, confirm: (UInt32) throws(Failure) -> Found?) throws(Failure)
+        -> Found?
+    {
         let wanted = Self.slot(fingerprint, 0)
         var index = home(of: wanted)
         while case let slot = slots[index], slot != 0 {
@@ -64,7 +66,9 @@ struct FingerprintTable {
         count &+= 1
     }
 
-    private static func slot(_ fingerprint: UInt32, _ number: UInt32) -> UInt64 { UInt64(max(fingerprint, 1)) << 32 | UInt64(number) }
+    private static func slot(_ fingerprint: UInt32, _ number: UInt32) -> UInt64 {
+        UInt64(max(fingerprint, 1)) << 32 | UInt64(number)
+    }
 
     private func home(of slot: UInt64) -> Int { Int(truncatingIfNeeded: slot &>> shift) }
 

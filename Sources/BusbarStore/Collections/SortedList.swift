@@ -44,7 +44,8 @@ struct SortedList<Element> {
     /// The elements from that place on.
     func elements(after isBefore: (Element) -> Bool) -> Cursor {
         let chunk = Self.partition(lasts, isBefore)
-        return Cursor(chunks: chunks, chunk: chunk, offset: chunk < chunks.count ? Self.partition(chunks[chunk], isBefore) : 0)
+        return Cursor(
+            chunks: chunks, chunk: chunk, offset: chunk < chunks.count ? Self.partition(chunks[chunk], isBefore) : 0)
     }
 
     struct Cursor: Sequence, IteratorProtocol {

@@ -46,15 +46,21 @@ package struct Block {
 
     /// Checks the summary, and the records if they were read.
     package init(_ stored: StoredBlock, withRecords: Bool = true) throws(StoreError) {
-        let damage = { StoreError(.damaged, "The journal's block that ends at record \(stored.position) does not match its checksum.") }
+        let damage = {
+            StoreError(
+                .damaged, "The journal's block that ends at record \(stored.position) does not match its checksum.")
+        }
         var reader = BinaryReader(stored.summary)
-        guard stored.summary.count > 8, try reader.bigEndian(width: 8) == reader.rest().checksum() else { throw damage() }
+        guard stored.summary.count > 8, try reader.bigEndian(width: 8) == reader.rest().checksum() else {
+            throw damage()
+        }
         let checksum = try reader.bigEndian(width: 8)
         end = try Place(from: &reader)
         count = try reader.number()
         ids = reader.rest()
         records = stored.records
-        guard end.position == stored.position, end.seq == stored.seq, !withRecords || records.checksum() == checksum else {
+        guard end.position == stored.position, end.seq == stored.seq, !withRecords || records.checksum() == checksum
+        else {
             throw damage()
         }
     }

@@ -83,7 +83,8 @@ struct Checkpoint: MetaRow {
 
 extension Checkpoint {
     init(from reader: inout BinaryReader) throws(StoreError) {
-        self.init(place: try Place(from: &reader), idFloor: try reader.number(), idsSinceMilliseconds: try reader.number())
+        self.init(
+            place: try Place(from: &reader), idFloor: try reader.number(), idsSinceMilliseconds: try reader.number())
     }
 }
 

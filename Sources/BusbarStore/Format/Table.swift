@@ -60,7 +60,11 @@ package struct RowWrite {
     /// Whether the key has never been used, in which case a row that is soon removed need never be stored.
     let isFirst: Bool
 
-    package static func put(_ key: Bytes, _ value: Bytes) -> RowWrite { RowWrite(key: key, value: value, isFirst: false) }
-    package static func insert(_ key: Bytes, _ value: Bytes) -> RowWrite { RowWrite(key: key, value: value, isFirst: true) }
+    package static func put(_ key: Bytes, _ value: Bytes) -> RowWrite {
+        RowWrite(key: key, value: value, isFirst: false)
+    }
+    package static func insert(_ key: Bytes, _ value: Bytes) -> RowWrite {
+        RowWrite(key: key, value: value, isFirst: true)
+    }
     package static func remove(_ key: Bytes) -> RowWrite { RowWrite(key: key, value: nil, isFirst: false) }
 }

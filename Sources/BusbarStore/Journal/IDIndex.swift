@@ -53,7 +53,9 @@ struct IDIndex {
         guard ids > 0 else { return }
         count += ids
         let last = stretches.count - 1
-        if last >= 0, stretches[last].count < min(1024, count / 16), end.milliseconds - stretches[last].firstMilliseconds < 1000 {
+        if last >= 0, stretches[last].count < min(1024, count / 16),
+            end.milliseconds - stretches[last].firstMilliseconds < 1000
+        {
             stretches[last].end = end
             stretches[last].count += ids
         } else {

@@ -162,7 +162,9 @@ extension StoreReader {
         throws(StoreError)
     {
         var next = position + 1
-        while case let page = try blocks(from: next, limit: withRecords ? 16 : 256, withRecords: withRecords), !page.isEmpty {
+        while case let page = try blocks(from: next, limit: withRecords ? 16 : 256, withRecords: withRecords),
+            !page.isEmpty
+        {
             for stored in page {
                 let block = try Block(stored, withRecords: withRecords)
                 guard block.firstPosition <= next else {

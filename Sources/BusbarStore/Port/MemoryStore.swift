@@ -42,7 +42,9 @@ package final class MemoryStore: StoreReader, StoreWriter {
             while table.remove(after: { $0.key < range.lowerBound }, if: { $0.key < range.upperBound }) {}
         }
         for block in commit.blocks { journal.insert(block) { $0.position < block.position } }
-        for key in commit.removals + commit.rows.map(\.key) { table.remove(after: { $0.key < key }, if: { $0.key == key }) }
+        for key in commit.removals + commit.rows.map(\.key) {
+            table.remove(after: { $0.key < key }, if: { $0.key == key })
+        }
         for row in commit.rows { table.insert(row) { $0.key < row.key } }
     }
 }

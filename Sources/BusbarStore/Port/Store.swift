@@ -66,7 +66,9 @@ package struct Commit: Sendable {
 
     package init() {}
 
-    package var isEmpty: Bool { pruneThrough == nil && trims.isEmpty && blocks.isEmpty && removals.isEmpty && rows.isEmpty }
+    package var isEmpty: Bool {
+        pruneThrough == nil && trims.isEmpty && blocks.isEmpty && removals.isEmpty && rows.isEmpty
+    }
 
     package var byteCount: Int {
         blocks.reduce(0) { $0 + $1.records.count } + rows.reduce(0) { $0 + $1.key.count + $1.value.count }

@@ -54,13 +54,16 @@ final class RowCache {
     }
 
     func has(_ key: Bytes, at slot: Slot) -> Bool {
-        Int(slot) < entries.count && Int(entries[Int(slot)].keyCount) == key.count && compareKey(at: slot, with: key) == 0
+        Int(slot) < entries.count && Int(entries[Int(slot)].keyCount) == key.count
+            && compareKey(at: slot, with: key) == 0
     }
 
     /// Below zero if the slot's key sorts before `key`.
     func compareKey(at slot: Slot, with key: Bytes) -> Int {
         let own = entries[Int(slot)].key
-        let order = key.withUnsafeBytes { Bytes.compare(own.baseAddress!, $0.baseAddress!, count: min(own.count, $0.count)) }
+        let order = key.withUnsafeBytes {
+            Bytes.compare(own.baseAddress!, $0.baseAddress!, count: min(own.count, $0.count))
+        }
         return order == 0 ? own.count - key.count : order
     }
 

@@ -16,7 +16,9 @@ package enum Transfer {
         from source: any StoreReader, to writer: any StoreWriter, readingBack target: any StoreReader, lineage: Bytes,
         progress: (Int64) -> Void = { _ in }
     ) throws(StoreError) {
-        guard var identity = try source.identity() else { throw StoreError(.incompatible, "The source holds no store.") }
+        guard var identity = try source.identity() else {
+            throw StoreError(.incompatible, "The source holds no store.")
+        }
         try requireEmpty(target)
         var written: Int64 = 0
         func send(_ fill: (inout Commit) -> Void) throws(StoreError) {
@@ -40,7 +42,9 @@ package enum Transfer {
             let rows = page.filter { $0.key != Identity.key }
             guard let first = rows.first, let last = rows.last else { return }
             try send { $0.rows = rows }
-            guard try target.rows(from: first.key, below: last.key.successor, limit: .max, bytes: .max) == rows else { throw mismatch }
+            guard try target.rows(from: first.key, below: last.key.successor, limit: .max, bytes: .max) == rows else {
+                throw mismatch
+            }
         }
         identity.lineage = lineage
         try send { $0.rows = [identity.row] }

@@ -59,7 +59,9 @@ package struct Verification {
             }
             progress(records)
         }
-        if position < checkpoint.position { note("The journal ends at record \(position), short of \(checkpoint.position).") }
+        if position < checkpoint.position {
+            note("The journal ends at record \(position), short of \(checkpoint.position).")
+        }
     }
 
     private mutating func check(_ record: Record, at position: Int64) throws(StoreError) {
@@ -71,8 +73,11 @@ package struct Verification {
         head = record.seq
         let key = Entity.key(plugin: record.plugin, key: record.key)
         let isChained = latest[key].map { $0.seq == record.prev } ?? (record.prev <= pruned.seq)
-        if !isChained, damage.isEmpty { note("The change with seq \(record.seq) names the wrong prev, \(record.prev).") }
-        latest[key] = Latest(seq: record.seq, checksum: Buffer.build(record.appendEntityRow).checksum(), isCheckpointed: isCheckpointed)
+        if !isChained, damage.isEmpty {
+            note("The change with seq \(record.seq) names the wrong prev, \(record.prev).")
+        }
+        latest[key] = Latest(
+            seq: record.seq, checksum: Buffer.build(record.appendEntityRow).checksum(), isCheckpointed: isCheckpointed)
     }
 
     private mutating func checkRows(of store: any StoreReader, progress: (Int64) -> Void) throws(StoreError) {
@@ -105,7 +110,8 @@ package struct Verification {
     /// A row may lag behind the journal only where the journal's change is after the checkpoint.
     private func agrees(_ entity: Entity, _ value: Bytes, with expected: Latest?) -> Bool {
         guard let expected else { return entity.seq <= pruned.seq }
-        return entity.seq == expected.seq ? value.checksum() == expected.checksum : entity.seq < expected.seq && !expected.isCheckpointed
+        return entity.seq == expected.seq
+            ? value.checksum() == expected.checksum : entity.seq < expected.seq && !expected.isCheckpointed
     }
 }
 

@@ -22,9 +22,11 @@ public struct CatalogueRepository: DishRepository {
     public func cached(_ query: DishQuery) async -> DishPage? { await cache.page(for: query) }
 
     public func fresh(_ query: DishQuery) async throws -> DishPage {
-        let request = CatalogueRequest.dishes(term: query.text, offset: (query.page - 1) * Self.pageSize, count: Self.pageSize)
+        let request = CatalogueRequest.dishes(
+            term: query.text, offset: (query.page - 1) * Self.pageSize, count: Self.pageSize)
         let answer = try await ask(request).decode(HitsDTO.self)
-        let page = DishPage(dishes: answer.hits.map(\.domain), pages: (Int(answer.total) + Self.pageSize - 1) / Self.pageSize)
+        let page = DishPage(
+            dishes: answer.hits.map(\.domain), pages: (Int(answer.total) + Self.pageSize - 1) / Self.pageSize)
         await cache.keep(page, for: query)
         return page
     }
@@ -35,7 +37,8 @@ public struct CatalogueRepository: DishRepository {
         return try await withCheckedThrowingContinuation { continuation in
             DispatchQueue.global().async {
                 let answer = Result {
-                    let socket = try RequestSocket(asking: endpoint ?? CatalogueService.embedded, timeoutMilliseconds: 1000)
+                    let socket = try RequestSocket(
+                        asking: endpoint ?? CatalogueService.embedded, timeoutMilliseconds: 1000)
                     try socket.send(text)
                     return try JSON(parsing: socket.receive())
                 }

@@ -4,7 +4,8 @@ import Dispatch
 /// The remote service that knows the restaurants and their dishes.
 public enum CatalogueService {
     private static let venues = [
-        VenueDTO(title: "Noodle Bar", kitchen: "Japanese"), VenueDTO(title: "Forno", kitchen: "Italian"), VenueDTO(title: "Tea Room", kitchen: "English"),
+        VenueDTO(title: "Noodle Bar", kitchen: "Japanese"), VenueDTO(title: "Forno", kitchen: "Italian"),
+        VenueDTO(title: "Tea Room", kitchen: "English"),
     ]
     private static let dishes = [
         ("Noodle Bar", ["Miso soup", "Noodle soup", "Fried noodles", "Green tea", "Rice cake"]),
@@ -16,7 +17,9 @@ public enum CatalogueService {
     public static func serve(on endpoint: String) throws -> Never {
         let socket = try RequestSocket(serving: endpoint)
         while true {
-            if let request = try? socket.receive() { try socket.send(((try? answer(request)) ?? ["error": "bad request"]).description) }
+            if let request = try? socket.receive() {
+                try socket.send(((try? answer(request)) ?? ["error": "bad request"]).description)
+            }
         }
     }
 
@@ -32,8 +35,12 @@ public enum CatalogueService {
         case .venues:
             return try JSON(encoding: venues)
         case .dishes(let term, let offset, let count):
-            let hits = dishes.filter { dish in term.split(separator: " ").allSatisfy { dish.title.lowercased().contains($0) } }
-            return try JSON(encoding: HitsDTO(hits: Array(hits.dropFirst(max(offset, 0)).prefix(max(count, 0))), total: UInt32(hits.count)))
+            let hits = dishes.filter { dish in
+                term.split(separator: " ").allSatisfy { dish.title.lowercased().contains($0) }
+            }
+            return try JSON(
+                encoding: HitsDTO(
+                    hits: Array(hits.dropFirst(max(offset, 0)).prefix(max(count, 0))), total: UInt32(hits.count)))
         }
     }
 }

@@ -18,7 +18,8 @@ public struct DemoGateway: PaymentGateway {
 
     public func charge(_ customer: String, cents: Int, idempotencyKey: String) async throws -> ChargeOutcome {
         try await answer()
-        return behaviour == .approve ? .approved(receipt: "receipt-\(idempotencyKey)") : .declined(reason: "The card was declined.")
+        return behaviour == .approve
+            ? .approved(receipt: "receipt-\(idempotencyKey)") : .declined(reason: "The card was declined.")
     }
 
     public func refund(receipt: String) async throws {

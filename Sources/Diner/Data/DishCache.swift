@@ -11,7 +11,8 @@ public actor DishCache {
 
     private let path: String?
     /// Oldest first. A file that cannot be read is as good as an empty cache.
-    private lazy var entries: [Entry] = path.flatMap { try? JSON(parsing: String(contentsOfFile: $0, encoding: .utf8)).decode() } ?? []
+    private lazy var entries: [Entry] =
+        path.flatMap { try? JSON(parsing: String(contentsOfFile: $0, encoding: .utf8)).decode() } ?? []
 
     private static let capacity = 200
 

@@ -13,7 +13,9 @@ final class RequestSocket {
 
     init(asking endpoint: String, timeoutMilliseconds: Int32) throws {
         handle = zmq_socket(Self.context, ZMQ_REQ)
-        for (option, value) in [(ZMQ_LINGER, 0), (ZMQ_SNDTIMEO, timeoutMilliseconds), (ZMQ_RCVTIMEO, timeoutMilliseconds)] {
+        for (option, value) in [
+            (ZMQ_LINGER, 0), (ZMQ_SNDTIMEO, timeoutMilliseconds), (ZMQ_RCVTIMEO, timeoutMilliseconds),
+        ] {
             zmq_setsockopt(handle, option, [value], MemoryLayout<Int32>.size)
         }
         try check(zmq_connect(handle, endpoint), endpoint)
@@ -34,12 +36,15 @@ final class RequestSocket {
             zmq_msg_init(message)
             defer { zmq_msg_close(message) }
             repeat { try check(zmq_msg_recv(message, handle, 0), "receiving") } while zmq_msg_more(message) != 0
-            return String(decoding: UnsafeRawBufferPointer(start: zmq_msg_data(message), count: zmq_msg_size(message)), as: UTF8.self)
+            return String(
+                decoding: UnsafeRawBufferPointer(start: zmq_msg_data(message), count: zmq_msg_size(message)),
+                as: UTF8.self)
         }
     }
 
     private func check(_ status: Int32, _ subject: String) throws {
         guard status < 0 else { return }
-        throw DataError(description: "The catalogue's socket failed (\(subject)): \(String(cString: zmq_strerror(zmq_errno()))).")
+        throw DataError(
+            description: "The catalogue's socket failed (\(subject)): \(String(cString: zmq_strerror(zmq_errno()))).")
     }
 }

@@ -59,7 +59,9 @@ public protocol ListRestaurantsUseCase: Sendable {
 }
 
 extension ListRestaurantsUseCase where Self: DishRepositoryHolder {
-    public func listRestaurants() async throws -> [Restaurant] { try await dishes.restaurants().sorted { $0.name < $1.name } }
+    public func listRestaurants() async throws -> [Restaurant] {
+        try await dishes.restaurants().sorted { $0.name < $1.name }
+    }
 }
 
 public protocol RecallDishesUseCase: Sendable {

@@ -19,7 +19,8 @@ public protocol ChargeUseCase: Sendable {
 
 extension ChargeUseCase where Self: PaymentGatewayHolder {
     public func charge(_ customer: String, cents: Int, idempotencyKey: String) async throws -> ChargeOutcome {
-        cents == 0 ? .approved(receipt: "") : try await gateway.charge(customer, cents: cents, idempotencyKey: idempotencyKey)
+        cents == 0
+            ? .approved(receipt: "") : try await gateway.charge(customer, cents: cents, idempotencyKey: idempotencyKey)
     }
 }
 

@@ -5,7 +5,9 @@ import DinerSearch
 import DinerStock
 
 /// An order reserves its items, and gives back whatever it will not use.
-public func stockFlow(_ orders: some Plugin<Order.Event, Order.Notice>, _ stock: some Plugin<Stock.Event, Stock.Notice>) -> Coordinator {
+public func stockFlow(_ orders: some Plugin<Order.Event, Order.Notice>, _ stock: some Plugin<Stock.Event, Stock.Notice>)
+    -> Coordinator
+{
     Coordinator {
         orders.route(to: stock) { order, notice in
             switch notice {
@@ -26,7 +28,9 @@ public func stockFlow(_ orders: some Plugin<Order.Event, Order.Notice>, _ stock:
 }
 
 /// An order that has its items is charged, and one that is cancelled after that is refunded.
-public func paymentFlow(_ orders: some Plugin<Order.Event, Order.Notice>, _ payments: some Plugin<Payment.Event, Payment.Notice>) -> Coordinator {
+public func paymentFlow(
+    _ orders: some Plugin<Order.Event, Order.Notice>, _ payments: some Plugin<Payment.Event, Payment.Notice>
+) -> Coordinator {
     Coordinator {
         orders.route(to: payments) { order, notice in
             switch notice {
@@ -41,7 +45,9 @@ public func paymentFlow(_ orders: some Plugin<Order.Event, Order.Notice>, _ paym
 }
 
 /// Each query is looked up on its own, and the answer goes back to the search that asked.
-public func searchFlow(_ search: some Plugin<Search.Event, Search.Notice>, _ lookup: some Plugin<Lookup.Event, Lookup.Notice>) -> Coordinator {
+public func searchFlow(
+    _ search: some Plugin<Search.Event, Search.Notice>, _ lookup: some Plugin<Lookup.Event, Lookup.Notice>
+) -> Coordinator {
     Coordinator {
         search.route(to: lookup) { key, notice in
             switch notice {

@@ -68,12 +68,17 @@ public struct Lease: Plugin {
         switch event {
         case .acquire(let holder, let ttl):
             let renews = !hasLapsed && state.isHeld(by: holder)
-            guard renews || hasLapsed || state.holder == nil else { throw Refusal("held", "Someone else holds the lease.") }
+            guard renews || hasLapsed || state.holder == nil else {
+                throw Refusal("held", "Someone else holds the lease.")
+            }
             let token = renews ? state.token : max(state.token + 1, Int(context.time.timeIntervalSince1970 * 1e6))
             let granted = Effect.granted(holder: holder, token: token, until: context.time + Double(ttl.count) / 1000)
-            return Decision(hasLapsed ? [.expired, granted] : [granted], timers: [.set("term", .expire, after: ttl.duration)])
+            return Decision(
+                hasLapsed ? [.expired, granted] : [granted], timers: [.set("term", .expire, after: ttl.duration)])
         case .release(let holder):
-            guard !hasLapsed, state.isHeld(by: holder) else { throw Refusal("not_holder", "You do not hold the lease.") }
+            guard !hasLapsed, state.isHeld(by: holder) else {
+                throw Refusal("not_holder", "You do not hold the lease.")
+            }
             return Decision([.released], timers: [.cancel("term")])
         case .expire:
             return state.holder == nil ? [] : [.expired]

@@ -12,7 +12,9 @@ public enum Account {
         case rename(displayName: String)
     }
 
-    public static func plugin(_ environment: any Environment) -> some Plugin<Event, Never> { AccountPlugin(environment: environment) }
+    public static func plugin(_ environment: any Environment) -> some Plugin<Event, Never> {
+        AccountPlugin(environment: environment)
+    }
 }
 
 struct AccountPlugin: Plugin {
@@ -37,7 +39,9 @@ struct AccountPlugin: Plugin {
     static let name = "account"
     static let initialState = State()
     static let commands: [Command<Account.Event>] = [
-        Command(.register(password: "eight or more", displayName: "Table 4"), "Opens the account, and signs in.", secret: true),
+        Command(
+            .register(password: "eight or more", displayName: "Table 4"), "Opens the account, and signs in.",
+            secret: true),
         Command(.logIn(password: "eight or more"), "Signs in.", secret: true),
         Command(.signOut, "Signs out."),
         Command(.rename(displayName: "Table 5"), "Changes the display name, while signed in."),
@@ -49,7 +53,9 @@ struct AccountPlugin: Plugin {
         switch event {
         case .register(let password, let displayName):
             guard !context.exists else { throw Refusal("taken", "That user name is taken.") }
-            guard let hash = try await environment.choosePassword(password) else { throw Refusal("weak_password", "A password has at least 8 characters.") }
+            guard let hash = try await environment.choosePassword(password) else {
+                throw Refusal("weak_password", "A password has at least 8 characters.")
+            }
             return [.secured(hash: hash), .named(displayName), .signedIn(true)]
         case .logIn(let password):
             guard await environment.checkPassword(password, against: state.passwordHash) else {

@@ -39,7 +39,9 @@ struct AgendaPlugin: Plugin {
     static let name = "agenda"
     static let initialState = State()
     static let commands: [Command<Agenda.Event>] = [
-        Command(.create(title: "Tasting", at: Date(timeIntervalSince1970: 2_000_000_000)), "Adds an event, with a reminder."),
+        Command(
+            .create(title: "Tasting", at: Date(timeIntervalSince1970: 2_000_000_000)), "Adds an event, with a reminder."
+        ),
         Command(.list, "Returns the coming events, soonest first."),
     ]
 
@@ -51,7 +53,9 @@ struct AgendaPlugin: Plugin {
             guard at > context.time else { throw Refusal("past", "That time has passed.") }
             let entry = Entry(number: state.created + 1, title: title, at: at)
             let delay = Duration.seconds(at.timeIntervalSince(context.time)) - lead
-            return Decision([.passed(before: context.time), .created(entry)], timers: [.once(.remind(number: entry.number), after: delay)])
+            return Decision(
+                [.passed(before: context.time), .created(entry)],
+                timers: [.once(.remind(number: entry.number), after: delay)])
         case .list:
             return Decision(result: state.entries.filter { $0.at >= context.time })
         case .remind(let number):
@@ -61,7 +65,8 @@ struct AgendaPlugin: Plugin {
 
     static func apply(_ effect: Effect, to state: inout State) {
         switch effect {
-        case .created(let entry): (state.entries, state.created) = ((state.entries + [entry]).sorted { $0.at < $1.at }, entry.number)
+        case .created(let entry):
+            (state.entries, state.created) = ((state.entries + [entry]).sorted { $0.at < $1.at }, entry.number)
         case .passed(let time): state.entries.removeAll { $0.at < time }
         case .reminded: break
         }

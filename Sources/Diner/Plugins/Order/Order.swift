@@ -58,7 +58,9 @@ struct OrderPlugin: Plugin {
     static let name = "order"
     static let initialState = State()
     static let commands: [Command<Order.Event>] = [
-        Command(.place(customer: "table-4", items: [OrderItem(sku: "tea", quantity: 2)]), "Reserves the items, charges for them and confirms."),
+        Command(
+            .place(customer: "table-4", items: [OrderItem(sku: "tea", quantity: 2)]),
+            "Reserves the items, charges for them and confirms."),
         Command(.prepare, "Starts cooking a confirmed order."),
         Command(.deliver, "Hands a prepared order over."),
         Command(.cancel, "Gives back the stock and the money, unless cooking has begun."),
@@ -99,7 +101,9 @@ struct OrderPlugin: Plugin {
         case .total(let cents):
             let wanted = Dictionary(items.map { ($0.sku, $0.quantity.count) }, uniquingKeysWith: +)
             let needs = wanted.sorted(by: <).map { Effect.announced(.needed(sku: $0.key, quantity: $0.value)) }
-            return Decision([.placed(customer: customer, items: wanted, cents: cents)] + needs, timers: [.set("unpaid", .fail(reason: "unpaid"), after: patience)])
+            return Decision(
+                [.placed(customer: customer, items: wanted, cents: cents)] + needs,
+                timers: [.set("unpaid", .fail(reason: "unpaid"), after: patience)])
         }
     }
 
@@ -111,12 +115,14 @@ struct OrderPlugin: Plugin {
 
     static func apply(_ effect: Effect, to state: inout State) {
         switch effect {
-        case .placed(let customer, let items, let cents): (state.customer, state.items, state.cents) = (customer, items, cents)
+        case .placed(let customer, let items, let cents):
+            (state.customer, state.items, state.cents) = (customer, items, cents)
         case .held(let sku, let quantity): state.reserved[sku] = quantity
         case .announced(.confirmed): state.status = .confirmed
         case .announced(.preparing): state.status = .preparing
         case .announced(.delivered): state.status = .delivered
-        case .announced(.cancelled(let reason)): (state.status, state.reason, state.reserved) = (.cancelled, reason, [:])
+        case .announced(.cancelled(let reason)):
+            (state.status, state.reason, state.reserved) = (.cancelled, reason, [:])
         case .announced: break
         }
     }

@@ -15,7 +15,9 @@ public enum Payment {
         case refunded
     }
 
-    public static func plugin(_ environment: any Environment) -> some Plugin<Event, Notice> { PaymentPlugin(environment: environment) }
+    public static func plugin(_ environment: any Environment) -> some Plugin<Event, Notice> {
+        PaymentPlugin(environment: environment)
+    }
 }
 
 struct PaymentPlugin: Plugin {

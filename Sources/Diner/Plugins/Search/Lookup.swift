@@ -13,7 +13,9 @@ public enum Lookup {
         case finished(search: String, page: DishPage?)
     }
 
-    public static func plugin(_ environment: any Environment) -> some Plugin<Event, Notice> { LookupPlugin(environment: environment) }
+    public static func plugin(_ environment: any Environment) -> some Plugin<Event, Notice> {
+        LookupPlugin(environment: environment)
+    }
 }
 
 /// It has nothing to remember, and deletes itself as it announces the answer.
@@ -28,7 +30,8 @@ struct LookupPlugin: Plugin {
 
     func transform(_ event: Lookup.Event, in state: State, context: CommandContext) async -> Decision<Self> {
         switch event {
-        case .fetch(let query, let search): Decision([.finished(search: search, page: await environment.searchDishes(query))], delete: true)
+        case .fetch(let query, let search):
+            Decision([.finished(search: search, page: await environment.searchDishes(query))], delete: true)
         }
     }
 

@@ -16,7 +16,9 @@ public enum Search {
         case asked(request: String, query: DishQuery)
     }
 
-    public static func plugin(_ environment: any Environment) -> some Plugin<Event, Notice> { SearchPlugin(environment: environment) }
+    public static func plugin(_ environment: any Environment) -> some Plugin<Event, Notice> {
+        SearchPlugin(environment: environment)
+    }
 }
 
 struct SearchPlugin: Plugin {
@@ -54,7 +56,9 @@ struct SearchPlugin: Plugin {
         case .restaurants:
             return Decision(result: try await environment.listRestaurants())
         case .query(let text, let page):
-            guard page != 0, text.utf8.count <= 200 else { throw Refusal("bad_query", "Pages count from 1, and a query has at most 200 bytes.") }
+            guard page != 0, text.utf8.count <= 200 else {
+                throw Refusal("bad_query", "Pages count from 1, and a query has at most 200 bytes.")
+            }
             let query = DishQuery(text: text, page: Int(page ?? 1))
             return [.asked(request: context.id, query, cached: await environment.recallDishes(query))]
         case .answered(let request, let page):
@@ -65,7 +69,9 @@ struct SearchPlugin: Plugin {
     static func apply(_ effect: Effect, to state: inout State) {
         switch effect {
         case .asked(let request, let query, let cached):
-            (state.awaiting, state.query, state.results, state.source) = (request, query, cached, cached == nil ? .none : .cache)
+            (state.awaiting, state.query, state.results, state.source) = (
+                request, query, cached, cached == nil ? .none : .cache
+            )
         case .found(let page):
             let text = state.query?.text ?? ""
             (state.awaiting, state.results, state.source) = (nil, page, .catalogue)

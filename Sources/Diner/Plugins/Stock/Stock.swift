@@ -15,7 +15,9 @@ public enum Stock {
         case reserved(order: String, quantity: Int)
     }
 
-    public static func plugin(_ environment: any Environment) -> some Plugin<Event, Notice> { StockPlugin(environment: environment) }
+    public static func plugin(_ environment: any Environment) -> some Plugin<Event, Notice> {
+        StockPlugin(environment: environment)
+    }
 }
 
 struct StockPlugin: Plugin {
@@ -37,7 +39,9 @@ struct StockPlugin: Plugin {
     func transform(_ event: Stock.Event, in state: State, context: CommandContext) async throws -> Decision<Self> {
         switch event {
         case .restock(let quantity):
-            guard try await environment.isOnMenu(context.key) else { throw Refusal("unknown_sku", "That is not on the menu.") }
+            guard try await environment.isOnMenu(context.key) else {
+                throw Refusal("unknown_sku", "That is not on the menu.")
+            }
             return [.added(quantity.count)]
         case .reserve(let order, let quantity):
             guard quantity <= state.available else { throw Refusal("short", "Only \(state.available) are available.") }

@@ -1,0 +1,120 @@
+import BusbarClient
+import BusbarSystem
+import CounterPlugin
+import Foundation
+import KVPlugin
+import Testing
+
+/// The `busbar` that was built beside the tests, serving in a temporary folder.
+final class RunningDaemon {
+    private let folder: String
+    private var process: Process?
+
+    init(_ settings: String = "") throws {
+        folder = try Path.makeTemporaryFolder(in: "/tmp", prefix: "busbar-test-")
+        try File(writing: folder + "/busbar.toml").write(
+            "[listen]\ncommands = 'ipc://commands'\nchanges = 'ipc://changes'\n[log]\nlevel = 'error'\n\(settings)")
+        try start()
+    }
+
+    deinit {
+        kill()
+        Path.remove(folder)
+    }
+
+    func client() throws -> BusClient {
+        try BusClient(["ipc://\(folder)/absent", "ipc://\(folder)/commands"], timeout: .seconds(60))
+    }
+
+    func start() throws {
+        process = try Process.run(
+            Bundle.main.bundleURL.appending(path: "busbar"), arguments: ["serve", "--config", folder + "/busbar.toml"])
+    }
+
+    func kill(erasing: Bool = false) {
+        guard let process = process.take() else { return }
+        Glibc.kill(process.processIdentifier, SIGKILL)
+        process.waitUntilExit()
+        if erasing { Path.remove(folder + "/busbar-data") }
+    }
+}
+
+@Suite(.serialized, .timeLimit(.minutes(3))) struct ClientTests {
+    @Test func `typed calls bring back typed states, notices and errors`() async throws {
+        let daemon = try RunningDaemon()
+        let client = try daemon.client()
+        let reply = try await client.send(
+            .add(amount: .max), to: Counter.self, key: "k", options: SendOptions(id: "once", expect: 0))
+        #expect(try reply.notices(as: Counter.Notice.self) == [.added(amount: .max)])
+        #expect(
+            try await client.send(.add(amount: .max), to: Counter.self, key: "k", options: SendOptions(id: "once"))
+                .isDuplicate)
+        let error = await #expect(throws: BusError.self) {
+            try await client.send(.add(amount: 1), to: Counter.self, key: "k")
+        }
+        #expect(error?.code == .refused && error?.reason == "overflow")
+        #expect(try await client.get("counter", key: "k", as: Counter.State.self)?.state.value == .max)
+        withExtendedLifetime(daemon) {}
+    }
+
+    @Test func `pipelined commands apply once each across a crash, and a follower misses none`() async throws {
+        let daemon = try RunningDaemon()
+        let client = try daemon.client()
+        let calls = (0..<2000).map { _ in client.submit("counter.add", key: "k", data: ["amount": 1]) }
+        _ = try await calls[100].reply
+        daemon.kill()
+        try daemon.start()
+        var values: [Int?] = []
+        for try await change in client.follow("counter/", from: .oldest).prefix(calls.count) {
+            values.append(change.state["value"]?.int)
+        }
+        #expect(values == Array(1...2000))
+        for (number, call) in zip(1..., calls) { #expect(try await call.reply.seq == number) }
+        withExtendedLifetime((daemon, client)) {}
+    }
+
+    @Test func `a mirror follows its plugin, and starts over when the store is another`() async throws {
+        let daemon = try RunningDaemon()
+        let client = try daemon.client()
+        var mirror = client.mirror("kv", as: KV.State.self).makeAsyncIterator()
+        let old = try await client.bus("ping")["store"]?.string
+        try await client.send(.set(value: 1), to: KV.self, key: "a")
+        #expect(try await mirror.next()?.mapValues(\.value) == ["a": 1])
+        try await client.send(.delete, to: KV.self, key: "a")
+        #expect(try await mirror.next() == [:])
+        daemon.kill(erasing: true)
+        try daemon.start()
+        try await client.send(.set(value: 2), to: KV.self, key: "b")
+        #expect(try await mirror.next()?.mapValues(\.value) == ["b": 2])
+        var (strict, lenient) = (
+            client.follow(from: .after(1, store: old)).makeAsyncIterator(),
+            client.follow(from: .after(1, store: old)) { _ in }.makeAsyncIterator()
+        )
+        #expect(await #expect(throws: BusError.self) { try await strict.next() }?.code == .gone)
+        #expect(try await lenient.next()?.key == "b")
+        withExtendedLifetime(daemon) {}
+    }
+
+    @Test func `a Swift plugin runs as a worker unchanged, with its timers and its private commands`() async throws {
+        let daemon = try RunningDaemon("[workers.kv]")
+        let client = try daemon.client()
+        let worker = Task { try await client.serve(KV(), concurrency: 2) }
+        try await client.send(.set(value: "brief", ttl: 50), to: KV.self, key: "k")
+        var changes = client.follow(from: .after(1)).makeAsyncIterator()
+        #expect(try await changes.next()?.notices(as: KV.Notice.self) == [.expired])
+        #expect(
+            await #expect(throws: BusError.self) { try await client.send("kv.expire", key: "k") }?.code
+                == .unknownCommand)
+        #expect(await #expect(throws: BusError.self) { try await client.send("kv.set", key: "k") }?.code == .badData)
+        worker.cancel()
+        try await worker.value
+        withExtendedLifetime(daemon) {}
+    }
+
+    @Test func `with no daemon the error says where it looked`() async throws {
+        let error = await #expect(throws: BusError.self) {
+            try await BusClient(["ipc://@busbar-nobody"], timeout: .milliseconds(300)).bus("ping")
+        }
+        #expect(error?.code == .noAnswer && error?.message.contains("ipc://@busbar-nobody") == true)
+    }
+}

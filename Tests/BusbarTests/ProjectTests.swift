@@ -1,0 +1,78 @@
+import BusbarJSON
+import BusbarSystem
+import Testing
+
+@testable import BusbarDaemon
+
+/// Rules about the project itself.
+struct ProjectTests {
+    static let root = Path.folder(of: Path.folder(of: Path.folder(of: #filePath)))
+
+    private static let core: Set = ["BusbarJSON", "BusbarKit", "BusbarProtocol", "BusbarStore"]
+    private static let plugins: Set = ["CounterPlugin", "KVPlugin", "LeasePlugin"]
+
+    /// What each folder of Sources may import, besides Synchronization and FoundationEssentials.
+    private static let arrows: [String: Set<String>] = [
+        "BusbarJSON": [], "BusbarKit": ["BusbarJSON"], "BusbarProtocol": ["BusbarJSON"],
+        "BusbarStore": ["BusbarJSON", "CSodium", "CXXHash"], "BusbarEngine": core,
+        "BusbarSystem": ["BusbarJSON", "CLinux", "Glibc"], "ZeroMQ": ["BusbarJSON", "CZeroMQ", "Glibc"],
+        "BusbarSQLite": ["BusbarJSON", "BusbarStore", "BusbarSystem", "CSQLite", "Glibc"],
+        "BusbarPostgres": ["BusbarJSON", "BusbarStore", "BusbarSystem", "CPostgres", "Glibc"],
+        "BusbarClient": ["BusbarJSON", "BusbarKit", "BusbarProtocol", "BusbarSystem", "ZeroMQ"],
+        "BusbarSoak": ["BusbarJSON", "BusbarSystem", "ZeroMQ", "Glibc"],
+        "BusbarTesting": core.union(["BusbarEngine", "BusbarSystem", "Testing"]),
+        "BusbarDaemon": core.union([
+            "BusbarEngine", "BusbarPostgres", "BusbarSQLite", "BusbarSystem", "ZeroMQ", "Dashboard", "CHTTP", "CLinux",
+            "CSodium", "CSystemd", "CTOML", "Glibc",
+        ]),
+        "Busbar": core.union(plugins).union([
+            "BusbarClient", "BusbarDaemon", "BusbarPostgres", "BusbarSoak", "BusbarSQLite", "BusbarSystem", "ZeroMQ",
+            "Glibc",
+        ]),
+        "BusbarMain": ["Busbar"], "Plugins": ["BusbarKit"], "Diner/Domain": [],
+        "Diner/Data": ["BusbarKit", "DinerDomain", "CSodium", "CZeroMQ", "Dispatch"],
+        "Diner/Plugins": ["BusbarKit", "DinerDomain"],
+        "Diner/Flows": ["BusbarKit", "DinerOrder", "DinerPayment", "DinerSearch", "DinerStock"],
+        "Diner/Catalogue": ["DinerData", "Glibc"],
+        "Diner/Main": [
+            "Busbar", "DinerAccount", "DinerAgenda", "DinerData", "DinerDomain", "DinerFlows", "DinerOrder",
+            "DinerPayment", "DinerSearch", "DinerStock",
+        ],
+    ]
+
+    private func lines(of path: String) throws -> [Substring] {
+        try TextReader.contents(of: "\(Self.root)/\(path)", limit: 1 << 20).string.split(separator: "\n")
+    }
+
+    private func swiftFiles(in folder: String) -> [String] {
+        Path.entries(of: "\(Self.root)/\(folder)").flatMap {
+            $0.hasSuffix(".swift") ? ["\(folder)/\($0)"] : swiftFiles(in: "\(folder)/\($0)")
+        }
+    }
+
+    @Test func `dependencies point inward`() throws {
+        let files = swiftFiles(in: "Sources")
+        try #require(files.count > 100)
+        for file in files {
+            let allowed = try #require(
+                Self.arrows.first { file.hasPrefix("Sources/\($0.key)/") }?.value, "\(file) is in no known layer.")
+            let imports = try lines(of: file).map { $0.split(separator: " ") }.filter { $0.dropLast().last == "import" }
+                .map { String($0.last!) }
+            #expect(
+                Set(imports).subtracting(allowed).subtracting(["Synchronization", "FoundationEssentials"]) == [],
+                "in \(file)")
+        }
+    }
+
+    @Test func `the configuration reference has exactly the keys that the code knows`() throws {
+        let text: Bytes =
+            "[[subscribe]]\nconnect = 'ipc://@a'\nclient = 'NAME'\n[workers.name]\n[plugins.name]\n[clients.NAME]"
+        let known = try Configuration(Document(text: text, path: nil), flags: .init()).knownKeys.map {
+            $0.replacing("[0]", with: "[]").replacing(".name.", with: ".NAME.")
+        }
+        let documented = try lines(of: "docs/configuration.md").compactMap {
+            $0.firstMatch(of: /^\| `([a-zA-Z_.\[\]]+)` \|/).map { String($0.1) }
+        }
+        #expect(Set(known).symmetricDifference(documented) == [])
+    }
+}

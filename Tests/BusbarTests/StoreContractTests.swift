@@ -1,0 +1,204 @@
+import BusbarJSON
+import BusbarPostgres
+import BusbarSQLite
+import BusbarStore
+import BusbarSystem
+import Foundation
+import Testing
+
+/// A store of one kind, and whatever must live as long as it does.
+final class OpenStore {
+    enum Kind: CaseIterable { case memory, sqlite, postgres }
+
+    let reader: any StoreReader
+    let writer: any StoreWriter
+    private let folder: String?
+    private let server: PostgresServer?
+
+    init(_ kind: Kind) throws {
+        folder = kind == .memory ? nil : try Path.makeTemporaryFolder(in: "/tmp", prefix: "busbar-test-")
+        server = kind == .postgres ? try PostgresServer(in: folder!) : nil
+        if let address = server?.address {
+            let leader = try PostgresWriter(address)
+            try #require(try leader.tryToLead(advertising: "here"))
+            (reader, writer) = (try PostgresReader(address), leader)
+        } else if let folder {
+            let store = try DataFolder(folder).open()
+            (reader, writer) = (store.reader, store.writer)
+        } else {
+            let store = MemoryStore()
+            (reader, writer) = (store, store)
+        }
+    }
+
+    deinit {
+        server?.stop()
+        folder.map(Path.remove)
+    }
+
+    func commit(_ fill: (inout Commit) -> Void) throws {
+        var commit = Commit()
+        fill(&commit)
+        try writer.commit(commit)
+        reader.finishReading()
+    }
+}
+
+/// A PostgreSQL of the test's own, on a socket in its folder.
+struct PostgresServer {
+    let address: DatabaseAddress
+    private let folder: String
+
+    init(in folder: String) throws {
+        self.folder = folder
+        address = try #require(DatabaseAddress(url: "postgresql://test@/postgres?host=\(folder)"))
+        if getuid() == 0 { try #require(try shell("chown postgres \(folder)")) }
+        try #require(try run("initdb -D db -U test --auth=trust --no-sync"))
+        try #require(try run("pg_ctl -D db -l log -o '-k \(folder) -h \"\"' start"))
+    }
+
+    func stop() {
+        _ = try? run("pg_ctl -D db -m immediate stop")
+    }
+
+    private func run(_ command: String) throws -> Bool {
+        try shell(
+            "cd \(folder) && \(getuid() == 0 ? "runuser -u postgres -- " : "")$(pg_config --bindir)/\(command) >/dev/null"
+        )
+    }
+
+    private func shell(_ line: String) throws -> Bool {
+        let process = try Process.run(URL(filePath: "/bin/sh"), arguments: ["-c", line])
+        process.waitUntilExit()
+        return process.terminationStatus == 0
+    }
+}
+
+/// What every store must do, whatever its database.
+@Suite(.serialized) struct StoreContractTests {
+    @Test(arguments: OpenStore.Kind.allCases)
+    func `rows of any bytes and size are kept in byte order`(kind: OpenStore.Kind) throws {
+        let store = try OpenStore(kind)
+        let keys: [Bytes] = [Bytes([1]), Bytes([1, 0]), "B", "a", "a%", "é", Bytes([0xFE])]
+        let large = Bytes([UInt8](repeating: 0, count: 100_000))
+        func all(from key: Bytes = "", limit: Int = 99, bytes: Int = .max) throws -> [Row] {
+            try store.reader.rows(from: key, below: Bytes([0xFF]), limit: limit, bytes: bytes)
+        }
+        try store.commit { $0.rows = keys.reversed().map { Row(key: $0, value: $0 == "a" ? large : $0) } }
+        #expect(try all().map(\.key) == keys)
+        #expect(try all(from: "B", limit: 2) == [Row(key: "B", value: "B"), Row(key: "a", value: large)])
+        #expect(try all(from: "B", bytes: 10).count == 2)
+
+        try store.commit {
+            ($0.rows, $0.removals) = ([Row(key: "a", value: "small"), Row(key: "B", value: large)], ["é", "absent"])
+        }
+        #expect(try ["a", "B", "é"].map(store.reader.value) == ["small", large, nil])
+        try store.commit { $0.trims = [Bytes([1, 0])..<"a%"] }
+        #expect(try all().map(\.key) == [Bytes([1]), "a%", Bytes([0xFE])])
+    }
+
+    @Test(arguments: OpenStore.Kind.allCases)
+    func `blocks are found by position and by seq until they are pruned`(kind: OpenStore.Kind) throws {
+        let store = try OpenStore(kind)
+        let blocks = [(3, 2), (4, 2), (9, 7)].map {
+            StoredBlock(position: $0, seq: $1, summary: "s", records: Bytes([0, 255]))
+        }
+        try store.commit { $0.blocks = blocks }
+        #expect(try store.reader.blocks(from: 4, limit: 9, withRecords: true) == Array(blocks[1...]))
+        #expect(try store.reader.blocks(from: 1, limit: 1, withRecords: false).map(\.records) == [""])
+        #expect(try [2, 3, 8].map { try store.reader.block(reaching: $0)?.position } == [3, 9, nil])
+        try store.commit { $0.pruneThrough = 4 }
+        #expect(try store.reader.blocks(from: 0, limit: 9, withRecords: true) == [blocks[2]])
+    }
+
+    @Test(arguments: [OpenStore.Kind.sqlite, .postgres])
+    func `a commit that fails leaves nothing of itself`(kind: OpenStore.Kind) throws {
+        let store = try OpenStore(kind)
+        let block = StoredBlock(position: 1, seq: 1, summary: "s", records: "r")
+        try store.commit { $0.rows = [Row(key: "k", value: "v")] }
+        #expect(throws: StoreError.self) {
+            try store.commit { ($0.trims, $0.blocks) = ([Table.everything], [block, block]) }
+        }
+        #expect(try store.reader.value(at: "k") == "v" && store.reader.block(reaching: 1) == nil)
+    }
+
+    @Test(arguments: OpenStore.Kind.allCases)
+    func `a ledger agrees with a dictionary through evictions, checkpoints, pruning and crashes`(kind: OpenStore.Kind)
+        throws
+    {
+        let store = try OpenStore(kind)
+        var (random, tuning, retention) = (SeededRandom(seed: 7), Ledger.Tuning(), Retention())
+        (tuning.cacheBytes, tuning.tailBytes, tuning.sweepBytes, retention.size) = (4000, 500...2000, 300, 20_000)
+        let now = Timestamp(milliseconds: 1_000_000)
+        func open() throws -> Ledger {
+            let ledger = try Ledger(
+                store: store.reader, tuning: tuning, retention: retention, now: now, entropy: &random)
+            try store.writer.commit(ledger.opening(term: "t", padding: 0))
+            return ledger
+        }
+        var ledger = try open()
+        var (model, durable): ([Bytes: Bytes], [Bytes: Bytes]) = ([:], [:])
+        for round in 0..<150 {
+            for _ in 0..<random.number(below: 20) {
+                var record = Record(.success, time: now)
+                (record.command, record.key, record.id) = (
+                    "p.c", Bytes("a-key-with-a-long-prefix-\(random.number(below: 300))"), Bytes("id-\(random.next())")
+                )
+                record.view =
+                    random.oneIn(5) ? "" : Bytes(String(repeating: "1", count: random.oneIn(20) ? 700 : 3) + "\(round)")
+                (record.seq, record.prev) = (
+                    ledger.journal.end.seq + 1, try ledger.rows.entity(at: Entity.key(plugin: "p", key: record.key)).seq
+                )
+                ledger.append(record)
+                model[record.key] = record.view.isEmpty ? nil : record.view
+                #expect(
+                    try ledger.record(
+                        id: record.id, client: "", fingerprint: ledger.fingerprint(id: record.id, client: ""))?.record
+                        .seq == record.seq)
+            }
+            _ = try ledger.prune(now: now, keepingAbove: .max) || ledger.forgetDeletedEntities(now: now)
+            if random.oneIn(15) {
+                (ledger, model) = (try open(), durable)
+            } else if let commit = ledger.seal() {
+                try store.writer.commit(commit)
+                (_, durable) = (ledger.didCommit(at: now), model)
+            }
+            var listed: [Row] = []
+            try ledger.rows.scan(Table.entities.range) { key, row throws(StoreError) in
+                if case let entity = try Entity(row: row), entity.exists {
+                    listed.append(Row(key: Entity.name(ofRow: key).key, value: entity.view))
+                }
+                return true
+            }
+            ledger.finishReading()
+            try #require(listed == model.sorted { $0.key < $1.key }.map(Row.init))
+        }
+        #expect(ledger.journal.pruned.seq > 0 && ledger.journal.size < 40_000)
+        #expect(try Verification(of: store.reader).damage == [])
+    }
+
+    @Test func `ids past the count are forgotten, and ids_since says so`() throws {
+        let store = MemoryStore()
+        var (random, retention) = (SeededRandom(seed: 1), Retention())
+        retention.idCount = 100
+        let ledger = try Ledger(store: store, retention: retention, now: Timestamp(milliseconds: 0), entropy: &random)
+        store.commit(ledger.opening(term: "t", padding: 0))
+        for number in 1...5000 as ClosedRange<Int64> {
+            var record = Record(.success, time: Timestamp(milliseconds: number))
+            record.id = Bytes("\(number)")
+            ledger.append(record)
+            store.commit(try #require(ledger.seal()))
+            _ = ledger.didCommit(at: record.time)
+        }
+        for opened in [
+            ledger,
+            try Ledger(store: store, retention: retention, now: Timestamp(milliseconds: 5000), entropy: &random),
+        ] {
+            let known = try (1...5000 as ClosedRange<Int64>).filter { number in
+                let id = Bytes("\(number)")
+                return try opened.record(id: id, client: "", fingerprint: opened.fingerprint(id: id, client: "")) != nil
+            }
+            #expect((100...120).contains(known.count) && known == Array(opened.idsSince.milliseconds...5000))
+        }
+    }
+}
