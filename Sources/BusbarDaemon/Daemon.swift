@@ -33,7 +33,11 @@ package final class Daemon {
     private var absence: (level: LogLevel, text: String)?
     /// When the commit that is under way must have ended for the store to count as making progress.
     private var commitDeadline: Deadline?
+    private var wasCommitInline = false
+    /// Whether the last commit was of more than a lone command or two, so that more are likely to be on their way.
+    private var wasBusy = false
 
+    private static let loneBytes = 1024
     private static let stalledCommit = Duration.seconds(15)
 
     /// Takes the data folder, opens the store and binds the sockets.
@@ -87,7 +91,7 @@ package final class Daemon {
         var isStopping = false
         while true {
             let idle = manager.watchdogInterval == nil ? nextTick.remaining : min(nextTick, nextFeeding).remaining
-            let hasRung = sockets.wait(min(node.rest() ?? idle, idle))
+            let hasRung = sockets.wait(min(node.rest() ?? idle, idle), isLockstep: wasCommitInline)
             node.wakeUp()
             if hasStore, storage.hasLapsed {
                 try lose(StoreError(.unavailable, "The database has not confirmed this daemon's lead."))
@@ -151,7 +155,9 @@ package final class Daemon {
     private func commit(isAlone: Bool) throws {
         guard let commit = node.nextCommit() else { return }
         commitDeadline = Deadline(after: Self.stalledCommit)
-        if let event = storage.commit(commit, isAlone: isAlone) { try handle(event) }
+        let event = storage.commit(commit, isAlone: isAlone && !wasBusy)
+        (wasCommitInline, wasBusy) = (event != nil, !isAlone || commit.byteCount > Self.loneBytes)
+        if let event { try handle(event) }
     }
 
     private func handle(_ event: StoreEvent) throws {

@@ -118,7 +118,8 @@ package final class SQLiteWriter: StoreWriter {
     private func layOutLog() throws(StoreError) {
         let (path, page) = (connection.path + "-wal", Bytes([UInt8](repeating: 0, count: 4096)))
         let missing = Int64(Self.logLimitPages + 100) * 4120 - Path.size(of: path)
-        guard missing > 0, Path.room(at: path) > 8 * missing, let log = try? File(path, flags: O_WRONLY | O_APPEND) else { return }
+        guard missing > 0, Path.room(at: path) > 8 * missing, let log = try? File(path, flags: O_WRONLY | O_APPEND)
+        else { return }
         for _ in 0..<missing / 4096 { try? log.write(page) }
         try StoreError.translating { () throws(SystemError) in try log.sync() }
     }

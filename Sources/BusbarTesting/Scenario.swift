@@ -136,7 +136,7 @@ public struct Scenario<Subject: Plugin>: Sendable {
     {
         if let error {
             Issue.record(
-                "An event threw \(error). If it should, expect that first, with then(refused:).",
+                "An event threw \"\(error)\". If it should, expect that first, with then(refused:).",
                 sourceLocation: location)
         } else if !isSame {
             Issue.record(

@@ -1,14 +1,14 @@
 import BusbarClient
 import BusbarSystem
 import CounterPlugin
-import Foundation
+import Glibc
 import KVPlugin
 import Testing
 
 /// The `busbar` that was built beside the tests, serving in a temporary folder.
 final class RunningDaemon {
     private let folder: String
-    private var process: Process?
+    private var process: pid_t?
 
     init(_ settings: String = "") throws {
         folder = try Path.makeTemporaryFolder(in: "/tmp", prefix: "busbar-test-")
@@ -27,14 +27,14 @@ final class RunningDaemon {
     }
 
     func start() throws {
-        process = try Process.run(
-            Bundle.main.bundleURL.appending(path: "busbar"), arguments: ["serve", "--config", folder + "/busbar.toml"])
+        let program = Path.folder(of: CommandLine.arguments[0]) + "/busbar"
+        process = try spawn(program, [program, "serve", "--config", folder + "/busbar.toml"], log: folder + "/log")
     }
 
     func kill(erasing: Bool = false) {
         guard let process = process.take() else { return }
-        Glibc.kill(process.processIdentifier, SIGKILL)
-        process.waitUntilExit()
+        Glibc.kill(process, SIGKILL)
+        waitpid(process, nil, 0)
         if erasing { Path.remove(folder + "/busbar-data") }
     }
 }

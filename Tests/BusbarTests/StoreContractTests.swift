@@ -3,7 +3,7 @@ import BusbarPostgres
 import BusbarSQLite
 import BusbarStore
 import BusbarSystem
-import Foundation
+import Glibc
 import Testing
 
 /// A store of one kind, and whatever must live as long as it does.
@@ -63,14 +63,14 @@ struct PostgresServer {
 
     private func run(_ command: String) throws -> Bool {
         try shell(
-            "cd \(folder) && \(getuid() == 0 ? "runuser -u postgres -- " : "")$(pg_config --bindir)/\(command) >/dev/null"
+            "cd \(folder) && \(getuid() == 0 ? "runuser -u postgres -- " : "")$(pg_config --bindir)/\(command)"
         )
     }
 
     private func shell(_ line: String) throws -> Bool {
-        let process = try Process.run(URL(filePath: "/bin/sh"), arguments: ["-c", line])
-        process.waitUntilExit()
-        return process.terminationStatus == 0
+        var status: Int32 = -1
+        waitpid(try spawn("/bin/sh", ["sh", "-c", line], log: "/dev/null"), &status, 0)
+        return status == 0
     }
 }
 

@@ -87,21 +87,22 @@ final class Sockets {
 
     var unreadBytes: Int { commands.replies.unreadBytes }
 
-    /// Waits for input, and returns whether the doorbell has rung.
-    func wait(_ timeout: Duration) -> Bool {
+    /// Waits for input, and returns whether the doorbell has rung. `isLockstep` says that commands come one at a time.
+    func wait(_ timeout: Duration, isLockstep: Bool) -> Bool {
         // A sender that gets no reply cannot be told `busy`. Left unread, it is slowed down instead.
         for item in inletItems { poller.setListening(!node.isBacklogged, to: item) }
         let timeout = min(timeout, commands.replies.retryInterval ?? timeout, control?.replies.retryInterval ?? timeout)
         let soon = Deadline(after: Self.briefWait)
         // Waking from sleep can take longer than a sync. So while input keeps coming that soon, the thread stays up for
         // it, and gives way to any other that has work.
-        if isBrisk, timeout > .zero {
+        let staysUp = isLockstep && isBrisk && timeout > .zero
+        if staysUp {
             repeat {
                 sched_yield()
                 poller.wait(.zero)
             } while !poller.isAnyReady && !soon.hasPassed
         }
-        if !isBrisk || timeout == .zero || !poller.isAnyReady { poller.wait(timeout) }
+        if !staysUp || !poller.isAnyReady { poller.wait(timeout) }
         if timeout > .zero { isBrisk = poller.isAnyReady && !soon.hasPassed }
         return poller.isReady(doorbellItem)
     }

@@ -31,11 +31,11 @@ public struct CatalogueRepository: DishRepository {
         return page
     }
 
-    /// The socket blocks, so it gets a thread from Dispatch, which has more of them than Swift's own pool.
+    /// The socket blocks, so it gets a queue, and with that a thread, of its own. The global queue's are Swift's too.
     private func ask(_ request: CatalogueRequest) async throws -> JSON {
         let text = try JSON(encoding: request).description
         return try await withCheckedThrowingContinuation { continuation in
-            DispatchQueue.global().async {
+            DispatchQueue(label: "catalogue-request").async {
                 let answer = Result {
                     let socket = try RequestSocket(
                         asking: endpoint ?? CatalogueService.embedded, timeoutMilliseconds: 1000)

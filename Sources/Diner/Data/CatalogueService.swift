@@ -26,7 +26,7 @@ public enum CatalogueService {
     /// The endpoint of a service inside this process, which starts on first use, so that the diner needs no set-up.
     public static let embedded: String = {
         let endpoint = "inproc://catalogue"
-        DispatchQueue.global().async { try? serve(on: endpoint) }
+        DispatchQueue(label: "catalogue").async { try? serve(on: endpoint) }
         return endpoint
     }()
 
