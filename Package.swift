@@ -5,7 +5,8 @@ import PackageDescription
 /// With this, a use case that does not suspend runs inline on the engine's thread.
 let inlineAsync: [SwiftSetting] = [.enableUpcomingFeature("NonisolatedNonsendingByDefault")]
 
-/// Checking exclusive access at run time takes a tenth of a command's time. Debug builds, and so the tests, still check.
+/// Checking exclusive access at run time takes a tenth of a command's time. Debug builds, and so the tests, still
+/// check.
 let unchecked: [SwiftSetting] = [.unsafeFlags(["-enforce-exclusivity=unchecked"], .when(configuration: .release))]
 
 func system(_ name: String, debian package: String) -> Target {

@@ -85,7 +85,8 @@ public final class BusClient: Sendable {
         return try await send("\(plugin.name).\(name)", key: key, data: JSON(data), options: options)
     }
 
-    /// Sends a command without waiting. Commands to one entity run in the order submitted, unless one has to be retried.
+    /// Sends a command without waiting. Commands to one entity run in the order submitted, unless one has to be
+    /// retried.
     public func submit(_ command: String, key: String, data: JSON = [:], options: SendOptions = SendOptions()) -> Call {
         var request: JSON = ["command": .string(command), "key": .string(key), "data": data]
         request["id"] = options.id.map(JSON.string)

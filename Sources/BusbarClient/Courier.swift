@@ -43,9 +43,10 @@ final class Courier {
             orders.doorbell.reset()
             for order in orders.takeAll() {
                 guard case .send(let call) = order else {
-                    return pending.values.forEach {
-                        $0.call.finish(.failure(BusError(.unusable, "The client is closed.", id: $0.call.id)))
+                    for entry in pending.values {
+                        entry.call.finish(.failure(BusError(.unusable, "The client is closed.", id: entry.call.id)))
                     }
+                    return
                 }
                 if pending.isEmpty { line?.expectReplies() }
                 serial += 1
@@ -126,7 +127,8 @@ final class Courier {
             var message = "No daemon answered at \(places.joined(separator: ", "))."
             if let line, line.isAnswering {
                 message =
-                    "The daemon at \(line.endpoint) is up, but did not finish the command in time. It may be waiting for a worker."
+                    "The daemon at \(line.endpoint) is up, but did not finish the command in time. It may be "
+                    + "waiting for a worker."
             }
             entry.call.finish(.failure(entry.lastError ?? BusError(.noAnswer, message, id: entry.call.id)))
         }

@@ -6,7 +6,8 @@ import BusbarSQLite
 import BusbarStore
 import BusbarSystem
 
-/// The shell around the engine: one thread that reads the sockets, gives the node its turn, and passes commits to the store.
+/// The shell around the engine: one thread that reads the sockets, gives the node its turn, and passes commits to the
+/// store.
 package final class Daemon {
     let log = Log()
     package let crashNotes: (any CrashNotes)?
@@ -252,7 +253,8 @@ extension Daemon: Environment {
         }
         if node.access.revokesSubscribers(of: before) {
             let warning =
-                "A client has lost the right to the changes socket. If it is connected, it goes on receiving until it disconnects or the daemon restarts."
+                "A client has lost the right to the changes socket. If it is connected, it goes on receiving until "
+                + "it disconnects or the daemon restarts."
             result["warning"] = .string(warning)
             log.write(.warning, warning)
         }

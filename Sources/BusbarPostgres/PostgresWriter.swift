@@ -98,7 +98,8 @@ package final class PostgresWriter: StoreWriter {
         let found = try session.row(Query("SELECT " + checks.map(\.0).joined(separator: ", "))) ?? []
         try session.run([
             Query(
-                "SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'"
+                "SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') "
+                    + "= 'off'"
             )
         ])
         return zip(checks, found).filter(\.1.boolean).map { "In \(address), \($0.0.1)" }
@@ -114,7 +115,8 @@ package final class PostgresWriter: StoreWriter {
     }
 
     package func commit(_ commit: Commit) throws(StoreError) {
-        // With another epoch this divides by zero, which fails the transaction. The row lock keeps the epoch until it ends.
+        // With another epoch this divides by zero, which fails the transaction. The row lock keeps the epoch until it
+        // ends.
         let fence = "SELECT 1 / count(*) FROM (SELECT FROM \(store) WHERE epoch = $1 FOR SHARE) AS still_leading"
         var queries = [Query(fence, .number(epoch ?? -1))]
         if let position = commit.pruneThrough {
@@ -133,7 +135,8 @@ package final class PostgresWriter: StoreWriter {
         }
         if !commit.rows.isEmpty {
             let upsert =
-                "INSERT INTO \(table) SELECT * FROM unnest($1, $2) ON CONFLICT (key) DO UPDATE SET value = excluded.value"
+                "INSERT INTO \(table) SELECT * FROM unnest($1, $2) ON CONFLICT (key) DO UPDATE SET value = "
+                + "excluded.value"
             queries.append(Query(upsert, .list(commit.rows.map(\.key)), .list(commit.rows.map(\.value))))
         }
         try session.run(queries)

@@ -51,7 +51,8 @@ package enum Backup {
         removeDatabase(destination)
         let connection = try SQLiteReader(path: source).connection
         let total = try connection.number(
-            "SELECT (page_count - freelist_count) * page_size FROM pragma_page_count, pragma_freelist_count, pragma_page_size"
+            "SELECT (page_count - freelist_count) * page_size FROM pragma_page_count, pragma_freelist_count, "
+                + "pragma_page_size"
         )
         // Made here first, so that it is no more readable than the store.
         _ = try StoreError.translating { () throws(SystemError) in try File(writing: destination) }

@@ -33,7 +33,8 @@ enum Schema {
 
     static func create(on connection: Connection) throws(StoreError) {
         try connection.execute(
-            "BEGIN; \(tables) PRAGMA application_id = \(applicationID); PRAGMA user_version = \(StoreFormat.version); COMMIT"
+            "BEGIN; \(tables) PRAGMA application_id = \(applicationID); PRAGMA user_version = "
+                + "\(StoreFormat.version); COMMIT"
         )
     }
 }

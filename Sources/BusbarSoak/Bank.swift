@@ -1,6 +1,7 @@
 import BusbarJSON
 
-/// The plugin whose totals the checker watches. A transfer takes from one balance, and a follow-up or timer credits another.
+/// The plugin whose totals the checker watches. A transfer takes from one balance, and a follow-up or timer credits
+/// another.
 package enum Bank {
     package static func report(on task: JSON) -> JSON {
         let (balance, amount) = (task["state"]?.int ?? 0, task["data"]?["amount"]?.int ?? 0)

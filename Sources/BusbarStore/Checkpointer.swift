@@ -45,7 +45,8 @@ struct Checkpointer {
         sweep = nil
     }
 
-    /// The tail may grow with the cost of a checkpoint, which keeps that cost a small share, up to what replays quickly.
+    /// The tail may grow with the cost of a checkpoint, which keeps that cost a small share, up to what replays
+    /// quickly.
     private func isDue(dirtyBytes: Int, end: Place) -> Bool {
         let tail = Int(end.offset - stored.place.offset)
         let allowance = min(max(64 * dirtyBytes, tuning.tailBytes.lowerBound), tuning.tailBytes.upperBound)

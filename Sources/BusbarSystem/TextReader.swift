@@ -51,7 +51,8 @@ package struct TextReader {
             while true {
                 switch decoder.decode(&input) {
                 case .scalarValue(let scalar): UTF8.encode(scalar) { text.append($0) }
-                // Half a character stays an error for the parser to report, rather than becoming U+FFFD in someone's data.
+                // Half a character stays an error for the parser to report, rather than becoming U+FFFD in someone's
+                // data.
                 case .error: text.append(0xFF)
                 case .emptyInput: return
                 }

@@ -68,7 +68,7 @@ class Connection:
 
 
 class Bus:
-    """A daemon that is not yet running. `settings` is TOML after `[listen]`, so it may begin with keys of that table."""
+    """A daemon that is not yet running. `settings` is TOML after `[listen]`, and may begin with its keys."""
 
     def __init__(self, folder, settings="", program="busbar", commands=None, changes=None):
         self.folder = Path(folder)

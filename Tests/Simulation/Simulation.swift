@@ -22,10 +22,11 @@ final class Simulation {
         for _ in 0..<3 where world.checker.isClean {
             // Nothing can be sent again from before this point, so it is safe for the next storm to prune it.
             var isMarked = false
-            try steps(until: { isMarked }) {
+            let mark = { [self] in
                 keeper.ask("changes", ["consumer": "keeper", "after": JSON(world.checker.head)]) { _ in isMarked = true
                 }
             }
+            try steps(until: { isMarked }, mark)
             world.environment.advance(by: .seconds(world.random.number(below: 10)))
             world.isStormy = true
             for _ in 0..<400 { try step() }
@@ -53,7 +54,8 @@ final class Simulation {
         let gauges = ["pending", "timers", "parked", "head"].map { "\($0) \(world.node.stats[$0] ?? .null)" }
         world.checker.note(
             .conduct,
-            "the bus did not come to rest: \(gauges), read to \(world.checker.head), clients idle \(clients.map(\.isIdle))"
+            "the bus did not come to rest: \(gauges), read to \(world.checker.head), clients idle "
+                + "\(clients.map(\.isIdle))"
         )
     }
 

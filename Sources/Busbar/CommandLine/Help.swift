@@ -19,7 +19,8 @@ struct Help {
     var overview: String {
         let list = Self.columns(Subcommand.all.map { ($0.name, $0.summary) })
         return
-            "Usage: \(name) SUBCOMMAND [OPERANDS] [FLAGS]\n\n\(list)\n\n\"\(name) SUBCOMMAND --help\" tells more, and \"\(name) --version\" the version."
+            "Usage: \(name) SUBCOMMAND [OPERANDS] [FLAGS]\n\n\(list)\n\n\"\(name) SUBCOMMAND --help\" tells more, "
+            + "and \"\(name) --version\" the version."
     }
 
     func page(_ subcommand: Subcommand) -> String {
@@ -87,7 +88,8 @@ struct Help {
             func quoted(_ text: String) -> String { "'" + text.map { $0 == "'" ? "\\'" : String($0) }.joined() + "'" }
             let lines = Subcommand.all.flatMap { subcommand in
                 [
-                    "complete -c \(name) -f -n __fish_use_subcommand -a \(subcommand.name) -d \(quoted(subcommand.summary))"
+                    "complete -c \(name) -f -n __fish_use_subcommand -a \(subcommand.name) -d "
+                        + "\(quoted(subcommand.summary))"
                 ]
                     + subcommand.flags.map {
                         "complete -c \(name) -n '__fish_seen_subcommand_from \(subcommand.name)' -l \($0.name.dropFirst(2))\($0.placeholder == nil ? "" : " -r") -d \(quoted($0.help))"

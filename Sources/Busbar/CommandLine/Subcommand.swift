@@ -31,7 +31,8 @@ struct Subcommand: Sendable {
         guard let found = all.first(where: { $0.name == name }) else {
             throw Exit(
                 .usage,
-                "There is no subcommand \(name.quoted).\(name.suggestion(among: all.map(\.name)))\nSee \(application.name) --help."
+                "There is no subcommand \(name.quoted).\(name.suggestion(among: all.map(\.name)))\nSee "
+                    + "\(application.name) --help."
             )
         }
         return found

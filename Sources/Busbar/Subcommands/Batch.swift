@@ -121,7 +121,8 @@ final class Batch {
         } catch {
             progress.clear()
             output.note(
-                "Stopped with \(counts.printed) requests answered. Sending the file again applies no line with an id twice."
+                "Stopped with \(counts.printed) requests answered. Sending the file again applies no line with an "
+                    + "id twice."
             )
             throw error
         }

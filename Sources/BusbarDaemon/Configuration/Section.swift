@@ -91,7 +91,8 @@ struct Section {
 
     // MARK: Values
 
-    /// A setting: from `override` if that is given, else from the file, else `fallback`. `show` is how `check` prints it.
+    /// A setting: from `override` if that is given, else from the file, else `fallback`. `show` is how `check` prints
+    /// it.
     mutating func value<Value>(
         _ key: String, _ expectation: String, override: JSON? = nil, default fallback: Value? = nil,
         read: (JSON) -> Value?, show: (Value) -> JSON

@@ -15,7 +15,8 @@ struct Subscription {
     let endpoint: Endpoint
     let binds: Bool
     let topics: [String]
-    /// Whose rights it has. A bound subscription goes by each publisher's own credential, and with this takes no other client's.
+    /// Whose rights it has. A bound subscription goes by each publisher's own credential, and with this takes no other
+    /// client's.
     let client: String?
     /// `nil` if the messages are requests.
     let mapping: Mapping?

@@ -20,7 +20,8 @@ final class Site: Sendable {
     private static let headers = [
         (
             "Content-Security-Policy",
-            "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; base-uri 'none'; "
+            "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; base-uri "
+                + "'none'; "
                 + "form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
         ),
         ("X-Content-Type-Options", "nosniff"), ("Referrer-Policy", "no-referrer"),

@@ -49,7 +49,8 @@ struct ServiceManager {
             else {
                 throw Exit(
                     .configuration,
-                    "The passed socket \(name.quoted) must be a listening stream with the FileDescriptorName commands or changes."
+                    "The passed socket \(name.quoted) must be a listening stream with the FileDescriptorName "
+                        + "commands or changes."
                 )
             }
             // libzmq accepts only when told that it can, but a peer that has left by then would block it.

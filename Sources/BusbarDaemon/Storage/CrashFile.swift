@@ -3,7 +3,8 @@ import BusbarStore
 import BusbarSystem
 import Glibc
 
-/// Notes the running follow-ups in a memory-mapped file. That costs a few stores each, and outlives the process with no sync.
+/// Notes the running follow-ups in a memory-mapped file. That costs a few stores each, and outlives the process with no
+/// sync.
 final class CrashFile: CrashNotes {
     /// A position of 0 marks a free note.
     private struct Note {

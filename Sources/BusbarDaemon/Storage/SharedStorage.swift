@@ -4,7 +4,8 @@ import BusbarStore
 import BusbarSystem
 import Synchronization
 
-/// A PostgreSQL store that several daemons name. Its thread stands by, leads when it can, and starts over after any failure.
+/// A PostgreSQL store that several daemons name. Its thread stands by, leads when it can, and starts over after any
+/// failure.
 final class SharedStorage: Storage {
     private enum Order {
         case commit(Commit)

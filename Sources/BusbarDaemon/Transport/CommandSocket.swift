@@ -29,8 +29,8 @@ final class CommandSocket {
     private var lastSender: Sender?
     private var lastUserID = Bytes()
 
-    /// How much one call reads. It is little, so that the first requests are on their way to the disk, and their replies
-    /// to the client, while later ones are read.
+    /// How much one call reads. It is little, so that the first requests are on their way to the disk, and their
+    /// replies to the client, while later ones are read.
     private static let mostAtOnce = (messages: 24, bytes: 1 << 20)
 
     init(_ socket: Socket, node: Node, rejections: Rejections, as fixedCredential: Credential? = nil)

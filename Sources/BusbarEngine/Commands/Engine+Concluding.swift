@@ -122,7 +122,8 @@ extension Engine {
         for send in orders.sends {
             guard let command = CommandName(send.command), TextForm.key.admits(send.key) else {
                 throw PluginFault(
-                    "The follow-up \(send.command.string.quoted) has a malformed name, or a key that is not \(TextForm.key.expectation)."
+                    "The follow-up \(send.command.string.quoted) has a malformed name, or a key that is not "
+                        + "\(TextForm.key.expectation)."
                 )
             }
             guard send.name.isEmpty || TextForm.label.admits(send.name) else {

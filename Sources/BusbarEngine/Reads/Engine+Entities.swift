@@ -114,7 +114,7 @@ extension Engine {
             guard own >= before else { return .found(own) }
             guard let block = try ledger.journal.block(withChange: unsearched) else { return .found(0) }
             var found: Int64?
-            try block.forEachRecord(whereSeq: { [unsearched] in $0 != 0 && $0 <= unsearched }) { _, record in
+            try block.forEachRecord(seqs: 1...unsearched) { _, record in
                 unsearched = min(unsearched, record.seq - 1)
                 if record.key == key, record.plugin == plugin { found = record.seq < before ? record.seq : record.prev }
                 return true

@@ -63,7 +63,7 @@ final class Feed {
         var sleeping = waiting.filter { !$0.hasNews }
         for block in blocks where isPublishing || !sleeping.isEmpty {
             // These blocks were written a moment ago and have not left memory, so reading them cannot fail.
-            try? block.forEachRecord(whereSeq: { $0 != 0 }) { _, record in
+            try? block.forEachRecord(seqs: Block.changes) { _, record in
                 withTopic(of: record) { topic in
                     if sleeping.contains(where: { topic.hasPrefix($0.topic) }) {
                         for poll in sleeping where topic.hasPrefix(poll.topic) {
@@ -140,7 +140,7 @@ final class Feed {
         while after < head, count < poll.limit, result.count < Limit.pageBytes, budget > 0 {
             guard let block = try ledger.journal.block(withChange: after + 1) else { break }
             budget -= block.count + 8 + Int64(block.byteCount / 256)
-            try block.forEachRecord(whereSeq: { [after] in $0 > after && $0 <= head }) { _, record in
+            try block.forEachRecord(seqs: after + 1...head) { _, record in
                 after = record.seq
                 guard !isFiltered || withTopic(of: record, { $0.hasPrefix(poll.topic) && client.mayRead(topic: $0) })
                 else { return true }

@@ -83,7 +83,8 @@ package final class Registry {
                 let subject = "The route from \(route.source.name) to \(route.target.name)"
                 guard let known = hosts.first(where: { $0.end.name == end.name })?.end else {
                     throw PluginFault(
-                        "\(subject) needs the plugin \(end.name.quoted). List it in the wiring, or declare [workers.\(end.name)]."
+                        "\(subject) needs the plugin \(end.name.quoted). List it in the wiring, or declare "
+                            + "[workers.\(end.name)]."
                     )
                 }
                 guard known.event == end.event, known.notice == end.notice else {

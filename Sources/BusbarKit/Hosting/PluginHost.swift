@@ -29,7 +29,8 @@ package struct PluginFault: Error, CustomStringConvertible {
     }
 }
 
-/// A Swift plugin with its types erased: JSON in, JSON out. The engine and the Swift worker both run plugins through it.
+/// A Swift plugin with its types erased: JSON in, JSON out. The engine and the Swift worker both run plugins through
+/// it.
 package protocol PluginHost: Sendable {
     var end: Route.End { get }
     var commands: [CommandDescription] { get }
@@ -61,7 +62,8 @@ extension Plugin {
             return try decoder.decode(State.self, from: migrated.raw, root: "state")
         } catch {
             throw PluginFault(
-                "The stored state, of schema version \(stored.schemaVersion), does not fit the plugin \(name), of schema "
+                "The stored state, of schema version \(stored.schemaVersion), does not fit the plugin \(name), of "
+                    + "schema "
                     + "version \(schemaVersion), and is left as it is: \(error)")
         }
     }

@@ -22,7 +22,8 @@ package struct EncodedState: Sendable {
     package var whole: RawJSON { RawJSON(trusted: hidden.isEmpty ? view : hidden) }
 }
 
-/// What a successful use case wants committed, as JSON. A Swift plugin's decision and a worker's report both become one.
+/// What a successful use case wants committed, as JSON. A Swift plugin's decision and a worker's report both become
+/// one.
 package struct Verdict: Sendable {
     /// The new state, if there is one.
     package var state: EncodedState?

@@ -16,7 +16,8 @@ public final class PluginSettings {
         self.dataFolder = dataFolder
     }
 
-    /// A plugin's table, less `enabled`, as a type of yours. A missing table is an empty one, and an unknown key an error.
+    /// A plugin's table, less `enabled`, as a type of yours. A missing table is an empty one, and an unknown key an
+    /// error.
     public func decode<Settings: Decodable>(_ type: Settings.Type = Settings.self, for plugin: String) throws
         -> Settings
     {

@@ -1,6 +1,7 @@
 /// Elements in order, in chunks small enough that inserting or removing one moves little.
 ///
-/// It holds no comparator. Each call says where it means by a test that is true of exactly the elements before that place.
+/// It holds no comparator. Each call says where it means by a test that is true of exactly the elements before that
+/// place.
 struct SortedList<Element> {
     private var chunks: [[Element]] = []
     /// Each chunk's last element, side by side, so that finding the chunk touches little memory.

@@ -25,7 +25,8 @@ package struct Place: Equatable, Sendable {
 
 /// Consecutive records that are stored as one value, because a database's cost goes by rows more than by bytes.
 ///
-/// Its summary is stored apart from the records, so that recovery and pruning can pass over a block without reading them.
+/// Its summary is stored apart from the records, so that recovery and pruning can pass over a block without reading
+/// them.
 package struct Block {
     package let end: Place
     package let count: Int64
@@ -33,6 +34,9 @@ package struct Block {
     let ids: Bytes
     /// Each record as a field. Empty if only the summary was read.
     let records: Bytes
+
+    /// The seqs of the records that are changes. Any other has 0.
+    package static let changes = 1...Int64.max
 
     package var byteCount: Int { records.count }
     package var firstPosition: Int64 { end.position - count + 1 }
@@ -79,9 +83,9 @@ package struct Block {
         return StoredBlock(position: end.position, seq: end.seq, summary: summary, records: records)
     }
 
-    /// Calls `body` with each record from `position` on whose seq is `wanted`, until it returns `false`.
+    /// Calls `body` with each record from `position` on whose seq is among `seqs`, until it returns `false`.
     package func forEachRecord(
-        from position: Int64 = 0, whereSeq isWanted: (Int64) -> Bool = { _ in true },
+        from position: Int64 = 0, seqs: ClosedRange<Int64> = 0...Int64.max,
         _ body: (_ position: Int64, Record) throws(StoreError) -> Bool
     ) throws(StoreError) {
         var reader = BinaryReader(records)
@@ -90,7 +94,7 @@ package struct Block {
             defer { current += 1 }
             var ahead = reader
             _ = try ahead.number()
-            guard current >= position, isWanted(try ahead.number()) else {
+            guard current >= position, seqs.contains(try ahead.number()) else {
                 try reader.skipField()
                 continue
             }

@@ -100,7 +100,7 @@ package final class Journal {
     /// The change with a seq, unless it is pruned or yet to come.
     package func change(_ seq: Int64) throws(StoreError) -> Record? {
         var found: Record?
-        try block(withChange: seq)?.forEachRecord(whereSeq: { $0 == seq }) { _, record in
+        try block(withChange: seq)?.forEachRecord(seqs: seq...seq) { _, record in
             found = record
             return false
         }
@@ -130,7 +130,7 @@ package final class Journal {
 
     private func has(_ seq: Int64, _ block: Block) throws(StoreError) -> Bool {
         var found = false
-        try block.forEachRecord(whereSeq: { $0 != 0 }) { _, first in
+        try block.forEachRecord(seqs: Block.changes) { _, first in
             found = first.seq <= seq
             return false
         }

@@ -1,6 +1,7 @@
 import BusbarJSON
 
-/// Reads a whole store and checks its checksums, its chains of positions and seqs, and its entities against the journal.
+/// Reads a whole store and checks its checksums, its chains of positions and seqs, and its entities against the
+/// journal.
 package struct Verification {
     package private(set) var records: Int64 = 0
     /// Deleted ones included, while their deletions are retained.

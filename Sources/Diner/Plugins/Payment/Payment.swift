@@ -1,7 +1,8 @@
 import BusbarKit
 import DinerDomain
 
-/// An order's payment, under the order's key. It is an entity of its own so that the slow gateway holds up nothing else.
+/// An order's payment, under the order's key. It is an entity of its own so that the slow gateway holds up nothing
+/// else.
 public enum Payment {
     public typealias Environment = ChargeUseCase & RefundUseCase
 

@@ -1,7 +1,8 @@
 import BusbarKit
 import DinerDomain
 
-/// One customer's search screen. A query shows what is cached at once, and asks for the fresh answer, which comes later.
+/// One customer's search screen. A query shows what is cached at once, and asks for the fresh answer, which comes
+/// later.
 public enum Search {
     public typealias Environment = ListRestaurantsUseCase & RecallDishesUseCase
 
