@@ -1,6 +1,7 @@
 import BusbarKit
 import BusbarProtocol
 import BusbarSystem
+import Synchronization
 
 extension BusClient {
     /// Serves a plugin as a worker until the task is cancelled, and then finishes the commands that it has.
@@ -11,32 +12,39 @@ extension BusClient {
     /// - Parameter concurrency: How many commands may be running here at once.
     public func serve(_ plugin: some Plugin, concurrency: Int = 256) async throws {
         let worker = Worker(host: try plugin.host(), client: self)
-        try await withThrowingTaskGroup(of: Int.self) { group in
+        let capacity = min(max(concurrency, 1), Limit.pageItems)
+        let running = Running()
+        let endings = AsyncStream<Void>.makeStream(bufferingPolicy: .bufferingNewest(1))
+        try await withThrowingDiscardingTaskGroup { group in
             var query: JSON = ["plugin": .string(plugin.pluginName), "wait_ms": 20_000, "commands": worker.catalog]
-            var running = 0
+            var ended = endings.stream.makeAsyncIterator()
             while !Task.isCancelled {
-                if running >= max(concurrency, 1) {
-                    running -= try await group.next() ?? running
+                guard case let room = capacity - running.count.load(ordering: .relaxed), room > 0 else {
+                    await ended.next(isolation: #isolation)
                     continue
                 }
-                query["limit"] = JSON(min(max(concurrency, 1) - running, Limit.pageItems))
+                query["limit"] = JSON(room)
                 let tasks: [JSON]
                 do { tasks = try await insist("work", query)["tasks"]?.array ?? [] } catch is CancellationError {
                     return
                 }
                 query["commands"] = nil
-                running += tasks.count
+                running.count.add(tasks.count, ordering: .relaxed)
                 for task in tasks {
-                    // A task of its own is not cancelled with the group, so what has begun is reported.
-                    let work = Task { await worker.perform(task) }
-                    group.addTask {
-                        await work.value
-                        return 1
+                    group.addTask { [ending = endings.continuation] in
+                        // A task of its own is not cancelled with the group, so what has begun is reported.
+                        await Task { await worker.perform(task) }.value
+                        running.count.subtract(1, ordering: .relaxed)
+                        ending.yield()
                     }
                 }
             }
         }
     }
+}
+
+private final class Running: Sendable {
+    let count = Atomic(0)
 }
 
 private struct Worker: Sendable {
