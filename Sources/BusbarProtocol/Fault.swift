@@ -25,7 +25,9 @@ package struct Fault: Error, CustomStringConvertible {
 
     /// Throws if the arguments name one twice, which parsers in other languages would pass over in silence.
     package static func rejectRepeats(in data: RawJSON) throws(Fault) {
-        if let name = data.repeatedName { throw Fault(.badData, "data has the member \(name.string.quoted) twice.") }
+        if let name = data.repeatedName {
+            throw Fault(.badData, "The member \(name.string.quoted) of data is repeated.")
+        }
     }
 
     package var description: String { "\(code.rawValue): \(message)" }

@@ -257,7 +257,7 @@ def test_a_parked_follow_up_is_found_retried_and_discarded(stuck):
 
 
 def test_trace_draws_a_tree(stuck):
-    assert [line.split(", id ")[0] for line in screen(stuck, "trace", "bake").splitlines()] == [
+    assert re.sub(r", id \S+|id \S+, ", "", screen(stuck, "trace", "bake")).splitlines() == [
         "oven.bake left  done  id bake",
         "├─ counter.reset loaves  done  seq 1",
         '└─ bell.ring hall  parked  There is no plugin "bell".',

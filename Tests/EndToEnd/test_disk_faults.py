@@ -271,7 +271,7 @@ def test_a_full_disk_refuses_writes_serves_reads_and_recovers_by_itself(new_disk
 
 def test_no_command_that_a_full_disk_refused_turns_up_later(new_disk):
     disk = new_disk()
-    client, load = disk.boot(), Load(padding=10_000)
+    client, load = disk.boot(), Load(padding=50_000)  # More than the log has room for already.
     disk.set("capacity", disk.used() + 2 * MIB)
     for number in range(400):
         load.post(client, number)
