@@ -80,7 +80,8 @@ package final class SQLiteWriter: StoreWriter {
 
     /// Moves all of the log into the file, and has the log removed when the last connection closes.
     package func finish() throws(StoreError) {
-        try checkpoint()
+        // A log that is only reset would be replayed at the next opening, and hide any damage to the file's own pages.
+        try checkpoint(mode: SQLITE_CHECKPOINT_TRUNCATE)
         busbar_sqlite3_skip_checkpoint_on_close(connection.handle, 0)
     }
 
@@ -125,9 +126,9 @@ package final class SQLiteWriter: StoreWriter {
     }
 
     /// A reader that stays, such as a backup, is waited for only briefly. The log then grows until it has gone.
-    private func checkpoint() throws(StoreError) {
+    private func checkpoint(mode: Int32 = SQLITE_CHECKPOINT_RESTART) throws(StoreError) {
         sqlite3_busy_timeout(connection.handle, 20)
-        let status = sqlite3_wal_checkpoint_v2(connection.handle, nil, SQLITE_CHECKPOINT_RESTART, nil, nil)
+        let status = sqlite3_wal_checkpoint_v2(connection.handle, nil, mode, nil, nil)
         sqlite3_busy_timeout(connection.handle, 5000)
         checkpointAtPages = (status == SQLITE_OK ? 0 : logPages) + Self.logLimitPages
         if status == SQLITE_OK {

@@ -34,6 +34,10 @@ enum Signals {
         signal(SIGXFSZ, SIG_IGN)
         // Swift's backtracer would survive the watchdog's signal.
         signal(SIGABRT, SIG_DFL)
+        // A parent's blocked signals are inherited, and would make the daemon deaf to a stop.
+        var none = sigset_t()
+        sigemptyset(&none)
+        pthread_sigmask(SIG_SETMASK, &none, nil)
     }
 
     static var isStopWanted: Bool { stop.load(ordering: .relaxed) }
