@@ -92,7 +92,8 @@ package final class Daemon {
         var isStopping = false
         while true {
             let idle = manager.watchdogInterval == nil ? nextTick.remaining : min(nextTick, nextFeeding).remaining
-            let hasRung = sockets.wait(min(node.rest() ?? idle, idle), isLockstep: wasCommitInline)
+            let hasRung = sockets.wait(
+                min(node.rest() ?? idle, idle), expectsInput: wasCommitInline || commitDeadline != nil)
             node.wakeUp()
             if hasStore, storage.hasLapsed {
                 try lose(StoreError(.unavailable, "The database has not confirmed this daemon's lead."))
@@ -128,7 +129,7 @@ package final class Daemon {
 
     /// Works through the requests in small helpings, without the system calls of a poll between them.
     private func serveCommands() throws {
-        for _ in 0..<32 {
+        for _ in 0..<6 {
             let isMoreWaiting = sockets.readCommands()
             node.turn()
             try commit(isAlone: !isMoreWaiting && !node.hasWork)

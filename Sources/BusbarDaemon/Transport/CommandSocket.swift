@@ -29,9 +29,12 @@ final class CommandSocket {
     private var lastSender: Sender?
     private var lastUserID = Bytes()
 
-    /// How much one call reads. It is little, so that the first requests are on their way to the disk, and their
-    /// replies to the client, while later ones are read.
-    private static let mostAtOnce = (messages: 24, bytes: 1 << 20)
+    /// How many requests the next call reads. It starts small, so that the first are on their way to the disk while
+    /// later ones are read, and grows while more are waiting, since each helping costs a commit and some wake-ups.
+    private var helping = helpings.lowerBound
+
+    private static let helpings = 32...256
+    private static let helpingBytes = 4 << 20
 
     init(_ socket: Socket, node: Node, rejections: Rejections, as fixedCredential: Credential? = nil)
         throws(ZeroMQError)
@@ -50,7 +53,7 @@ final class CommandSocket {
     func read() -> Bool {
         var (count, bytes) = (0, 0)
         let isOpen = node.access.isOpen
-        while count < Self.mostAtOnce.messages, bytes < Self.mostAtOnce.bytes, socket.receiveFrame() {
+        while count < helping, bytes < Self.helpingBytes, socket.receiveFrame() {
             count += 1
             let routingID = socket.lendFrame { id in
                 lastSender.flatMap { $0.routingID == id ? $0.routingID : nil } ?? id.detached()
@@ -73,7 +76,9 @@ final class CommandSocket {
             bytes += body.count + envelopeBytes
             node.receive(body, from: sender(routingID, envelope: envelope, isOpen: isOpen), holding: envelopeBytes)
         }
-        return count == Self.mostAtOnce.messages
+        let isMoreWaiting = count == helping
+        helping = isMoreWaiting ? min(2 * helping, Self.helpings.upperBound) : Self.helpings.lowerBound
+        return isMoreWaiting
     }
 
     /// A peer chooses its own routing id, so that is never taken as proof of who it is.

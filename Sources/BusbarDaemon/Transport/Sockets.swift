@@ -87,15 +87,16 @@ final class Sockets {
 
     var unreadBytes: Int { commands.replies.unreadBytes }
 
-    /// Waits for input, and returns whether the doorbell has rung. `isLockstep` says that commands come one at a time.
-    func wait(_ timeout: Duration, isLockstep: Bool) -> Bool {
+    /// Waits for input, and returns whether the doorbell has rung. `expectsInput` says that a commit is about to
+    /// end, or that commands come one at a time.
+    func wait(_ timeout: Duration, expectsInput: Bool) -> Bool {
         // A sender that gets no reply cannot be told `busy`. Left unread, it is slowed down instead.
         for item in inletItems { poller.setListening(!node.isBacklogged, to: item) }
         let timeout = min(timeout, commands.replies.retryInterval ?? timeout, control?.replies.retryInterval ?? timeout)
         let soon = Deadline(after: Self.briefWait)
         // Waking from sleep can take longer than a sync. So while input keeps coming that soon, the thread stays up for
         // it, and gives way to any other that has work.
-        let staysUp = isLockstep && isBrisk && timeout > .zero
+        let staysUp = expectsInput && isBrisk && timeout > .zero
         if staysUp {
             repeat {
                 sched_yield()
