@@ -12,8 +12,8 @@ from typing import Any, Literal
 from ._calls import Call, Pipeline, bus_call, check_timeout, command_call
 from ._errors import Gone
 from ._link import Link, Socket
-from ._messages import Change, Command, Entity, Reply, entities_of, new_id, reply_of
-from ._readers import PAGE, Follower, Replica, log
+from ._messages import Change, Command, Entity, Reply, new_id, reply_of
+from ._readers import PAGE, Follower, Listing, Replica
 from ._target import Target, find_target
 
 
@@ -27,7 +27,7 @@ class _Driver:
         self._is_turn_due = False
 
     def submit(self, call: Call) -> None:
-        self._link.session.submit(call, time.monotonic())
+        self._link.submit(call)
         self._turn_soon()
 
     def abandon(self, calls: Iterable[Call]) -> None:
@@ -115,18 +115,8 @@ class AsyncClient:
     async def send_many(self, commands: Iterable[Command], *, window: int = 1000, check: bool = True) -> list[Reply]:
         """Sends commands with up to `window` under way, and returns the replies in order. See `Client.send_many`."""
         pipeline, driver, over = Pipeline(commands, window, self._timeout), self._current_driver(), asyncio.Event()
-
-        def admit(finished: Call | None = None) -> None:
-            if finished:
-                pipeline.note(finished)
-            for call in pipeline.admit():
-                call.when_over = admit
-                driver.submit(call)
-            if pipeline.is_over:
-                over.set()
-
         try:
-            admit()
+            pipeline.start(driver.submit, over.set)
             await over.wait()
         finally:
             driver.abandon(pipeline.calls)
@@ -134,7 +124,7 @@ class AsyncClient:
 
     async def call(self, verb: str, /, **arguments: Any) -> Any:
         """The result of the bus command `bus.VERB`, as in `call("trace", id=reply.id)`."""
-        return (await self._complete(bus_call(verb, arguments, self._timeout))).success()["result"]
+        return (await self._complete(bus_call(verb, arguments, self._timeout))).result()
 
     async def get(self, plugin: str, key: str) -> Entity:
         """Reads one entity."""
@@ -143,13 +133,10 @@ class AsyncClient:
 
     async def entities(self, plugin: str, prefix: str = "") -> AsyncIterator[Entity]:
         """Yields the entities whose keys begin with `prefix`, in byte order, a page at a time."""
-        after = None
-        while True:
-            page = await self.call("list", plugin=plugin, prefix=prefix, after=after, limit=PAGE)
-            for entity in entities_of(page):
+        listing = Listing(plugin, prefix)
+        while not listing.is_over:
+            for entity in listing.take((await self._complete(listing.next_call(self._timeout))).result()):
                 yield entity
-            if (after := page["next"]) is None:
-                return
 
     async def follow(
         self,
@@ -221,14 +208,12 @@ class AsyncMirror(Replica):
     async def wait_until(self, condition: Callable[[], object], timeout: float | None = None) -> bool:
         """Waits until `condition()` is true, testing it after each update. Returns `False` if time runs out first."""
         deadline = None if timeout is None else time.monotonic() + timeout
-        while True:
-            self._states()
-            if condition():
-                return True
+        while not self._meets(condition):
             try:
                 await asyncio.wait_for(self._news.wait(), deadline and deadline - time.monotonic())
             except asyncio.TimeoutError:
                 return False
+        return True
 
     async def _step(self) -> None:
         self._accept(await self._client._complete(self._next_call(self._client._timeout)))
@@ -243,6 +228,5 @@ class AsyncMirror(Replica):
             while True:
                 await self._step()
         except Exception as error:
-            log.error("The mirror of %s has stopped: %s", self._plugin, error)
-            self._failure = error
+            self._fail(error)
             self._tell()

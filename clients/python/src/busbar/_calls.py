@@ -3,8 +3,10 @@
 import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from itertools import islice
+from typing import Any
 
-from ._errors import BadRequest, BusError, Timeout, error_of
+from ._errors import BadRequest, BusError, error_of
 from ._json import Object, encode
 from ._messages import Command, Reply, new_id, reply_of
 
@@ -50,6 +52,10 @@ class Call:
             raise error_of(self.reply)
         return self.reply
 
+    def result(self) -> Any:
+        """The result of a bus command that is over. Raises unless it is ok."""
+        return self.success()["result"]
+
 
 def check_timeout(timeout: float) -> float:
     if not timeout > 0:
@@ -83,7 +89,6 @@ class Pipeline:
         # All are encoded first, so that one which is no JSON raises before any has been sent.
         self.calls = [command_call(command, timeout) for command in commands]
         self._window = window
-        self._started = 0
         self._finished = 0
         self._lost: Call | None = None
 
@@ -91,22 +96,27 @@ class Pipeline:
     def is_over(self) -> bool:
         return self._lost is not None or self._finished == len(self.calls)
 
-    def admit(self) -> list[Call]:
-        """The calls that there is room for now. Each must be passed to `note` when it is over."""
-        calls = [] if self._lost else self.calls[self._started : self._finished + self._window]
-        self._started += len(calls)
-        return calls
+    def start(self, submit: Callable[[Call], object], when_over: Callable[[], object] = lambda: None) -> None:
+        """Submits the first window of calls, and then another call whenever one gets its reply."""
+        waiting = iter(self.calls)
 
-    def note(self, call: Call) -> None:
-        self._finished += 1
-        if call.reply is None:
-            self._lost = self._lost or call
+        def admit(count: int) -> None:
+            if self.is_over:
+                when_over()
+                return
+            for call in islice(waiting, count):
+                call.when_over = note
+                submit(call)
+
+        def note(call: Call) -> None:
+            self._finished += 1
+            if call.reply is None:
+                self._lost = self._lost or call
+            admit(1)
+
+        admit(self._window)
 
     def replies(self, check: bool) -> list[Reply]:
         if self._lost:
             self._lost.success()
         return [reply_of(call.success() if check else call.reply or {}) for call in self.calls]
-
-
-def timeout_error(call: Call, message: str) -> Timeout:
-    return Timeout("timeout", message, retry=True, id=call.id)

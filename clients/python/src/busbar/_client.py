@@ -15,8 +15,8 @@ import zmq
 from ._calls import Call, Pipeline, bus_call, check_timeout, command_call
 from ._errors import Gone
 from ._link import Link
-from ._messages import Change, Command, Entity, Reply, entities_of, new_id, reply_of
-from ._readers import PAGE, Follower, Replica, log
+from ._messages import Change, Command, Entity, Reply, new_id, reply_of
+from ._readers import PAGE, Follower, Listing, Replica
 from ._target import Target, find_target
 
 # How soon a waiting thread notices that another has closed the client or told it to stop.
@@ -135,21 +135,13 @@ class Client:
         """
         pipeline = Pipeline(commands, window, self._timeout)
         with self._pool.lend() as link:
-
-            def admit(finished: Call | None = None) -> None:
-                if finished:
-                    pipeline.note(finished)
-                for call in pipeline.admit():
-                    call.when_over = admit
-                    link.session.submit(call, time.monotonic())
-
-            admit()
+            pipeline.start(link.submit)
             self._wait(link, pipeline.calls, lambda: pipeline.is_over)
         return pipeline.replies(check)
 
     def call(self, verb: str, /, **arguments: Any) -> Any:
         """The result of the bus command `bus.VERB`, as in `call("trace", id=reply.id)`."""
-        return self._complete(bus_call(verb, arguments, self._timeout)).success()["result"]
+        return self._complete(bus_call(verb, arguments, self._timeout)).result()
 
     def get(self, plugin: str, key: str) -> Entity:
         """Reads one entity."""
@@ -158,12 +150,9 @@ class Client:
 
     def entities(self, plugin: str, prefix: str = "") -> Iterator[Entity]:
         """Yields the entities whose keys begin with `prefix`, in byte order, a page at a time."""
-        after = None
-        while True:
-            page = self.call("list", plugin=plugin, prefix=prefix, after=after, limit=PAGE)
-            yield from entities_of(page)
-            if (after := page["next"]) is None:
-                return
+        listing = Listing(plugin, prefix)
+        while not listing.is_over:
+            yield from listing.take(self._complete(listing.next_call(self._timeout)).result())
 
     def follow(
         self,
@@ -202,7 +191,7 @@ class Client:
 
     def _complete(self, call: Call, unless: Callable[[], bool] = lambda: False) -> Call:
         with self._pool.lend() as link:
-            link.session.submit(call, time.monotonic())
+            link.submit(call)
             self._wait(link, [call], lambda: call.is_over or unless())
         return call
 
@@ -250,13 +239,8 @@ class Mirror(Replica):
 
     def wait_until(self, condition: Callable[[], object], timeout: float | None = None) -> bool:
         """Waits until `condition()` is true, testing it after each update. Returns `False` if time runs out first."""
-
-        def is_met() -> bool:
-            self._states()
-            return bool(condition())
-
         with self._news:
-            return self._news.wait_for(is_met, timeout)
+            return self._news.wait_for(lambda: self._meets(condition), timeout)
 
     def _step(self) -> None:
         call = self._client._complete(self._next_call(self._client._timeout), unless=self._stopping.is_set)
@@ -270,7 +254,6 @@ class Mirror(Replica):
             while not self._stopping.is_set():
                 self._step()
         except Exception as error:
-            log.error("The mirror of %s has stopped: %s", self._plugin, error)
             with self._news:
-                self._failure = error
+                self._fail(error)
                 self._news.notify_all()

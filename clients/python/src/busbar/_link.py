@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 import zmq
 
+from ._calls import Call
 from ._route import Trouble
 from ._session import Session
 from ._target import Target
@@ -47,6 +48,10 @@ class Link:
         self._target, self._watch, self._unwatch = target, watch, unwatch
         self._has_shaken_hands = False
         self._trouble: Trouble | None = None
+
+    def submit(self, call: Call) -> None:
+        """The call goes out at the next turn."""
+        self.session.submit(call, time.monotonic())
 
     def turn(self) -> float:
         """Does all that can be done now. Returns the seconds until the next turn, if no socket is readable sooner."""

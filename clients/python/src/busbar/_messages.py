@@ -109,10 +109,6 @@ def reply_of(reply: Object) -> Reply:
     )
 
 
-def entities_of(page: Object) -> list[Entity]:
-    return [Entity(entity["key"], entity["version"], entity["state"]) for entity in page["entities"]]
-
-
 def change_of(change: Object, store: str) -> Change:
     return Change(
         seq=change["seq"],

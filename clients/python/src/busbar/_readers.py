@@ -1,4 +1,4 @@
-"""What `follow` and `mirror` ask next and make of the answer, apart from how they wait for it."""
+"""What `entities`, `follow` and `mirror` ask next and make of the answer, apart from how they wait for it."""
 
 import logging
 from collections.abc import Callable, ItemsView, Iterator, Mapping, ValuesView
@@ -7,7 +7,7 @@ from typing import Any
 from ._calls import Call, bus_call
 from ._errors import Gone, Unavailable
 from ._json import Object
-from ._messages import Change, change_of
+from ._messages import Change, Entity, change_of
 
 PAGE = 1000
 LONGEST_WAIT = 10.0
@@ -18,6 +18,21 @@ log = logging.getLogger("busbar")
 def _wait_ms(timeout: float) -> int:
     """A poll's wait adds to its time-out, so it is kept in proportion, lest an outage be reported late."""
     return round(min(max(timeout, 1.0), LONGEST_WAIT) * 1000)
+
+
+class Listing:
+    """A place among a plugin's entities."""
+
+    def __init__(self, plugin: str, prefix: str) -> None:
+        self._arguments: Object = {"plugin": plugin, "prefix": prefix, "limit": PAGE}
+        self.is_over = False
+
+    def next_call(self, timeout: float) -> Call:
+        return bus_call("list", self._arguments, timeout)
+
+    def take(self, page: Object) -> list[Entity]:
+        self._arguments["after"], self.is_over = page["next"], page["next"] is None
+        return [Entity(entity["key"], entity["version"], entity["state"]) for entity in page["entities"]]
 
 
 class Follower:
@@ -43,7 +58,7 @@ class Follower:
 
     def accept(self, call: Call) -> list[Change]:
         try:
-            page = call.success()["result"]
+            page = call.result()
         except Gone as gone:
             self._skip(gone)
             return []
@@ -108,24 +123,31 @@ class Replica(Mapping[str, Any]):
             raise RuntimeError("A mirror is filled when its `with` block begins.")
         return self._shown
 
+    def _meets(self, condition: Callable[[], object]) -> bool:
+        """Raises if the mirror has stopped, even when the condition does not read it."""
+        self._states()
+        return bool(condition())
+
+    def _fail(self, error: Exception) -> None:
+        log.error("The mirror of %s has stopped: %s", self._plugin, error)
+        self._failure = error
+
     def _start_over(self) -> None:
         self._draft: Object | None = {}
-        self._is_listing = True
-        self._last_key: str | None = None
+        self._listing = Listing(self._plugin, self._prefix)
         self._store: str | None = None
         self._after = 0
         self._listed_at = 0
 
     def _next_call(self, timeout: float) -> Call:
-        if self._is_listing:
-            listing = {"plugin": self._plugin, "prefix": self._prefix, "after": self._last_key, "limit": PAGE}
-            return bus_call("list", listing, timeout)
+        if not self._listing.is_over:
+            return self._listing.next_call(timeout)
         place = {"after": self._after, "store": self._store, "wait_ms": _wait_ms(timeout) if self._draft is None else 0}
         return bus_call("changes", {"topic": f"{self._plugin}/{self._prefix}", "limit": PAGE, **place}, timeout)
 
     def _accept(self, call: Call) -> None:
         try:
-            page = call.success()["result"]
+            page = call.result()
         except Gone as gone:
             log.info("Taking a new snapshot of %s. %s", self._plugin, gone.message)
             self._start_over()
@@ -135,11 +157,11 @@ class Replica(Mapping[str, Any]):
                 raise
             log.warning("Still trying to mirror %s. %s", self._plugin, error.message)
             return
-        if self._is_listing:
-            self._take_entities(page)
-        else:
+        if self._listing.is_over:
             self._take_changes(page)
-        if self._draft is not None and not self._is_listing and self._after >= self._listed_at:
+        else:
+            self._take_entities(page)
+        if self._draft is not None and self._listing.is_over and self._after >= self._listed_at:
             self._show(self._draft)
 
     def _take_entities(self, page: Object) -> None:
@@ -148,8 +170,8 @@ class Replica(Mapping[str, Any]):
         if self._store != page["store"] or self._draft is None:
             self._start_over()
             return
-        self._draft.update((entity["key"], entity["state"]) for entity in page["entities"])
-        self._last_key, self._is_listing, self._listed_at = page["next"], page["next"] is not None, page["head"]
+        self._draft.update((entity.key, entity.state) for entity in self._listing.take(page))
+        self._listed_at = page["head"]
 
     def _take_changes(self, page: Object) -> None:
         states = self._shown if self._draft is None else self._draft

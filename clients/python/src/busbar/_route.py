@@ -38,10 +38,6 @@ class Route:
     def has_alternative(self) -> bool:
         return self._target.endpoints != (self.endpoint,)
 
-    @property
-    def has_troubles(self) -> bool:
-        return bool(self._troubles)
-
     def note_success(self) -> None:
         self._failures, self._is_hinted = 0, False
         self._troubles.clear()

@@ -4,8 +4,8 @@ import math
 from collections import deque
 from typing import Protocol
 
-from ._calls import Call, timeout_error
-from ._errors import BusError, error_of
+from ._calls import Call
+from ._errors import BusError, Timeout, error_of
 from ._json import Object, decode
 from ._route import Route, Trouble, backoff
 from ._target import Target
@@ -190,8 +190,8 @@ class Session:
 
     def _likely_cause(self, call: Call, now: float) -> str:
         endpoint = self._route.endpoint
-        if self._heard_at is None and self._route.has_troubles:
-            return self._route.diagnosis()
+        if self._heard_at is None and (diagnosis := self._route.diagnosis()):
+            return diagnosis
         if self._probed_at is not None and now - self._probed_at > PROBE_AFTER / 2:
             return self._route.explain(endpoint, Trouble.SILENT)
         if call.setback:
@@ -202,14 +202,14 @@ class Session:
 
     def _time_out(self, call: Call, now: float) -> None:
         cause = self._likely_cause(call, now)
-        call.error = timeout_error(call, f"No outcome within {call.timeout:g} s. {cause}")
+        call.error = _timeout(call, f"No outcome within {call.timeout:g} s. {cause}")
         # It may yet be applied, so those behind it could no longer be kept in order.
         lane = self._lanes[call.lane] if call.lane else deque()
         behind = list(lane)
         lane.clear()
         self._finish(call, now)
         for other in behind:
-            other.error = timeout_error(other, f"Not sent, since an earlier command to its entity timed out. {cause}")
+            other.error = _timeout(other, f"Not sent, since an earlier command to its entity timed out. {cause}")
             _conclude(other)
 
     def _finish(self, call: Call, now: float) -> None:
@@ -230,6 +230,10 @@ def _conclude(call: Call) -> None:
     call.is_over = True
     if call.when_over:
         call.when_over(call)
+
+
+def _timeout(call: Call, message: str) -> Timeout:
+    return Timeout("timeout", message, retry=True, id=call.id)
 
 
 def _parse(body: bytes) -> Object | None:

@@ -77,7 +77,7 @@ class Shift:
         if call.reply is None and call.error is None and self._is_stopping():
             return []
         try:
-            result = call.success()["result"]
+            result = call.result()
         except Unavailable as error:
             log.warning("Still trying to serve %s. %s", self._use_cases.plugin, error.message)
             self._is_in_touch = False

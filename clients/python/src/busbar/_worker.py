@@ -69,8 +69,7 @@ class Worker:
             NotFound: The daemon's configuration does not declare the plugin.
             Forbidden: The client may not work on it.
         """
-        if not 1 <= batch <= 10_000:
-            raise ValueError(f"batch must be from 1 to 10000, not {batch}.")
+        _check_batch(batch)
         with ExitStack() as stack:
             stack.callback(setattr, self, "_is_stopping", False)
             if threading.current_thread() is threading.main_thread():
@@ -90,9 +89,8 @@ class Worker:
         option("--secret-key-file", metavar="FILE", help="this worker's secret key, for CURVE")
         option("--batch", type=int, default=1000, metavar="N", help="the most tasks to take at once (default: 1000)")
         options = parser.parse_args(arguments)
-        if not 1 <= options.batch <= 10_000:
-            parser.error("--batch must be from 1 to 10000.")
         try:
+            _check_batch(options.batch)
             client = Client(options.connect, server_key=options.server_key, secret_key_file=options.secret_key_file)
         except (ValueError, OSError) as error:
             parser.error(str(error))
@@ -104,6 +102,11 @@ class Worker:
             log.error("%s", error)
             sys.exit(1)
         sys.exit(0)
+
+
+def _check_batch(batch: int) -> None:
+    if not 1 <= batch <= 10_000:
+        raise ValueError(f"batch must be from 1 to 10000, not {batch}.")
 
 
 @contextmanager
