@@ -1,8 +1,10 @@
 """Sending and reading, with both Python clients."""
 
 import asyncio
+import gc
 import os
 import signal
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timezone
 
@@ -192,4 +194,16 @@ def test_concurrent_asyncio_calls_keep_their_order_and_a_cancelled_one_is_not_se
 def test_an_asyncio_client_outlives_its_event_loop(bus):
     client = busbar.AsyncClient(bus.commands)
     assert [asyncio.run(client.send("counter.add", "c", ONE)).seq for _ in range(2)] == [1, 2]
+    client.close()
+
+
+def test_an_asyncio_client_lets_go_of_the_event_loops_that_it_has_outlived(bus):
+    async def ping():
+        await client.call("ping")
+        return weakref.ref(asyncio.get_running_loop())
+
+    client = busbar.AsyncClient(bus.commands)
+    first, _ = asyncio.run(ping()), asyncio.run(ping())
+    gc.collect()
+    assert first() is None
     client.close()

@@ -1,6 +1,7 @@
 """`follow` and `mirror`, with both Python clients."""
 
 import shutil
+import threading
 from itertools import islice
 
 import pytest
@@ -164,3 +165,40 @@ def test_a_mirror_that_has_stopped_raises_rather_than_go_stale(bus, connect):
             mirror.wait_until(lambda: False, 20)
         with pytest.raises(ZeroDivisionError):
             mirror["a"]
+
+
+@on_both_clients
+def test_a_key_error_that_stopped_a_mirror_is_not_taken_for_a_missing_key(bus, connect):
+    with connect(bus.commands) as client, client.mirror("kv", on_change=lambda _, state: state["typo"]) as mirror:
+        assert (mirror.get("a"), mirror.get("a", 0), mirror.__contains__("a")) == (None, 0, False)
+        put(client, a=1)
+        for read in (lambda key: mirror.wait_until(lambda: False, 20), mirror.get, mirror.__contains__):
+            with pytest.raises(KeyError, match="typo"):
+                read("a")
+
+
+@on_both_clients
+def test_a_callback_that_would_never_be_awaited_is_refused(bus, connect):
+    async def callback(*_): ...
+
+    with connect(bus.commands) as client:
+        put(client, a=1)
+        with pytest.raises(TypeError, match="on_gone must be a plain function"):
+            next(client.follow(on_gone=callback))
+        with pytest.raises(TypeError, match="on_change must be a plain function"):
+            client.mirror("kv", on_change=callback)
+
+
+@on_both_clients
+def test_waiting_on_a_mirror_ends_with_its_block(bus, connect):
+    is_waiting = threading.Event()
+    with connect(bus.commands) as client:
+        put(client, a=1)
+        with client.mirror("kv") as mirror:
+            waiting = in_background(mirror.wait_until, is_waiting.set, 20)
+            assert is_waiting.wait(20)
+        with pytest.raises(RuntimeError, match="has ended"):
+            waiting.result(30)
+        assert mirror.wait_until(lambda: mirror["a"] == {"value": 1})
+        with pytest.raises(RuntimeError, match="only one"), mirror:
+            pass

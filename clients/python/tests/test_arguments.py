@@ -119,10 +119,18 @@ def test_an_annotation_that_json_cannot_meet_fails_at_the_definition(hint, compl
 
 def test_a_function_that_cannot_be_a_use_case_fails_at_the_definition():
     async def waits(task): ...
+    async def streams(task):
+        yield
+
     def forgets_the_task(amount: int): ...
     def takes_anything(task, **data): ...
 
-    for function, complaint in [(waits, "plain function"), (forgets_the_task, "Task"), (takes_anything, "with a name")]:
+    for function, complaint in [
+        (waits, "plain function"),
+        (streams, "plain function"),
+        (forgets_the_task, "Task"),
+        (takes_anything, "with a name"),
+    ]:
         with pytest.raises(TypeError, match=complaint):
             Worker("p").command(function)
     with pytest.raises(ValueError, match="cannot name a plugin"):

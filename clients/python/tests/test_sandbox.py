@@ -118,3 +118,12 @@ def test_an_outcome_that_json_cannot_hold_or_a_follow_up_that_would_be_parked_fa
         Sandbox(broken).send("broken.measure", "k")
     with pytest.raises(AssertionError, match=r"parked.*Did you mean measure"):
         Sandbox(broken).send("broken.typo", "k")
+
+
+def test_true_in_place_of_1_is_a_change_and_another_order_of_members_is_not():
+    store = Worker("store")
+    store.command(name="set")(lambda task, state: setattr(task, "state", state))
+    box = Sandbox(store)
+    states = [{"on": [1], "at": 0}, {"at": 0, "on": [1]}, {"at": 0, "on": [True]}]
+    assert [box.send("store.set", "k", {"state": state}).seq for state in states] == [1, None, 2]
+    assert box.state("store", "k")["on"][0] is True

@@ -211,3 +211,15 @@ def test_a_peer_that_is_no_busbar_fails_the_call(body):
     call = scene.submit("1")
     scene.session.received(scene.sent[0][0], body, scene.now)
     assert call.error.code == "bad_reply"
+
+
+def test_a_ping_that_went_with_a_closed_connection_is_not_held_against_the_next():
+    scene = Scene(A, B)
+    scene.submit("1")
+    scene.wait(1.5)
+    assert scene.out == ["1", "ping"]
+    scene.session.close()
+    scene.wait(60)
+    scene.submit("2")
+    scene.wait(0.5)
+    assert (scene.opened, scene.out) == ([A, A], ["2"])

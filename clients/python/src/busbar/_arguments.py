@@ -13,7 +13,7 @@ from datetime import datetime
 from enum import Enum
 from typing import Annotated, Any, Literal
 
-from ._json import Object, member_name, parse_time
+from ._json import Object, is_same, member_name, parse_time
 
 
 @dataclass(frozen=True)
@@ -197,7 +197,7 @@ def _either(options: list[Shape]) -> Shape:
 def _choice(choices: list[tuple[Any, Any]]) -> Shape:
     def convert(value: Any) -> Any:
         for written, meant in choices:
-            if written == value and isinstance(written, bool) == isinstance(value, bool):
+            if is_same(written, value):
                 return meant
         return _WRONG
 

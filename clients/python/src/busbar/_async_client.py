@@ -91,7 +91,7 @@ class AsyncClient:
         """Closes the connection. Whatever is still waiting raises `RuntimeError`."""
         self._is_closed = True
         if self._driver:
-            self._driver.close()
+            self._close_driver()
 
     async def send(
         self,
@@ -166,12 +166,12 @@ class AsyncClient:
         if self._driver and self._driver.loop is not asyncio.get_running_loop():
             if not self._driver.loop.is_closed():
                 raise RuntimeError("The client is in use by another event loop.")
-            self._driver.close()
+            self._close_driver()
             self._driver = None
         if self._driver is None:
             self._driver = _Driver(self._target)
             # The monitor must be stopped before its sockets are collected.
-            weakref.finalize(self, self._driver.close)
+            self._close_driver: Callable[[], object] = weakref.finalize(self, self._driver.close)
         return self._driver
 
     async def _complete(self, call: Call) -> Call:
@@ -196,6 +196,7 @@ class AsyncMirror(Replica):
         self._news = asyncio.Event()
 
     async def __aenter__(self) -> "AsyncMirror":
+        self._check_unused()
         while not self._is_ready:
             await self._step()
         self._task = asyncio.create_task(self._keep_up())
@@ -203,6 +204,8 @@ class AsyncMirror(Replica):
 
     async def __aexit__(self, *_: object) -> None:
         self._task.cancel()
+        self._has_ended = True
+        self._tell()
         await asyncio.wait([self._task])
 
     async def wait_until(self, condition: Callable[[], object], timeout: float | None = None) -> bool:

@@ -228,6 +228,7 @@ class Mirror(Replica):
         self._thread = threading.Thread(target=self._keep_up, name=f"busbar mirror of {plugin}", daemon=True)
 
     def __enter__(self) -> "Mirror":
+        self._check_unused()
         while not self._is_ready:
             self._step()
         self._thread.start()
@@ -236,6 +237,9 @@ class Mirror(Replica):
     def __exit__(self, *_: object) -> None:
         self._stopping.set()
         self._thread.join()
+        with self._news:
+            self._has_ended = True
+            self._news.notify_all()
 
     def wait_until(self, condition: Callable[[], object], timeout: float | None = None) -> bool:
         """Waits until `condition()` is true, testing it after each update. Returns `False` if time runs out first."""

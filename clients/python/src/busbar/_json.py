@@ -64,6 +64,15 @@ def decode(text: bytes) -> Any:
         return json.loads(text, parse_int=lambda digits: int(digits) if len(digits) < 640 else Decimal(digits))
 
 
+def is_same(one: object, other: object) -> bool:
+    """Equality of decoded values as the daemon sees it: 1 is 1.0, but not `true`."""
+    if isinstance(one, dict) and isinstance(other, dict):
+        return one.keys() == other.keys() and all(is_same(value, other[name]) for name, value in one.items())
+    if isinstance(one, list) and isinstance(other, list):
+        return len(one) == len(other) and all(map(is_same, one, other))
+    return one == other and isinstance(one, bool) == isinstance(other, bool)
+
+
 def nests_too_deep(text: bytes) -> bool:
     if text.count(b"[") + text.count(b"{") <= NESTING_LIMIT:
         return False

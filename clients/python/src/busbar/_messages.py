@@ -37,7 +37,7 @@ class Notice:
     data: dict[str, Any] = field(default_factory=dict)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Reply:
     """A command's outcome.
 
@@ -71,9 +71,21 @@ class Entity:
     state: Any
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Change:
-    """An entry of the journal. `state` is `None` after a deletion; `seq` and `store` are the place to resume from."""
+    """An entry of the journal.
+
+    Attributes:
+        seq: Its place in the journal. With `store`, the place to resume from.
+        store: The history that `seq` counts in. A restore begins another.
+        prev: The seq of the entity's previous change, or 0 if none is known.
+        time: When the command ran.
+        id: The command's id.
+        state: The entity's public state afterwards; `None` after a deletion.
+        client: The listed client that sent the command.
+        cause: For a follow-up or timer, the id of the command that sent or set it.
+        flow: For an undelayed follow-up, the id of its flow's first command.
+    """
 
     seq: int
     store: str

@@ -1,12 +1,13 @@
 """What `entities`, `follow` and `mirror` ask next and make of the answer, apart from how they wait for it."""
 
+import inspect
 import logging
 from collections.abc import Callable, ItemsView, Iterator, Mapping, ValuesView
 from typing import Any
 
 from ._calls import Call, bus_call
 from ._errors import Gone, Unavailable
-from ._json import Object
+from ._json import Object, is_same
 from ._messages import Change, Entity, change_of
 
 PAGE = 1000
@@ -18,6 +19,11 @@ log = logging.getLogger("busbar")
 def _wait_ms(timeout: float) -> int:
     """A poll's wait adds to its time-out, so it is kept in proportion, lest an outage be reported late."""
     return round(min(max(timeout, 1.0), LONGEST_WAIT) * 1000)
+
+
+def _check_callback(name: str, function: object) -> None:
+    if inspect.iscoroutinefunction(function):
+        raise TypeError(f"{name} must be a plain function, since it is not awaited. It may start a task.")
 
 
 class Listing:
@@ -47,6 +53,7 @@ class Follower:
         batch: int,
         on_gone: Callable[[Gone], object] | None,
     ) -> None:
+        _check_callback("on_gone", on_gone)
         self._arguments: Object = {"topic": topic, "consumer": consumer, "limit": batch}
         self._after, self._store, self._on_gone = after, store, on_gone
         self._has_started = False
@@ -87,10 +94,12 @@ class Replica(Mapping[str, Any]):
     """
 
     def __init__(self, plugin: str, prefix: str, on_change: Callable[[str, Any], object] | None) -> None:
+        _check_callback("on_change", on_change)
         self._plugin, self._prefix, self._on_change = plugin, prefix, on_change
         self._shown: Object = {}
         self._seq = 0
         self._is_ready = False
+        self._has_ended = False
         self._failure: Exception | None = None
         self._start_over()
 
@@ -101,6 +110,14 @@ class Replica(Mapping[str, Any]):
 
     def __getitem__(self, key: str) -> Any:
         return self._states()[key]
+
+    # Mapping's own `in` and `get` would take a KeyError that stopped the mirror for a missing key.
+    def __contains__(self, key: object) -> bool:
+        return key in self._states()
+
+    def get(self, key: str, default: Any = None) -> Any:
+        """An entity's state, or `default` if it does not exist."""
+        return self._states().get(key, default)
 
     def __len__(self) -> int:
         return len(self._states())
@@ -123,10 +140,18 @@ class Replica(Mapping[str, Any]):
             raise RuntimeError("A mirror is filled when its `with` block begins.")
         return self._shown
 
+    def _check_unused(self) -> None:
+        if self._is_ready:
+            raise RuntimeError("A mirror serves only one `with` block. Make another with `mirror`.")
+
     def _meets(self, condition: Callable[[], object]) -> bool:
-        """Raises if the mirror has stopped, even when the condition does not read it."""
+        """Raises if no update can come, even when the condition does not read the mirror."""
         self._states()
-        return bool(condition())
+        if condition():
+            return True
+        if self._has_ended:
+            raise RuntimeError("The mirror's `with` block has ended, so it will not change again.")
+        return False
 
     def _fail(self, error: Exception) -> None:
         log.error("The mirror of %s has stopped: %s", self._plugin, error)
@@ -194,5 +219,5 @@ class Replica(Mapping[str, Any]):
         before, self._shown, self._draft, self._seq, self._is_ready = self._shown, states, None, self._after, True
         if self._on_change:
             for key in sorted(before.keys() | states.keys()):
-                if before.get(key) != states.get(key):
+                if not is_same(before.get(key), states.get(key)):
                     self._on_change(key, states.get(key))

@@ -80,8 +80,8 @@ class Session:
     def close(self) -> None:
         """Ends every call with neither a reply nor an error."""
         calls = [*self._active, *(call for lane in self._lanes.values() for call in lane)]
-        self._active, self._lanes, self._unsent, self._out, self._is_open = {}, {}, [], {}, False
-        self._wire.close()
+        self._active, self._lanes, self._unsent, self._out = {}, {}, [], {}
+        self._hang_up()
         for call in calls:
             _conclude(call)
 
@@ -106,11 +106,14 @@ class Session:
 
     def lost(self, trouble: Trouble, now: float, leader: object = None) -> None:
         """Gives the connection up. What was out on it goes out again on the next, under the same ids."""
-        self._wire.close()
-        self._is_open, self._heard_at, self._probed_at = False, None, None
+        self._hang_up()
         self._reopen_at = now + self._route.move_on(trouble, leader)
         self._unsent[:0] = self._out.values()
         self._out.clear()
+
+    def _hang_up(self) -> None:
+        self._wire.close()
+        self._is_open, self._heard_at, self._probed_at = False, None, None
 
     # What time does
 

@@ -18,6 +18,7 @@ REPORT_LIMIT = 4 << 20
 
 _PLUGIN_NAME = re.compile(r"[a-z][a-z0-9_-]{0,31}")
 _COMMAND_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,63}")
+_NOT_PLAIN = (inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction)
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ class UseCases:
             raise ValueError(f"{name!r} cannot name a command. Use a letter and then up to 63 letters, digits or _.")
         if name in self._by_name:
             raise ValueError(f"{command} is defined twice.")
-        if inspect.iscoroutinefunction(function) or inspect.isgeneratorfunction(function):
+        if any(test(function) for test in _NOT_PLAIN):
             raise TypeError(f"{command} must be a plain function. To wait for several things, run several workers.")
         parameters = list(inspect.signature(function).parameters.values())
         hints = typing.get_type_hints(function, include_extras=True)

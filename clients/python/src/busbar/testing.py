@@ -8,7 +8,7 @@ from datetime import datetime, timedelta, timezone
 from typing import Any
 
 from ._errors import Refused, error_of
-from ._json import Object, decode, encode
+from ._json import Object, decode, encode, is_same
 from ._messages import Notice, Reply, new_id, reply_of
 from ._worker import Worker
 
@@ -24,7 +24,7 @@ class FollowUp:
     command: str
     key: str
     data: dict[str, Any] = field(default_factory=dict)
-    _order: "_Order | None" = field(default=None, compare=False, repr=False)
+    _order: "_Order | None" = field(default=None, compare=False, repr=False, kw_only=True)
 
 
 @dataclass(eq=False)
@@ -124,7 +124,7 @@ class Sandbox:
             order = self._pending.popleft()
             command, key, data = order.send["command"], order.send["key"], order.send["data"]
             if command.partition(".")[0] not in self._plugins:
-                self.sent.append(FollowUp(command, key, data, order))
+                self.sent.append(FollowUp(command, key, data, _order=order))
                 continue
             reply = self._run({"command": command, "key": key, "data": data, "meta": order.meta, "follow_up": True})
             if not reply["ok"] and reply["error"]["code"] != "refused":
@@ -154,7 +154,7 @@ class Sandbox:
     def _commit(self, report: Object, address: tuple[str, str], old: _Stored) -> Object:
         state, notices = report.get("state"), report.get("notices", [])
         view, state_version = report.get("view", state), report.get("state_version", 1)
-        if not notices and _Stored(state, view, state_version, old.version) == old:
+        if not notices and is_same([state, view, state_version], [old.state, old.view, old.state_version]):
             return {"version": old.version, "state": view}
         self._seq += 1
         self.notices += [Notice(**notice) for notice in notices]
