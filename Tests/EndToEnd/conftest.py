@@ -1,5 +1,8 @@
 import pytest
 from harness import Bus
+from postgres import Server
+
+pytest.register_assert_rewrite("faulty_disk")
 
 
 @pytest.fixture
@@ -19,3 +22,15 @@ def new_bus(tmp_path_factory):
 @pytest.fixture
 def bus(new_bus):
     return new_bus().up()
+
+
+@pytest.fixture
+def client(bus):
+    return bus.connect()
+
+
+@pytest.fixture(scope="module")
+def server():
+    """A PostgreSQL server."""
+    with Server() as running:
+        yield running

@@ -1,5 +1,6 @@
 """A real daemon in a temporary folder, and a bare ZeroMQ connection to it."""
 
+import http.client
 import json
 import os
 import signal
@@ -7,11 +8,16 @@ import socket
 import subprocess
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import zmq
 
 ROOT = Path(__file__).resolve().parents[2]
 BINARIES = Path(os.environ.get("BUSBAR_BINARIES", ROOT / ".build/release"))
+
+ONE = {"amount": 1}
+MIB = 1 << 20
+HOUR_MS = 3_600_000
 
 _ports_given = set()
 
@@ -39,6 +45,20 @@ def wait_until(check, within=20):
         if time.monotonic() > give_up:
             raise AssertionError(f"the condition did not come true within {within} s")
         time.sleep(0.01)
+
+
+def fetch(port, path, method="GET", **headers):
+    connection = http.client.HTTPConnection("127.0.0.1", port, timeout=20)
+    try:
+        connection.request(method, path, headers=headers)
+        response = connection.getresponse()
+        return SimpleNamespace(status=response.status, headers=response.headers, text=response.read().decode())
+    finally:
+        connection.close()
+
+
+def assert_succeeded(done):
+    assert done.returncode == 0, done.stdout + done.stderr
 
 
 class Connection:
@@ -81,6 +101,12 @@ class Bus:
         self.context = zmq.Context()
         self._sockets = []
         self.write_config(settings)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.dispose()
 
     def write_config(self, settings=""):
         lines = ['data_dir = "data"', "[listen]", f'commands = "{self.commands}"', f'changes = "{self.changes}"']
@@ -127,6 +153,12 @@ class Bus:
     def connect(self, **socket_options):
         return Connection(self.open_socket(zmq.DEALER, self.commands, **socket_options))
 
+    def connect_once_leading(self):
+        """A connection to the daemon, once it leads."""
+        client = self.connect()
+        wait_until(lambda: client.read("ping")["role"] == "leader", 30)
+        return client
+
     def run(self, *arguments, stdin=None, env=None):
         """Runs a subcommand against this daemon."""
         return subprocess.run(
@@ -138,6 +170,10 @@ class Bus:
             text=True,
             timeout=120,
         )
+
+    def tool(self, *arguments, **options):
+        """Runs a subcommand that takes this daemon's configuration."""
+        return self.run(*arguments, "--config", self.config, **options)
 
     def dispose(self):
         if self.process and self.process.poll() is None:

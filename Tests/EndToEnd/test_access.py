@@ -8,9 +8,8 @@ import uuid
 
 import pytest
 import zmq
-from harness import Connection, unused_endpoint, unused_port, wait_until
+from harness import ONE, Connection, unused_endpoint, unused_port, wait_until
 
-ONE = {"amount": 1}
 EVERYTHING = 'send = "*"\nread = [""]\nwork = ["oven"]\nadmin = true'
 
 
@@ -119,10 +118,10 @@ def test_an_ipc_peer_whose_user_is_not_listed_is_turned_away(new_bus, tmp_path):
 def test_listening_beyond_loopback_unprotected_must_be_asked_for(new_bus, setting):
     setting = setting.format(unused_port())
     bus = new_bus(setting)
-    refused = bus.run("check", "--config", bus.config)
+    refused = bus.tool("check")
     assert (refused.returncode, "insecure" in refused.stderr) == (78, True)
     bus.write_config(setting + "\n[security]\ninsecure = true")
-    assert bus.run("check", "--config", bus.config).returncode == 0
+    assert bus.tool("check").returncode == 0
 
 
 # The four rights
@@ -330,10 +329,10 @@ def test_keygen_writes_a_private_file_and_never_over_another(new_bus):
 def test_a_systemd_credential_stands_in_for_the_secret_key_file(new_site, tmp_path):
     site = new_site()
     (site.bus.folder / "server.key").rename(tmp_path / "server.key")
-    assert site.bus.run("check", "--config", site.bus.config).returncode == 78
+    assert site.bus.tool("check").returncode == 78
     env = {"CREDENTIALS_DIRECTORY": str(tmp_path)}
     site.up(env).operator.must("counter.add", "till", ONE)
-    printed = site.bus.run("check", "--config", site.bus.config, env=env).stdout
+    printed = site.bus.tool("check", env=env).stdout
     assert "server.key" in printed
     assert site.keys["server"][1].decode() not in printed + site.bus.log
 

@@ -21,7 +21,7 @@ def test_a_password_reaches_neither_the_store_nor_the_log_nor_the_history(new_bu
 
 def test_the_menu_comes_from_a_file_as_people_save_it(new_bus):
     bus = new_bus('[plugins.order]\nmenu_file = "menu.json"', program="diner")
-    assert bus.run("check", "--config", bus.config).returncode == 78
+    assert bus.tool("check").returncode == 78
     (bus.folder / "menu.json").write_bytes(b'\xef\xbb\xbf{"soup": 300}\r\n')
     connection = bus.up().connect()
     connection.must("stock.restock", "soup", {"quantity": 5})

@@ -1,147 +1,20 @@
-"""The SQLite store on a disk that is slow, fails, fills up or loses power. faulty_disk.c plays the disk."""
+"""The SQLite store on a disk that is slow, fails, fills up or loses power."""
 
 import json
-import os
 import shutil
-import subprocess
-import urllib.error
-import urllib.request
-from pathlib import Path
 
 import pytest
 import zmq
-from harness import unused_port, wait_until
+from faulty_disk import FILE, LOG, Disk, Load, build_library, fill, journal
+from harness import MIB, fetch, unused_port, wait_until
 
-FILE, LOG = "busbar.db", "busbar.db-wal"
-MIB = 1 << 20
 # Long enough for a reply that was wrongly sent to have arrived.
 SILENCE_MS = 300
 
 
-class Disk:
-    """The switches of the disk under one daemon's data folder."""
-
-    def __init__(self, bus, library):
-        self.bus = bus
-        self.panel = bus.folder / "panel"
-        self.platter = self.panel / "platter"
-        self.platter.mkdir(parents=True)
-        self.env = {
-            "LD_PRELOAD": str(library),
-            "FAULTY_DISK_FOLDER": str(bus.data.resolve()),
-            "FAULTY_DISK_PANEL": str(self.panel),
-        }
-
-    def boot(self):
-        client = self.bus.up(self.env).connect()
-        client.read("stats")
-        return client
-
-    def set(self, switch, value=""):
-        (self.panel / "next").write_text(str(value))
-        (self.panel / "next").rename(self.panel / switch)
-
-    def clear(self, *switches):
-        for switch in switches:
-            (self.panel / switch).unlink(missing_ok=True)
-
-    def is_stalled(self):
-        return (self.panel / "stalled").exists()
-
-    def checkpoints(self):
-        return (self.panel / "syncs").read_text().split().count(FILE)
-
-    def used(self):
-        return sum(file.stat().st_size for file in self.bus.data.iterdir())
-
-    def cut_power(self, sparing=()):
-        """Drops all that was not synced, except in the files `sparing`, which the kernel happened to write back."""
-        if self.bus.process.poll() is None:
-            self.bus.crash()
-        self.clear("stall", "stalled")
-        for name in sparing:
-            shutil.copy(self.bus.data / name, self.platter)
-        shutil.rmtree(self.bus.data)
-        shutil.copytree(self.platter, self.bus.data)
-
-
-class Load:
-    """Keeps commands in flight, and remembers which were acknowledged."""
-
-    WINDOW = 32
-
-    def __init__(self, padding, keys=50):
-        self.padding, self.keys = "x" * padding, keys
-        self.sent = 0
-        self.acknowledged = {}
-
-    def post(self, client, number):
-        client.post("kv.set", f"key-{number % self.keys}", {"value": [number, self.padding]}, id=str(number))
-
-    def run(self, client, until):
-        """Returns with commands still in flight."""
-        in_flight = 0
-
-        def advance():
-            nonlocal in_flight
-            while not until():
-                for _ in range(self.WINDOW - in_flight):
-                    self.post(client, self.sent)
-                    self.sent += 1
-                in_flight = self.WINDOW - self.collect(client)
-                if in_flight == self.WINDOW:
-                    return False
-            return True
-
-        wait_until(advance, 60)
-
-    def collect(self, client):
-        count = 0
-        while client.socket.poll(0 if count else 10):
-            reply = client.reply()
-            assert reply["ok"], reply
-            self.acknowledged[reply["id"]] = reply["seq"]
-            count += 1
-        return count
-
-    def lost(self, client):
-        stored = {change["id"]: change["seq"] for change in journal(client)}
-        return [name for name, seq in self.acknowledged.items() if stored.get(name) != seq]
-
-
-def journal(client):
-    changes = []
-    while page := client.read("changes", after=len(changes), limit=10_000)["changes"]:
-        changes += page
-    assert [change["seq"] for change in changes] == list(range(1, len(changes) + 1))
-    assert len({change["id"] for change in changes}) == len(changes)
-    return changes
-
-
-def fill(client):
-    """Writes until the disk is full. Returns the number of commands that succeeded, and the error of the next."""
-    for count in range(2000):
-        reply = client.ask("kv.set", "bulk", {"value": [count, "x" * 50_000]}, id=f"bulk-{count}")
-        if not reply["ok"]:
-            return count, reply["error"]
-    raise AssertionError("the disk never filled")
-
-
-def health(port):
-    try:
-        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        return direct.open(f"http://127.0.0.1:{port}/healthz", timeout=20).status
-    except urllib.error.HTTPError as error:
-        return error.code
-
-
 @pytest.fixture(scope="module")
 def library(tmp_path_factory):
-    built = tmp_path_factory.mktemp("library") / "faulty_disk.so"
-    source = Path(__file__).with_name("faulty_disk.c")
-    flags = ["-shared", "-fPIC", "-O1", "-Wall", "-Wextra"]
-    subprocess.run([os.environ.get("CC", "cc"), *flags, "-o", built, source, "-ldl"], check=True)
-    return built
+    return build_library(tmp_path_factory.mktemp("library"))
 
 
 @pytest.fixture
@@ -261,10 +134,10 @@ def test_a_full_disk_refuses_writes_serves_reads_and_recovers_by_itself(new_disk
     assert client.read("get", plugin="kv", key="bulk")["state"]["value"][0] == count - 1
     assert client.read("status", id=f"bulk-{count}") == {"status": "unknown"}
     assert len(journal(client)) == count > 0
-    assert health(port) == 503
+    assert fetch(port, "/healthz").status == 503
 
     disk.clear("capacity")
-    wait_until(lambda: health(port) == 200)
+    wait_until(lambda: fetch(port, "/healthz").status == 200)
     reply = client.must("kv.set", "bulk", {"value": [count, "x" * 50_000]}, id=f"bulk-{count}")
     assert (reply["seq"], reply.get("duplicate")) == (count + 1, None)
 
@@ -346,7 +219,7 @@ def test_a_power_cut_around_a_checkpoint_of_the_log_loses_nothing(new_disk, mome
     load.collect(client)
 
     assert load.lost(disk.boot()) == []
-    assert disk.bus.run("verify", "--config", disk.bus.config).returncode == 0
+    assert disk.bus.tool("verify").returncode == 0
 
 
 def test_power_cuts_amid_pruning_and_eviction_lose_no_entity(new_disk):
@@ -362,7 +235,7 @@ def test_power_cuts_amid_pruning_and_eviction_lose_no_entity(new_disk):
             entity = held[f"key-{int(name) % load.keys}"]
             assert entity["version"] > seq or (entity["version"], entity["state"]["value"][0]) == (seq, int(name))
     assert client.read("stats")["oldest"] > 1
-    assert disk.bus.run("verify", "--config", disk.bus.config).returncode == 0
+    assert disk.bus.tool("verify").returncode == 0
 
 
 def test_what_a_restart_shows_of_a_commit_killed_in_its_sync_survives_a_power_cut(new_disk):
@@ -383,9 +256,9 @@ def test_what_a_restart_shows_of_a_commit_killed_in_its_sync_survives_a_power_cu
 
 def test_a_restored_store_survives_a_power_cut(new_disk, bus):
     bus.connect().must("counter.add", "till", {"amount": 7})
-    assert bus.run("backup", "copy.db", "--config", bus.config).returncode == 0
+    assert bus.tool("backup", "copy.db").returncode == 0
     disk = new_disk()
-    assert disk.bus.run("restore", bus.folder / "copy.db", "--config", disk.bus.config, env=disk.env).returncode == 0
+    assert disk.bus.tool("restore", bus.folder / "copy.db", env=disk.env).returncode == 0
 
     shutil.rmtree(disk.bus.data)
     shutil.copytree(disk.platter, disk.bus.data)

@@ -8,11 +8,6 @@ import zmq
 from harness import wait_until
 
 
-@pytest.fixture
-def client(bus):
-    return bus.connect()
-
-
 def subscribe(bus, *topics):
     """A subscriber whose subscriptions are in force, as the heartbeat that greets the last one shows."""
     subscriber = bus.open_socket(zmq.SUB, bus.changes)

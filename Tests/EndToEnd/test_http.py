@@ -1,17 +1,15 @@
 """The HTTP port: health, metrics, the alert rules, and who may read what."""
 
 import base64
-import http.client
 import json
 import re
 import socket
 import subprocess
-from types import SimpleNamespace
 from urllib.parse import quote
 
 import pytest
 import zmq
-from harness import ROOT, unused_endpoint, unused_port, wait_until
+from harness import ROOT, assert_succeeded, fetch, unused_endpoint, unused_port, wait_until
 
 ALERTS = ROOT / "config/alerts.yml"
 MANUAL = ROOT / "docs/monitoring.md"
@@ -44,13 +42,7 @@ class Web:
     def fetch(self, path, method="GET", password=None, user="anyone", **headers):
         if password is not None:
             headers["Authorization"] = "Basic " + base64.b64encode(f"{user}:{password}".encode()).decode()
-        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=20)
-        try:
-            connection.request(method, path, headers=headers)
-            response = connection.getresponse()
-            return SimpleNamespace(status=response.status, headers=response.headers, text=response.read().decode())
-        finally:
-            connection.close()
+        return fetch(self.port, path, method, **headers)
 
     def api(self, verb, data=None, **options):
         return json.loads(self.fetch(f"/api/{verb}?data={quote(json.dumps(data or {}))}", **options).text)
@@ -74,8 +66,7 @@ def web(serve):
 
 
 def promtool(*arguments, stdin=None):
-    done = subprocess.run(["promtool", *arguments], input=stdin, capture_output=True, text=True, timeout=60)
-    assert done.returncode == 0, done.stdout + done.stderr
+    assert_succeeded(subprocess.run(["promtool", *arguments], input=stdin, capture_output=True, text=True, timeout=60))
 
 
 def test_a_leader_is_healthy(web):
@@ -204,12 +195,12 @@ def test_the_password_guards_all_but_the_health_check(serve):
 def test_listening_beyond_loopback_takes_a_password(new_bus):
     listen = f'http = "0.0.0.0:{unused_port()}"\n'
     bus = new_bus(listen)
-    refused = bus.run("check", "--config", bus.config)
+    refused = bus.tool("check")
     assert refused.returncode == 78 and "http_password_file" in refused.stderr
     (bus.folder / "http.password").write_text(PASSWORD)
     for security in [WITH_PASSWORD, "[security]\ninsecure = true"]:
         bus.write_config(listen + security)
-        assert bus.run("check", "--config", bus.config).returncode == 0
+        assert bus.tool("check").returncode == 0
 
 
 def with_data_and_then_clients(serve, security):

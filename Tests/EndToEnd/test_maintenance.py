@@ -7,20 +7,11 @@ import subprocess
 from contextlib import closing
 
 import pytest
-from harness import wait_until
-
-ONE = {"amount": 1}
-MIB = 1 << 20
-HOUR_MS = 3_600_000
-
-
-def tool(bus, *arguments):
-    return bus.run(*arguments, "--config", bus.config)
+from harness import HOUR_MS, MIB, ONE, assert_succeeded, wait_until
 
 
 def succeed(bus, *arguments):
-    done = tool(bus, *arguments)
-    assert done.returncode == 0, done.stdout + done.stderr
+    assert_succeeded(bus.tool(*arguments))
 
 
 def count_to(client, total, key="till"):
@@ -158,12 +149,12 @@ def test_restore_needs_the_daemon_stopped_and_force_to_replace_a_store(bus):
     count_to(bus.connect(), 2)
     succeed(bus, "backup", "copy.db")
     bus.connect().must("counter.add", "till", ONE)
-    running = tool(bus, "restore", "copy.db", "--force")
+    running = bus.tool("restore", "copy.db", "--force")
     assert (running.returncode, "in use" in running.stderr) == (1, True)
 
     bus.crash()
     before = store_files(bus)
-    unforced = tool(bus, "restore", "copy.db")
+    unforced = bus.tool("restore", "copy.db")
     assert (unforced.returncode, "--force" in unforced.stderr) == (1, True)
     assert store_files(bus) == before
 
@@ -184,7 +175,7 @@ def test_a_bad_backup_never_replaces_a_store(bus, fault):
     else:
         copy.write_bytes(copy.read_bytes()[: 6000 if fault == "cut short" else 0])
 
-    done = tool(bus, "restore", "copy.db", "--force")
+    done = bus.tool("restore", "copy.db", "--force")
     assert (done.returncode, "copy.db" in done.stderr) == (1, True), done.stderr
     assert store_files(bus) == before
 
@@ -192,7 +183,7 @@ def test_a_bad_backup_never_replaces_a_store(bus, fault):
 def test_a_backup_never_replaces_the_store_itself(bus):
     client = bus.connect()
     count_to(client, 1)
-    assert tool(bus, "backup", "data/../data/busbar.db", "--force").returncode == 1
+    assert bus.tool("backup", "data/../data/busbar.db", "--force").returncode == 1
     client.must("counter.add", "till", ONE)
     bus.crash()
     assert till(bus.up().connect()) == {"value": 2}
@@ -201,7 +192,7 @@ def test_a_backup_never_replaces_the_store_itself(bus):
 @pytest.mark.parametrize("arguments", [["backup", "copy.db"], ["verify"]])
 def test_a_tool_makes_no_store_where_there_is_none(new_bus, arguments):
     bus = new_bus()
-    assert tool(bus, *arguments).returncode == 1
+    assert bus.tool(*arguments).returncode == 1
     assert list(bus.folder.rglob("*.db*")) == []
 
 
@@ -252,11 +243,11 @@ def row(key):
 def test_verify_names_the_damage(stopped, script, named):
     edit(stopped, script)
     before = store_files(stopped)
-    done = tool(stopped, "verify")
+    done = stopped.tool("verify")
     assert done.returncode == 1
     assert [part for part in named if part not in done.stdout + done.stderr] == [], done.stdout + done.stderr
     assert store_files(stopped) == before
-    assert tool(stopped, "backup", "copy.db").returncode == 1
+    assert stopped.tool("backup", "copy.db").returncode == 1
     assert list(stopped.folder.glob("copy.db*")) == []
 
 

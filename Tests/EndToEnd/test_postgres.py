@@ -11,16 +11,8 @@ import threading
 import uuid
 
 import pytest
-from harness import unused_port, wait_until
+from harness import ONE, unused_port, wait_until
 from postgres import PASSWORD, Server
-
-ONE = {"amount": 1}
-
-
-@pytest.fixture(scope="module")
-def server():
-    with Server() as running:
-        yield running
 
 
 @pytest.fixture
@@ -37,16 +29,9 @@ def new_daemon(new_bus, server, schema):
 def pair(new_daemon):
     """A leader and its standby."""
     leader, standby = new_daemon("[workers.oven]\n[workers.bell]"), new_daemon("[workers.oven]\n[workers.bell]")
-    leading(leader.up())
+    leader.up().connect_once_leading()
     following(standby.up(), leader)
     return leader, standby
-
-
-def leading(bus):
-    """A connection to the daemon, once it leads."""
-    client = bus.connect()
-    wait_until(lambda: client.read("ping")["role"] == "leader", 30)
-    return client
 
 
 def following(bus, leader):
@@ -64,10 +49,6 @@ def add(client, name):
         return reply["ok"] and reply
 
     return wait_until(attempt, 30)
-
-
-def tool(bus, *arguments):
-    return bus.run(*arguments, "--config", bus.config)
 
 
 # Failover
@@ -98,7 +79,7 @@ def test_everything_carries_over_when_the_leader_is_killed_under_load(pair):
     first = client.reply()
     pair[0].crash()
 
-    client = leading(pair[1])
+    client = pair[1].connect_once_leading()
     assert (client.read("ping")["store"], client.read("timers")) == (store, timers)
     assert client.read("stats")["consumers"] == {"audit": 1}
     assert client.read("work", plugin="bell", wait_ms=20_000)["tasks"][0]["command"] == "bell.ring"
@@ -117,7 +98,7 @@ def test_a_frozen_leader_is_replaced_and_acknowledges_nothing_when_it_thaws(pair
     old.post("counter.add", "till", ONE, id="while frozen")
     old.post("bus.get", data={"plugin": "counter", "key": "till"})
 
-    new = leading(pair[1])
+    new = pair[1].connect_once_leading()
     assert add(new, "after")["state"] == {"value": 2}
     pair[0].process.send_signal(signal.SIGCONT)
     assert [old.reply().get("error", {}).get("retry") for _ in range(2)] == [True, True]
@@ -147,13 +128,13 @@ def test_a_leader_cut_off_from_the_database_is_replaced_and_acknowledges_nothing
         with Server("192.0.2.1", prefix=mainland) as server:
             # An ipc endpoint is a file, so the test reaches both sides whatever the network does.
             leader, standby = (new_bus(server.store("busbar"), commands=f"ipc://{tmp_path}/{n}") for n in "ab")
-            old = leading(leader.spawn(prefix=island))
+            old = leader.spawn(prefix=island).connect_once_leading()
             following(standby.spawn(prefix=mainland), leader)
             add(old, "before")
 
             ip(mainland, "link set cable down")
             old.post("counter.add", "till", ONE, id="cut off")
-            new = leading(standby)
+            new = standby.connect_once_leading()
             assert add(new, "after")["state"] == {"value": 2}
             assert old.reply()["error"]["code"] in ("unknown_outcome", "unavailable")
             assert old.ask("bus.get", data={"plugin": "counter", "key": "till"})["error"]["retry"]
@@ -179,14 +160,14 @@ def test_the_command_line_fails_over_in_the_middle_of_a_file(pair):
         output, _ = sender.communicate(lines(range(450, 900)), timeout=60)
     assert sender.returncode == 0
     assert [json.loads(line)["state"]["value"] for line in output.splitlines()] == [n // 9 + 1 for n in range(900)]
-    assert leading(pair[1]).read("ping")["head"] == 900
+    assert pair[1].connect_once_leading().read("ping")["head"] == 900
 
 
 # Database trouble
 
 
 def test_a_daemon_outlasts_a_crash_of_its_database(new_daemon, server):
-    client = leading(new_daemon().up())
+    client = new_daemon().up().connect_once_leading()
     first, store = add(client, "before"), client.read("ping")["store"]
     server.stop()
     try:
@@ -233,7 +214,7 @@ def flaky_relay(server, trigger, delivers):
 @pytest.mark.parametrize("did_commit", [True, False], ids=["answer lost", "request lost"])
 def test_a_commit_in_doubt_is_settled_before_anything_more_is_answered(new_bus, server, schema, did_commit):
     with flaky_relay(server, b"in-doubt", delivers=did_commit) as port:
-        client = leading(new_bus(server.store(schema, port=port)).up())
+        client = new_bus(server.store(schema, port=port)).up().connect_once_leading()
         assert client.ask("counter.add", "till", ONE, id="in-doubt")["error"]["code"] == "unknown_outcome"
         read = wait_until(lambda: client.ask("bus.get", data={"plugin": "counter", "key": "till"}).get("result"))
         assert read["version"] == (1 if did_commit else 0)
@@ -246,7 +227,7 @@ def test_unsafe_settings_are_named_at_the_start(new_daemon, server):
     try:
         server.start(fsync="off", synchronous_commit="off", full_page_writes="off")
         bus = new_daemon().up()
-        leading(bus)
+        bus.connect_once_leading()
     finally:
         server.stop()
         server.start()
@@ -269,7 +250,7 @@ def test_the_password_is_never_printed(new_bus, server, schema, trouble):
     }[trouble]
     bus = new_bus(server.store(schema, **url)).spawn()
     wait_until(lambda: awaited in bus.log)
-    runs = [tool(bus, *arguments) for arguments in (["check"], ["verify"], ["backup", "copy.db"])]
+    runs = [bus.tool(*arguments) for arguments in (["check"], ["verify"], ["backup", "copy.db"])]
     assert PASSWORD not in bus.log + "".join(run.stdout + run.stderr for run in runs)
 
 
@@ -277,7 +258,9 @@ def test_the_password_is_never_printed(new_bus, server, schema, trouble):
 
 
 def test_buses_in_two_schemas_lead_side_by_side(new_bus, server, schema):
-    north, south = (leading(new_bus(server.store(f"{schema}_{name}")).up()) for name in ("north", "south"))
+    north, south = (
+        new_bus(server.store(f"{schema}_{name}")).up().connect_once_leading() for name in ("north", "south")
+    )
     assert [add(client, "same id")["seq"] for client in (north, south)] == [1, 1]
     assert add(north, "another")["state"] == {"value": 2}
     assert south.read("get", plugin="counter", key="till")["state"] == {"value": 1}
@@ -285,7 +268,7 @@ def test_buses_in_two_schemas_lead_side_by_side(new_bus, server, schema):
 
 
 def test_a_new_timeline_changes_the_stores_name(new_daemon, server):
-    client = leading(new_daemon().up())
+    client = new_daemon().up().connect_once_leading()
     add(client, "before")
     store = client.read("ping")["store"]
     server.promote()
@@ -296,23 +279,23 @@ def test_a_new_timeline_changes_the_stores_name(new_daemon, server):
 @pytest.mark.parametrize("origin", ["served", "just migrated"])
 def test_a_restored_dump_changes_the_stores_name(new_bus, new_daemon, server, schema, origin):
     bus = (new_daemon() if origin == "served" else new_bus()).up()
-    add(leading(bus), "dumped")
+    add(bus.connect_once_leading(), "dumped")
     bus.down()
     if origin == "just migrated":
-        assert tool(bus, "migrate", "--to", server.url(), "--schema", schema).returncode == 0
+        assert bus.tool("migrate", "--to", server.url(), "--schema", schema).returncode == 0
     dump, bus = server.dump(schema), new_daemon().up()
-    add(leading(bus), "rewound")
+    add(bus.connect_once_leading(), "rewound")
     store = bus.connect().read("ping")["store"]
     bus.down()
 
     server.sql(f"DROP SCHEMA {schema} CASCADE;\n{dump}")
-    ping = leading(bus.up()).read("ping")
+    ping = bus.up().connect_once_leading().read("ping")
     assert (ping["head"], ping["store"] == store) == (1, False)
 
 
 def test_a_newer_schema_is_refused_and_left_untouched(new_daemon, server, schema):
     bus = new_daemon().up()
-    add(leading(bus), "first")
+    add(bus.connect_once_leading(), "first")
     bus.down()
     server.sql(f"UPDATE {schema}.store SET format = 1000")
     before = server.dump(schema)
@@ -335,61 +318,61 @@ def test_migrate_keeps_everything_and_retires_the_source(bus, new_daemon, server
     client.read("changes", consumer="audit", after=1)
     before = answers(client)
     bus.crash()
-    done = tool(bus, "migrate", "--to", server.url(), "--schema", schema)
+    done = bus.tool("migrate", "--to", server.url(), "--schema", schema)
     assert done.returncode == 0, done.stderr
     assert PASSWORD not in done.stdout + done.stderr + (bus.data / "MIGRATED").read_text()
 
-    client = leading(new_daemon().up())
+    client = new_daemon().up().connect_once_leading()
     assert answers(client) == before
     assert client.read("stats")["consumers"] == {"audit": 1}
     assert add(client, "first") == first | {"duplicate": True}
     assert add(client, "second")["seq"] == 3
     assert bus.spawn().process.wait(20) == 1
     assert "migrated" in bus.log
-    assert tool(bus, "migrate", "--to", server.url(), "--schema", f"{schema}_fork").returncode == 1
+    assert bus.tool("migrate", "--to", server.url(), "--schema", f"{schema}_fork").returncode == 1
 
 
 def test_migrate_refuses_a_running_source_and_a_target_that_holds_data(bus, new_daemon, server, schema):
     def migrate():
-        return tool(bus, "migrate", "--to", server.url(), "--schema", schema)
+        return bus.tool("migrate", "--to", server.url(), "--schema", schema)
 
     add(bus.connect(), "source")
     running = migrate()
     assert (running.returncode, "in use" in running.stderr) == (1, True)
     bus.down()
     target = new_daemon().up()
-    add(leading(target), "target")
+    add(target.connect_once_leading(), "target")
     assert migrate().returncode == 1
     target.down()
     assert migrate().returncode == 1
 
     for daemon, name in ((bus, "source"), (target, "target")):
-        assert [change["id"] for change in leading(daemon.up()).read("changes")["changes"]] == [name]
+        assert [change["id"] for change in daemon.up().connect_once_leading().read("changes")["changes"]] == [name]
 
 
 def test_verify_runs_beside_a_leader_and_names_damage(new_daemon, server, schema):
     bus = new_daemon().up()
-    client = leading(bus)
+    client = bus.connect_once_leading()
     for name in "abc":
         add(client, name)
-    assert tool(bus, "verify").returncode == 0
+    assert bus.tool("verify").returncode == 0
     server.sql(f"UPDATE {schema}.journal SET records = records || 'x'::bytea WHERE seq = 2")
-    done = tool(bus, "verify")
+    done = bus.tool("verify")
     assert (done.returncode, "after seq 1, up to 2" in done.stdout + done.stderr) == (1, True)
 
 
 def test_backup_points_to_pg_dump(new_daemon):
-    done = tool(new_daemon(), "backup", "copy.db")
+    done = new_daemon().tool("backup", "copy.db")
     assert (done.returncode != 0, "pg_dump" in done.stderr) == (True, True)
 
 
 def test_retention_deletes_from_the_database_and_keeps_the_entities(new_daemon, server, schema):
     bus = new_daemon('[retention]\nage = "100ms"').up()
-    client = leading(bus)
+    client = bus.connect_once_leading()
     for name in "abc":
         add(client, name)
     wait_until(lambda: server.sql(f"SELECT count(*) FROM {schema}.journal") == "0")
     bus.crash()
-    assert tool(bus, "verify").returncode == 0
-    reply = add(leading(bus.up()), "d")
+    assert bus.tool("verify").returncode == 0
+    reply = add(bus.up().connect_once_leading(), "d")
     assert (reply["seq"], reply["state"]) == (4, {"value": 4})

@@ -9,8 +9,12 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timezone
 
 import pytest
-from harness import unused_endpoint, wait_until
-from test_python_kit import ONE, busbar, in_background, on_both_clients
+from harness import ONE, unused_endpoint, wait_until
+from python_kit import SOURCE, busbar, in_background, on_both_clients
+
+
+def test_the_package_under_test_is_the_one_in_this_checkout():
+    assert busbar.__file__ == str(SOURCE / "busbar/__init__.py")
 
 
 @on_both_clients

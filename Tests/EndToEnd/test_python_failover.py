@@ -5,17 +5,10 @@ import threading
 from itertools import islice
 
 import pytest
-from harness import wait_until
-from postgres import Server
-from test_python_kit import ONE, asyncio_client, busbar, in_background, on_both_clients, serving
+from harness import ONE, wait_until
+from python_kit import asyncio_client, busbar, in_background, on_both_clients, serving
 
 KEYS = 10
-
-
-@pytest.fixture(scope="module")
-def server():
-    with Server() as running:
-        yield running
 
 
 @pytest.fixture
@@ -23,7 +16,7 @@ def pair(server, new_bus, tmp_path):
     """A leader and its standby."""
     settings = server.store(f"bus_{abs(hash(tmp_path))}") + "[workers.tally]"
     leader = new_bus(settings).up()
-    wait_until(lambda: leader.connect().read("ping")["role"] == "leader")
+    leader.connect_once_leading()
     standby = new_bus(settings).up()
     wait_until(lambda: standby.connect().ask("kv.delete", "k")["error"].get("leader"))
     return leader, standby

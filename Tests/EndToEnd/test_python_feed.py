@@ -5,8 +5,8 @@ import threading
 from itertools import islice
 
 import pytest
-from harness import unused_endpoint, wait_until
-from test_python_kit import ONE, busbar, in_background, on_both_clients
+from harness import ONE, unused_endpoint, wait_until
+from python_kit import busbar, in_background, on_both_clients
 
 
 def put(client, **values):

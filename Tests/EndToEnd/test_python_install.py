@@ -7,7 +7,7 @@ import zipfile
 
 import pytest
 from harness import ROOT
-from test_python_kit import SOURCE
+from python_kit import SOURCE
 
 USE = """
 import asyncio, sys, threading

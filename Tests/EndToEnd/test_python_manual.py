@@ -4,7 +4,7 @@ import re
 import sys
 
 from harness import ROOT
-from test_python_kit import busbar, program
+from python_kit import busbar, program
 
 EXAMPLES = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
 

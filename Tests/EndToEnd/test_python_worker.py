@@ -6,8 +6,8 @@ import threading
 from typing import Annotated
 
 import pytest
-from harness import wait_until
-from test_python_kit import ONE, busbar, in_background, program, serving
+from harness import ONE, wait_until
+from python_kit import busbar, in_background, program, serving
 
 OVEN = "[workers.oven]"
 

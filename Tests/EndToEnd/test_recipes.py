@@ -7,7 +7,7 @@ import sys
 import pytest
 import zmq
 from harness import ROOT, unused_endpoint, wait_until
-from test_python_kit import busbar, program
+from python_kit import busbar, program
 
 RECIPES = ROOT / "docs/recipes"
 LAB = (sys.executable, RECIPES / "laboratory/lab.py")

@@ -8,18 +8,11 @@ import json
 import shutil
 
 import pytest
-from harness import ROOT, wait_until
-from postgres import Server
+from harness import ROOT, assert_succeeded
 
 ERAS = ("rows", "tail")
 FORMATS = sorted((ROOT / "Tests/Stores").glob("format-*"))
 assert FORMATS
-
-
-@pytest.fixture(scope="module")
-def server():
-    with Server() as running:
-        yield running
 
 
 @pytest.fixture(params=FORMATS, ids=lambda folder: folder.name)
@@ -50,12 +43,6 @@ def copy(request, new_bus, folder, answers, kind):
     return bus
 
 
-def serve(bus):
-    client = bus.up().connect()
-    wait_until(lambda: client.read("ping")["role"] == "leader")
-    return client
-
-
 def known_part(actual, expected):
     """`actual` without the fields that the protocol has gained since `expected` was written down."""
     if isinstance(actual, dict) and isinstance(expected, dict):
@@ -71,14 +58,9 @@ def assert_answers(client, expected):
     assert known_part(client.read("stats"), expected["stats"]) == expected["stats"]
 
 
-def assert_verifies(bus):
-    done = bus.run("verify", "--config", bus.config)
-    assert done.returncode == 0, done.stdout + done.stderr
-
-
 def test_a_released_store_gives_the_answers_that_it_gave_when_written(copy, answers, kind):
-    assert_verifies(copy)
-    client = serve(copy)
+    assert_succeeded(copy.tool("verify"))
+    client = copy.up().connect_once_leading()
     assert_answers(client, answers[kind])
     (oven,) = (plugin for plugin in client.read("describe")["plugins"] if plugin["name"] == "oven")
     assert known_part(oven["commands"], answers["catalog"]) == answers["catalog"]
@@ -87,7 +69,7 @@ def test_a_released_store_gives_the_answers_that_it_gave_when_written(copy, answ
 
 
 def test_the_work_left_in_a_released_store_can_be_finished(copy, answers, kind):
-    client = serve(copy)
+    client = copy.up().connect_once_leading()
     for _ in ERAS:
         (ring,) = client.read("work", plugin="bell", wait_ms=20_000)["tasks"]
         assert (ring["command"], ring["data"]) == ("bell.ring", {"times": 2})
@@ -106,14 +88,15 @@ def test_the_work_left_in_a_released_store_can_be_finished(copy, answers, kind):
     assert (reply["seq"], reply["state"]) == (answers[kind]["stats"]["head"] + 5, {"value": 6})
 
     copy.crash()
-    assert_verifies(copy)
-    stats = serve(copy).read("stats")
+    assert_succeeded(copy.tool("verify"))
+    stats = copy.up().connect_once_leading().read("stats")
     assert (stats["pending"], stats["parked"], stats["timers"], stats["head"]) == (0, 0, 0, reply["seq"])
 
 
 @pytest.mark.parametrize("kind", ["sqlite"])
 def test_a_released_store_can_be_migrated(copy, answers, folder, new_bus, server):
     schema = folder.name.replace("-", "_")
-    done = copy.run("migrate", "--to", server.url(), "--schema", schema, "--config", copy.config)
+    done = copy.tool("migrate", "--to", server.url(), "--schema", schema)
     assert done.returncode == 0, done.stderr
-    assert_answers(serve(new_bus(server.store(schema) + answers["settings"])), answers["sqlite"])
+    migrated = new_bus(server.store(schema) + answers["settings"]).up()
+    assert_answers(migrated.connect_once_leading(), answers["sqlite"])

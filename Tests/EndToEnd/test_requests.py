@@ -5,25 +5,16 @@ import re
 
 import pytest
 import zmq
-from harness import Bus, wait_until
+from harness import MIB, Bus, wait_until
 
-MIB = 1 << 20
 ADD = '"command": "counter.add", "key": "k"'
-
-
-@pytest.fixture
-def client(bus):
-    return bus.connect()
 
 
 @pytest.fixture(scope="module")
 def untouched(tmp_path_factory):
     """One daemon for all the requests that must leave no trace."""
-    bus = Bus(tmp_path_factory.mktemp("bus"))
-    try:
+    with Bus(tmp_path_factory.mktemp("bus")) as bus:
         yield bus.up()
-    finally:
-        bus.dispose()
 
 
 def exchange(client, body):

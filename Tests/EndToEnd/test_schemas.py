@@ -75,11 +75,8 @@ def checked(bus):
 
 @pytest.fixture(scope="module")
 def shared(tmp_path_factory):
-    bus = Bus(tmp_path_factory.mktemp("bus"), OVEN)
-    try:
+    with Bus(tmp_path_factory.mktemp("bus"), OVEN) as bus:
         yield bus.up()
-    finally:
-        bus.dispose()
 
 
 @pytest.mark.parametrize("name", ["request", "reply", "change", "heartbeat"])

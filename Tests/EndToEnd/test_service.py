@@ -8,9 +8,7 @@ from pathlib import Path
 
 import pytest
 import zmq
-from harness import Connection, unused_endpoint, unused_port, wait_until
-
-ONE = {"amount": 1}
+from harness import ONE, Connection, unused_endpoint, unused_port, wait_until
 
 # Does what systemd does between fork and exec: binds each NAME=ADDRESS, passes it, and runs what follows "--".
 ACTIVATOR = """
@@ -176,7 +174,7 @@ def test_a_bad_file_fails_the_reload_and_the_old_settings_stay(new_bus):
 def test_serve_and_check_exit_78_and_name_the_fault(new_bus, settings, expected):
     bus = new_bus(settings)
     for subcommand in ("check", "serve"):
-        done = bus.run(subcommand, "--config", bus.config)
+        done = bus.tool(subcommand)
         assert done.returncode == 78
         assert [part for part in ["busbar.toml", *expected] if part not in done.stderr] == [], done.stderr
     assert not bus.data.exists()

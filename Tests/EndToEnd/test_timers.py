@@ -3,14 +3,7 @@
 from datetime import datetime, timedelta, timezone
 
 import pytest
-from harness import wait_until
-
-HOUR = 3_600_000
-
-
-@pytest.fixture
-def client(bus):
-    return bus.connect()
+from harness import HOUR_MS, wait_until
 
 
 def moment(text):
@@ -61,12 +54,12 @@ def test_a_time_in_the_past_is_due_at_once(client, at):
 def test_timers_are_listed_soonest_first_in_utc(client):
     for name, at in [("last", "9999-12-31T23:59:59.999Z"), ("first", "2999-01-01T05:30:00+05:30")]:
         client.read("schedule", **tick(name, at=at))
-    client.read("schedule", **tick("middle", at="2999-01-01T00:00:00.0001Z", every_ms=HOUR))
+    client.read("schedule", **tick("middle", at="2999-01-01T00:00:00.0001Z", every_ms=HOUR_MS))
     page = client.read("timers", limit=2)
     rest = client.read("timers", after=page["next"])
     assert [(timer["name"], timer["due"], timer.get("every_ms")) for timer in page["timers"] + rest["timers"]] == [
         ("first", "2999-01-01T00:00:00.000Z", None),
-        ("middle", "2999-01-01T00:00:00.001Z", HOUR),
+        ("middle", "2999-01-01T00:00:00.001Z", HOUR_MS),
         ("last", "9999-12-31T23:59:59.999Z", None),
     ]
     assert rest["next"] is None
@@ -74,7 +67,7 @@ def test_timers_are_listed_soonest_first_in_utc(client):
 
 
 def test_a_schedule_replaces_the_one_of_its_name(client):
-    client.read("schedule", **tick("job", after_ms=HOUR, every_ms=HOUR))
+    client.read("schedule", **tick("job", after_ms=HOUR_MS, every_ms=HOUR_MS))
     client.read("schedule", **tick("job", after_ms=0, data={"amount": 5}))
     assert change_after(client, 0)["state"] == {"value": 5}
     assert timers(client) == []
@@ -92,7 +85,7 @@ def test_a_schedule_repeats_under_new_ids_until_it_is_removed(client):
 
 def test_missed_beats_are_skipped_and_the_beat_is_kept(client):
     first = datetime.now(timezone.utc).replace(microsecond=0) - timedelta(hours=5, minutes=30)
-    client.read("schedule", **tick("hourly", at=first.isoformat(), every_ms=HOUR))
+    client.read("schedule", **tick("hourly", at=first.isoformat(), every_ms=HOUR_MS))
     change_after(client, 0)
     assert [moment(timer["due"]) for timer in timers(client)] == [first + timedelta(hours=6)]
     assert count(client, "hourly") == 1
@@ -113,7 +106,7 @@ def test_repeating_the_request_does_not_set_the_schedule_again(client):
 
 
 def test_timers_survive_a_crash_and_those_missed_run_once(bus, client):
-    client.read("schedule", **tick("far", after_ms=HOUR))
+    client.read("schedule", **tick("far", after_ms=HOUR_MS))
     due = client.read("schedule", **tick("near", after_ms=300))["due"]
     far = timers(client)[-1]
     bus.crash()
@@ -148,7 +141,7 @@ def test_thousands_of_timers_due_together_each_run_once(client):
     ],
 )
 def test_a_bad_schedule_is_turned_down_and_leaves_the_old_one(client, fault, code, hint):
-    client.read("schedule", **tick("job", after_ms=HOUR))
+    client.read("schedule", **tick("job", after_ms=HOUR_MS))
     before = timers(client)
     error = client.ask("bus.schedule", data=tick("job", after_ms=0) | fault)["error"]
     assert error["code"] == code
@@ -175,9 +168,9 @@ def test_a_ttl_deletes_the_value_and_says_so(client):
 
 
 def test_setting_an_equal_value_renews_the_ttl_and_a_patch_keeps_it(client):
-    client.must("kv.set", "k", {"value": 1, "ttl_ms": HOUR})
+    client.must("kv.set", "k", {"value": 1, "ttl_ms": HOUR_MS})
     (first,) = timers(client)
-    assert "seq" not in client.must("kv.set", "k", {"value": 1, "ttl_ms": 2 * HOUR})
+    assert "seq" not in client.must("kv.set", "k", {"value": 1, "ttl_ms": 2 * HOUR_MS})
     (renewed,) = timers(client)
     assert moment(renewed["due"]) >= moment(first["due"]) + timedelta(hours=1)
     client.must("kv.patch", "k", {"patch": 2})
@@ -186,7 +179,7 @@ def test_setting_an_equal_value_renews_the_ttl_and_a_patch_keeps_it(client):
 
 @pytest.mark.parametrize(("command", "data"), [("kv.set", {"value": 1}), ("kv.delete", {})])
 def test_a_ttl_ends_with_a_plain_set_or_a_deletion(client, command, data):
-    client.must("kv.set", "k", {"value": 1, "ttl_ms": HOUR})
+    client.must("kv.set", "k", {"value": 1, "ttl_ms": HOUR_MS})
     client.must(command, "k", data)
     assert (timers(client), client.read("stats")["timers"]) == ([], 0)
 
@@ -197,4 +190,4 @@ def test_a_lease_frees_itself_for_the_next_holder(client):
     assert change["state"] == {"holder": None, "token": held["token"], "until": None}
     assert change["notices"] == [{"name": "expired", "data": {}}]
     assert moment(change["time"]) >= moment(held["until"])
-    assert client.must("lease.acquire", "arm", {"holder": "b", "ttl_ms": HOUR})["state"]["token"] > held["token"]
+    assert client.must("lease.acquire", "arm", {"holder": "b", "ttl_ms": HOUR_MS})["state"]["token"] > held["token"]

@@ -3,9 +3,8 @@
 import json
 
 import pytest
-from harness import wait_until
+from harness import HOUR_MS, wait_until
 
-HOUR = 3_600_000
 COUNT = {"command": "counter.add", "key": "loaves", "data": {"amount": 1}}
 
 
@@ -316,7 +315,7 @@ def test_a_timers_name_belongs_to_the_entity_that_set_it(kitchen):
         return sorted(timer["key"] for timer in kitchen.client.read("timers")["timers"])
 
     def timer(key, name=None):
-        return COUNT | {"key": key, "name": name, "after_ms": HOUR}
+        return COUNT | {"key": key, "name": name, "after_ms": HOUR_MS}
 
     kitchen.serve({"state": 1, "send": [timer("a", "bell"), timer("b", "fan"), timer("c", "lamp"), timer("unnamed")]})
     kitchen.serve({"send": [timer("other", "bell")]}, key="right")

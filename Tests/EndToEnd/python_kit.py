@@ -16,8 +16,6 @@ SOURCE = ROOT / "clients/python/src"
 sys.path.insert(0, str(SOURCE))
 busbar = importlib.import_module("busbar")
 
-ONE = {"amount": 1}
-
 
 class OnALoop:
     """Makes an object of the asyncio client look blocking, so that one test body runs on both clients."""
@@ -106,7 +104,3 @@ def program(bus, *command):
             yield process
         finally:
             process.kill()
-
-
-def test_the_package_under_test_is_the_one_in_this_checkout():
-    assert busbar.__file__ == str(SOURCE / "busbar/__init__.py")
