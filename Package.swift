@@ -57,6 +57,7 @@ let package = Package(
         system("CSystemd", debian: "libsystemd-dev"),
         system("CHTTP", debian: "libmicrohttpd-dev"),
         system("CLinux", debian: "libc6-dev"),
+        .systemLibrary(name: "CPrefetch", path: "Sources/C/CPrefetch"),
         .target(name: "CTOML", path: "Sources/C/CTOML", linkerSettings: [.linkedLibrary("tomlplusplus")]),
 
         module("BusbarJSON"),
@@ -65,7 +66,7 @@ let package = Package(
         module("CounterPlugin", in: "Plugins/Counter", ["BusbarKit"]),
         module("KVPlugin", in: "Plugins/KV", ["BusbarKit"]),
         module("LeasePlugin", in: "Plugins/Lease", ["BusbarKit"]),
-        module("BusbarStore", ["BusbarJSON", "CSodium", "CXXHash"]),
+        module("BusbarStore", ["BusbarJSON", "CPrefetch", "CSodium", "CXXHash"]),
         module("BusbarEngine", ["BusbarJSON", "BusbarKit", "BusbarProtocol", "BusbarStore"]),
         module("BusbarSystem", ["BusbarJSON", "CLinux"]),
         module("ZeroMQ", ["BusbarJSON", "CZeroMQ"]),

@@ -7,7 +7,7 @@ final class Bus {
     unowned let environment: any Environment
     let registry: Registry
     let statistics = Statistics()
-    let coders = Coders()
+    let coders = Coders(areReused: true)
     let strand: Strand
     private(set) var settings: Settings
     /// The uptime at the start of this turn, or at the end of the last commit.

@@ -98,9 +98,7 @@ package final class Node {
     /// Takes a request as it came off the wire. `extraBytes` is what the caller holds for it, such as an envelope.
     package func receive(_ body: Bytes, from caller: any Caller, holding extraBytes: Int = 0) {
         do {
-            var request = try Request(parsing: body)
-            request.size += extraBytes
-            receive(request, from: caller)
+            receive(try Request(parsing: body, holding: extraBytes), from: caller)
         } catch {
             let tally = error.command.flatMap { bus.registry[$0.plugin]?.tally } ?? statistics.unattributed
             statistics.count(error.fault.code, in: error.command?.isBusCommand == true ? nil : tally)
@@ -115,7 +113,7 @@ package final class Node {
         do throws(Fault) {
             guard engine.phase != .stopping else { throw absence }
             try bus.admit(job)
-            engine.inbox.append(job)
+            engine.enqueue(job)
         } catch {
             bus.deliver(error, to: job)
         }
@@ -173,7 +171,7 @@ package final class Node {
         // Reads get a second chance, on a state that owes nothing to the failed commit.
         defer {
             for job in reads {
-                if let engine = self.engine { engine.inbox.append(job) } else { answerWithoutStore(job) }
+                if let engine = self.engine { engine.enqueue(job) } else { answerWithoutStore(job) }
             }
         }
         guard failure.kind == .full, !wasStopping else { throw failure }

@@ -9,6 +9,7 @@ package enum TextForm {
     /// The name of a timer, schedule, consumer or client.
     case label
 
+    @inline(__always)
     package func admits(_ text: Bytes) -> Bool {
         switch self {
         case .plugin:
@@ -43,8 +44,9 @@ package struct CommandName: Sendable, CustomStringConvertible {
     package static let expectation = #"a string of the form PLUGIN.NAME, such as "counter.add""#
 
     package init?(_ text: Bytes) {
-        self.init(trusted: text)
-        guard dot < text.count, TextForm.plugin.admits(plugin), TextForm.commandName.admits(name) else { return nil }
+        let lent = CommandName(trusted: text.unowned)
+        guard TextForm.plugin.admits(lent.plugin), TextForm.commandName.admits(lent.name) else { return nil }
+        (self.text, dot) = (text, lent.dot)
     }
 
     /// Wraps a name that was checked before it was stored.

@@ -47,7 +47,7 @@ package enum Benchmark {
                 request.removeAll()
                 write(load, to: &request, random: &random)
                 socket.send(stamp, more: true)
-                _ = request.lend(0..<request.count) { socket.send($0) }
+                _ = request.lend { socket.send($0) }
                 sent += 1
             }
             poller.wait(timeout)

@@ -23,7 +23,7 @@ package final class Ledger {
     package var retention: Retention
 
     package let store: any StoreReader
-    var ids: IDIndex
+    let ids: IDIndex
     var checkpointer: Checkpointer
     /// The pruning that the next commit will carry.
     var pruning = Commit()
@@ -56,7 +56,7 @@ package final class Ledger {
         rows = try Rows(store: store, hash: hash, budget: tuning.cacheBytes)
 
         let since = max(identity.createdMilliseconds, checkpoint.idsSinceMilliseconds)
-        var ids = IDIndex(hash: hash, floor: max(checkpoint.idFloor, pruned.position), sinceMilliseconds: since)
+        let ids = IDIndex(hash: hash, floor: max(checkpoint.idFloor, pruned.position), sinceMilliseconds: since)
         try store.forEachBlock(after: ids.floor, withRecords: false) { block throws(StoreError) in
             var count = 0
             try block.forEachID { position, fingerprint in
@@ -93,13 +93,20 @@ package final class Ledger {
     /// Every outcome from this time on can be found by its id.
     package var idsSince: Timestamp { Timestamp(milliseconds: ids.sinceMilliseconds) }
 
-    package func fingerprint(id: Bytes, client: Bytes) -> UInt32 { ids.fingerprint(id: id, client: client) }
+    /// Starts loading what is known of an id that will soon be looked up, and returns the fingerprint to ask with.
+    package func expect(id: Bytes, client: Bytes) -> UInt32 {
+        let fingerprint = ids.fingerprint(id: id, client: client)
+        ids.expect(fingerprint)
+        return fingerprint
+    }
+
+    /// Whether an id with this fingerprint may have a record. Most have none, which this tells quickly.
+    package func mayKnow(idFingerprint: UInt32) -> Bool { ids.has(idFingerprint) }
 
     /// The record of an id that a client chose.
-    package func record(id: Bytes, client: Bytes, fingerprint: UInt32) throws(StoreError) -> (
-        position: Int64, record: Record
-    )? {
-        try ids.first(fingerprint, end: journal.end.position) { position throws(StoreError) in
+    package func record(id: Bytes, client: Bytes) throws(StoreError) -> (position: Int64, record: Record)? {
+        try ids.first(ids.fingerprint(id: id, client: client), end: journal.end.position) {
+            position throws(StoreError) in
             guard let record = try journal.record(at: position), record.id == id, record.client == client else {
                 return nil
             }
@@ -114,7 +121,7 @@ package final class Ledger {
         scratch.removeAll()
         record.encode(with: writes, into: &scratch)
         let (isChange, milliseconds) = (record.isChange, record.milliseconds)
-        scratch.lend(0..<scratch.count) {
+        scratch.lend {
             journal.append($0, isChange: isChange, milliseconds: milliseconds, idFingerprint: fingerprint)
         }
         if let fingerprint {
@@ -190,12 +197,11 @@ extension Rows {
     fileprivate func apply(_ record: borrowing Record, writes: [RowWrite], scratch: inout Buffer) {
         if record.isChange {
             scratch.removeAll()
-            scratch.append(Table.entities.rawValue)
-            Entity.appendName(plugin: record.plugin, key: record.key, to: &scratch)
+            Entity.appendKey(plugin: record.plugin, key: record.key, to: &scratch)
             let keyCount = scratch.count
             record.appendEntityRow(to: &scratch)
             let deletion = record.view.isEmpty ? record.seq : nil
-            scratch.lend(0..<scratch.count) { both in
+            scratch.lend { both in
                 let key = both.slice(0..<keyCount)
                 write(key, value: both.slice(from: keyCount))
                 if let deletion { write(Ledger.key(ofDeletion: deletion), value: key) }

@@ -59,8 +59,8 @@ public struct Scenario<Subject: Plugin>: Sendable {
             (state, version) = (try JSON(encoding: new).decode(Subject.State.self), version + 1)
         }
         effects += decision.effects
-        timers += decision.timers
-        result = try decision.result.map { try JSON(encoding: $0) }
+        timers += decision.extras?.timers ?? []
+        result = try decision.extras?.result.map { try JSON(encoding: $0) }
     }
 
     // MARK: Expectations

@@ -14,7 +14,7 @@ struct ProjectTests {
     /// What each folder of Sources may import, besides Synchronization and FoundationEssentials.
     private static let arrows: [String: Set<String>] = [
         "BusbarJSON": [], "BusbarKit": ["BusbarJSON"], "BusbarProtocol": ["BusbarJSON"],
-        "BusbarStore": ["BusbarJSON", "CSodium", "CXXHash"], "BusbarEngine": core,
+        "BusbarStore": ["BusbarJSON", "CPrefetch", "CSodium", "CXXHash"], "BusbarEngine": core,
         "BusbarSystem": ["BusbarJSON", "CLinux", "Glibc"], "ZeroMQ": ["BusbarJSON", "CZeroMQ", "Glibc"],
         "BusbarSQLite": ["BusbarJSON", "BusbarStore", "BusbarSystem", "CSQLite", "Glibc"],
         "BusbarPostgres": ["BusbarJSON", "BusbarStore", "BusbarSystem", "CPostgres", "Glibc"],

@@ -151,10 +151,7 @@ struct PostgresServer {
                 )
                 ledger.append(record)
                 model[record.key] = record.view.isEmpty ? nil : record.view
-                #expect(
-                    try ledger.record(
-                        id: record.id, client: "", fingerprint: ledger.fingerprint(id: record.id, client: ""))?.record
-                        .seq == record.seq)
+                #expect(try ledger.record(id: record.id, client: "")?.record.seq == record.seq)
             }
             _ = try ledger.prune(now: now, keepingAbove: .max) || ledger.forgetDeletedEntities(now: now)
             if random.oneIn(15) {
@@ -196,7 +193,7 @@ struct PostgresServer {
         ] {
             let known = try (1...5000 as ClosedRange<Int64>).filter { number in
                 let id = Bytes("\(number)")
-                return try opened.record(id: id, client: "", fingerprint: opened.fingerprint(id: id, client: "")) != nil
+                return try opened.record(id: id, client: "") != nil
             }
             #expect((100...120).contains(known.count) && known == Array(opened.idsSince.milliseconds...5000))
         }

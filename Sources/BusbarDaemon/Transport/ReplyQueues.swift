@@ -19,6 +19,8 @@ final class ReplyQueues {
         let routingID: Bytes
         /// What libzmq holds.
         let meter: Meter
+        /// What libzmq has been given since the last reply that was counted. The first always is.
+        var uncountedBytes: Int?
         var backlog = Queue<Reply>()
         var backlogBytes = 0
 
@@ -39,6 +41,9 @@ final class ReplyQueues {
     private(set) var retryInterval: Duration?
 
     private static let windowBytes = 512 << 10
+    /// Counting a reply costs about as much as sending it. Replies leave in order, so one can count for those before it,
+    /// and each connection's count falls short by less than this.
+    private static let countingStep = 4 << 10
     /// What libzmq spends on a message besides its bytes.
     private static let overhead = 192
 
@@ -119,7 +124,14 @@ final class ReplyQueues {
     private func transmit(_ reply: Reply, to peer: Peer) -> Bool {
         guard socket.send(peer.routingID, more: true) == .sent else { return drop() }
         for frame in reply.envelope { socket.send(frame, more: true) }
-        socket.send(reply.body, counting: reply.weight - reply.body.count, on: peer.meter)
+        let weight = reply.weight + (peer.uncountedBytes ?? 0)
+        if weight < Self.countingStep, peer.uncountedBytes != nil {
+            peer.uncountedBytes = weight
+            socket.send(reply.body)
+        } else {
+            peer.uncountedBytes = 0
+            socket.send(reply.body, counting: weight - reply.body.count, on: peer.meter)
+        }
         return true
     }
 

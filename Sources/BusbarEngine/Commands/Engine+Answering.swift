@@ -5,7 +5,16 @@ import BusbarStore
 /// Replies that come from a record: a command's first, its repeats, and those that wait for a flow.
 extension Engine {
     /// If the request's id is known, answers it with that outcome, or leaves it to be, and returns `true`.
+    @inline(__always)
     func answerIfRepeated(_ job: Job) throws -> Bool {
+        if let fingerprint = job.idFingerprint, schedule.hasNoIDs, !ledger.mayKnow(idFingerprint: fingerprint) {
+            return false
+        }
+        return try answerIfKnown(job)
+    }
+
+    @inline(never)
+    private func answerIfKnown(_ job: Job) throws -> Bool {
         let (id, client) = (job.request.id, job.client.name)
         guard !id.isEmpty else { return false }
         if let first = schedule.job(id: id, client: client) {
@@ -14,11 +23,9 @@ extension Engine {
             first.repeats.append(job)
             return true
         }
-        let fingerprint = ledger.fingerprint(id: id, client: client)
-        job.idFingerprint = fingerprint
-        guard let (position, record) = try ledger.record(id: id, client: client, fingerprint: fingerprint) else {
-            return false
-        }
+        guard job.idFingerprint.map(ledger.mayKnow) != false,
+            let (position, record) = try ledger.record(id: id, client: client)
+        else { return false }
         try requireSame(job, command: record.command, key: record.key, data: record.data)
         job.repeatsSyncedOutcome = position <= ledger.journal.synced.position
         answer(job, with: record, at: position, isDuplicate: true)

@@ -21,16 +21,20 @@ extension Engine {
     }
 
     private func commit(_ verdict: Verdict, of job: Job, on entity: Entity) throws {
-        var record = record(.success, of: job)
-        record.prev = entity.seq
-        record.notices = verdict.notices
-        record.result = verdict.result
-        if let state = verdict.state {
-            let size = max(state.view.count, state.hidden.count)
-            guard size <= Limit.stateBytes else {
-                throw Fault(
-                    .tooLarge, "The state would have \(size) bytes, and the limit of a state is \(Limit.stateBytes).")
+        if case let size = max(verdict.state?.view.count ?? 0, verdict.state?.hidden.count ?? 0), size > Limit.stateBytes {
+            throw Fault(.tooLarge, "The state would have \(size) bytes, and the limit of a state is \(Limit.stateBytes).")
+        }
+        var orders = Orders(sends: verdict.sends, cancels: verdict.cancels, cancelsAll: verdict.deletes)
+        if let routes = job.plugin?.noticeRoutes, !routes.isEmpty, !verdict.notices.isEmpty {
+            for notice in RawJSON(trusted: verdict.notices).elements {
+                let cause = Route.Cause(
+                    key: job.request.key, name: notice["name"]?.string ?? Bytes(), data: notice["data"] ?? .emptyObject)
+                for route in routes { orders.sends += try route.follow(cause, bus.coders) }
             }
+        }
+        var record = record(.success, of: job)
+        (record.prev, record.notices, record.result) = (entity.seq, verdict.notices, verdict.result)
+        if let state = verdict.state {
             (record.view, record.hidden, record.schemaVersion) = (state.view, state.hidden, Int64(state.schemaVersion))
         } else if !verdict.deletes {
             (record.view, record.schemaVersion) = (entity.view, entity.schemaVersion)
@@ -38,15 +42,6 @@ extension Engine {
         }
         if verdict.state != nil || !verdict.notices.isEmpty || verdict.deletes && entity.exists {
             record.seq = ledger.journal.end.seq + 1
-        }
-
-        var orders = Orders(sends: verdict.sends, cancels: verdict.cancels, cancelsAll: verdict.deletes)
-        if let routes = job.plugin?.noticeRoutes, !routes.isEmpty, !verdict.notices.isEmpty {
-            for notice in RawJSON(trusted: verdict.notices).elements {
-                let cause = Route.Cause(
-                    key: record.key, name: notice["name"]?.string ?? Bytes(), data: notice["data"] ?? .emptyObject)
-                for route in routes { orders.sends += try route.follow(cause, bus.coders) }
-            }
         }
         try append(record, with: orders, for: job)
     }
@@ -66,13 +61,9 @@ extension Engine {
     /// A record with all that the request itself says.
     @inline(__always)
     func record(_ kind: Record.Kind, of job: Job) -> Record {
-        var record = Record(kind, time: time)
-        record.command = job.request.command.text
-        record.key = job.request.key
-        record.id = job.request.id
-        record.client = job.client.name
-        record.meta = job.request.meta
-        if !job.isSecret { record.data = job.request.data.text }
+        var record = Record(
+            kind, time: time, command: job.request.command.text, key: job.request.key, id: job.request.id,
+            client: job.client.name, data: job.isSecret ? Bytes() : job.request.data.text, meta: job.request.meta)
         if let followUp = job.attempt?.followUp {
             (record.cause, record.flow, record.flowPosition) = (followUp.cause, followUp.flow, followUp.flowPosition)
         }
@@ -173,6 +164,7 @@ extension Engine {
     func end(_ job: Job) {
         void(job)
         schedule.remove(job)
+        job.entity = Bytes()
         if let attempt = job.attempt { followUps.end(attempt) }
     }
 

@@ -14,6 +14,16 @@ extension Engine {
 
     var hasSuspendedUseCases: Bool { schedule.holders.contains { $0.task != nil && !$0.isWithWorkers } }
 
+    /// Puts a request in the inbox. Its id and its entity are far away in memory, so they are sent for at once.
+    func enqueue(_ job: Job) {
+        if let plugin = job.plugin {
+            job.entityFingerprint = ledger.rows.expect(entity: job.request.key, of: plugin.name)
+            job.client = (try? bus.client(of: job)) ?? .nobody
+            if !job.request.id.isEmpty { job.idFingerprint = ledger.expect(id: job.request.id, client: job.client.name) }
+        }
+        inbox.append(job)
+    }
+
     /// One task runs command after command. If a use case suspends, that task stays with it and a new one goes on.
     func runCommands() {
         schedule.budget = Self.turnBudget
@@ -85,7 +95,10 @@ extension Engine {
     /// Returns whether the job has its entity now. If not, it has been answered or is waiting.
     private func admit(_ job: Job) throws -> Bool {
         if job.caller != nil {
-            job.client = try bus.client(of: job)
+            // A reload may have come between.
+            if case let client = try bus.client(of: job), client !== job.client {
+                (job.client, job.idFingerprint) = (client, nil)
+            }
             guard job.plugin != nil || !job.request.command.isBusCommand else {
                 try perform(BusCommand(job.request, from: job.client), for: job)
                 return false
@@ -98,7 +111,7 @@ extension Engine {
                 throw bus.registry.unknown(job.request.command)
             }
         }
-        job.entity = Entity.key(plugin: job.request.command.plugin, key: job.request.key)
+        job.entity = ledger.rows.key(ofEntity: job.request.key, of: job.request.command.plugin)
         return try !schedule.waitIfTaken(job)
     }
 
@@ -106,7 +119,7 @@ extension Engine {
     private func prepare(_ job: Job) throws -> Entity {
         try requireWritable()
         if let expires = job.request.expires, expires < time { throw Fault.expired(expires) }
-        let entity = try ledger.rows.entity(at: job.entity)
+        let entity = try ledger.rows.entity(at: job.entity, fingerprint: job.entityFingerprint)
         if let expected = job.request.expect, expected != entity.version {
             let message = "The entity's version is \(entity.version), not \(expected)."
             throw Fault(.conflict, message, ["version": JSON(entity.version)])
@@ -118,18 +131,22 @@ extension Engine {
 
     // MARK: Running
 
+    @inline(__always)
     private func run(_ job: Job, on entity: Entity) async throws -> Verdict {
         let context = CommandContext(
             key: job.request.key, id: job.request.id, client: job.client.name, meta: job.request.meta, time: time,
             version: Int(entity.version))
-        guard let middleware = bus.registry.middleware else {
-            return try await useCase(job, on: entity, context: context)
-        }
+        guard bus.registry.middleware == nil else { return try await runInMiddleware(job, on: entity, context: context) }
+        return try await useCase(job, on: entity, context: context)
+    }
+
+    @inline(never)
+    private func runInMiddleware(_ job: Job, on entity: Entity, context: CommandContext) async throws -> Verdict {
         let invocation = Invocation(
             command: job.request.command.text, data: job.isSecret ? nil : job.request.data, context: context,
             isFollowUp: job.attempt != nil)
         var outcome: Result<Verdict, any Error>?
-        try await middleware(invocation) {
+        try await bus.registry.middleware?(invocation) {
             if outcome == nil {
                 do { outcome = .success(try await useCase(job, on: entity, context: context)) } catch {
                     outcome = .failure(error)
@@ -141,31 +158,33 @@ extension Engine {
         return try outcome.get()
     }
 
+    @inline(__always)
     private func useCase(_ job: Job, on entity: Entity, context: CommandContext) async throws -> Verdict {
         guard !job.isOver else { throw CancellationError() }
         let state =
             entity.exists
             ? EncodedState(view: entity.view, hidden: entity.hidden, schemaVersion: Int(entity.schemaVersion)) : nil
-        guard let plugin = job.plugin else { throw bus.registry.unknown(job.request.command) }
-        switch plugin.service {
-        case .swift(let host):
-            let name = job.request.command.name
-            return try await host.run(name, data: job.request.data, state: state, context: context, coders: bus.coders)
-        case .workers:
-            try Fault.rejectRepeats(in: job.request.data)
-            // The desk has its own time limits, and no worker can crash this process.
-            agenda.cancel(job.deadline)
-            job.isWithWorkers = true
-            if let attempt = job.attempt { followUps.crashGuard.leave(attempt) }
-            defer {
-                job.isWithWorkers = false
-                if !job.isOver { startDeadline(of: job) }
-                if !job.isOver, let attempt = job.attempt { followUps.crashGuard.enter(attempt) }
-            }
-            return try await desk.perform(job, of: plugin, state: state, version: entity.version)
-        case .retired:
-            throw bus.registry.unknown(job.request.command)
+        guard case .swift(let host) = job.plugin?.service else {
+            return try await askWorkers(job, state: state, version: entity.version)
         }
+        let name = job.request.command.name
+        return try await host.run(name, data: job.request.data, state: state, context: context, coders: bus.coders)
+    }
+
+    @inline(never)
+    private func askWorkers(_ job: Job, state: EncodedState?, version: Int64) async throws -> Verdict {
+        guard let plugin = job.plugin, plugin.workers != nil else { throw bus.registry.unknown(job.request.command) }
+        try Fault.rejectRepeats(in: job.request.data)
+        // The desk has its own time limits, and no worker can crash this process.
+        agenda.cancel(job.deadline)
+        job.isWithWorkers = true
+        if let attempt = job.attempt { followUps.crashGuard.leave(attempt) }
+        defer {
+            job.isWithWorkers = false
+            if !job.isOver { startDeadline(of: job) }
+            if !job.isOver, let attempt = job.attempt { followUps.crashGuard.enter(attempt) }
+        }
+        return try await desk.perform(job, of: plugin, state: state, version: version)
     }
 }
 

@@ -12,8 +12,10 @@ final class Job {
     /// `nil` for a bus command, or if there is no such plugin.
     var plugin: Served?
     var client = Client.nobody
-    /// The key of its entity's row.
+    /// The key of its entity's row, while it runs or waits for that entity.
     var entity = Bytes()
+    var entityFingerprint: UInt32?
+    /// That of its id, as an id of `client`.
     var idFingerprint: UInt32?
     /// Set if the daemon made its id.
     var ticket: Ticket?
@@ -47,7 +49,7 @@ final class Job {
     /// Whether running it a second time would do no harm.
     var isRead: Bool { request.command.isBusCommand && !didWrite && request.command.text != "bus.work" }
 
-    var isSecret: Bool { plugin?.isSecret(request.command.name) ?? false }
+    var isSecret: Bool { plugin?.hasSecrets == true && plugin?.isSecret(request.command.name) == true }
 
     /// For the log.
     var label: String { "\(request.command) on \(request.key.string.quoted) (id \(request.id.string.quoted))" }

@@ -40,7 +40,7 @@ final class Outbox {
     func answerAtOnce(_ job: Job, error: ErrorCode? = nil, _ write: (inout Buffer) -> Void) {
         scratch.removeAll()
         write(&scratch)
-        scratch.lend(0..<scratch.count) { bus.deliver($0, to: job, error: error) }
+        scratch.lend { bus.deliver($0, to: job, error: error) }
     }
 
     func answer(_ job: Job, result: Bytes) {

@@ -34,6 +34,8 @@ struct Schedule {
 
     var holders: some Sequence<Job> { lines.values.lazy.map(\.holder) }
 
+    var hasNoIDs: Bool { byID.isEmpty }
+
     func job(id: Bytes, client: Bytes) -> Job? {
         byID.isEmpty ? nil : byID[ScopedID(client: client, id: id)]
     }

@@ -44,8 +44,7 @@ extension Engine {
             return client.isAdmin || job.client.name == owner ? .running(job) : nil
         }
         guard id.isDaemonID else {
-            let fingerprint = ledger.fingerprint(id: id, client: owner)
-            return try ledger.record(id: id, client: owner, fingerprint: fingerprint).map(Whereabouts.recorded)
+            return try ledger.record(id: id, client: owner).map(Whereabouts.recorded)
         }
         let found = try Ticket(id: id).flatMap { try locate($0, id: id) }
         if case .recorded(_, let record) = found, record.client == owner, record.cause.isEmpty { return found }
@@ -100,7 +99,7 @@ extension Engine {
         steps.append("]")
         return Buffer.build { result in
             result.append(isSettled ? #"{"settled":true"# : #"{"settled":false"#)
-            steps.lend(0..<steps.count) { result.member("steps", json: $0) }
+            steps.lend { result.member("steps", json: $0) }
             if count == Self.traceSteps { result.member("truncated", json: "true") }
             result.append("}")
         }

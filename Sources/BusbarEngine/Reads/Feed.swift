@@ -75,7 +75,7 @@ final class Feed {
                     guard isPublishing else { return }
                     change.removeAll()
                     change.appendChange(record)
-                    change.lend(0..<change.count) { bus.environment.publish(topic: topic, change: $0) }
+                    change.lend { bus.environment.publish(topic: topic, change: $0) }
                 }
                 return true
             }
@@ -88,7 +88,7 @@ final class Feed {
     private func withTopic<Result>(of record: borrowing Record, _ body: (Bytes) -> Result) -> Result {
         topic.removeAll()
         topic.appendTopic(plugin: record.plugin, key: record.key)
-        return topic.lend(0..<topic.count, to: body)
+        return topic.lend(to: body)
     }
 
     /// Has a waiting poll looked at in the next turn.
@@ -113,7 +113,7 @@ final class Feed {
                 if poll.after < ledger.journal.synced.seq { review(poll) }
                 return false
             }
-            reply.lend(0..<reply.count) { text in
+            reply.lend { text in
                 if poll.isHeld {
                     outbox.answer(poll.job) { $0.append(text) }
                 } else {

@@ -40,7 +40,9 @@ final class Served {
 
     func offers(_ command: Bytes) -> Bool { offered?.contains(command) ?? true }
 
-    func isSecret(_ command: Bytes) -> Bool { !secret.isEmpty && secret.contains(command) }
+    var hasSecrets: Bool { !secret.isEmpty }
+
+    func isSecret(_ command: Bytes) -> Bool { secret.contains(command) }
 }
 
 /// An application's wiring, checked, and joined with the worker plugins that the configuration declares.

@@ -37,25 +37,33 @@ package struct Buffer: ~Copyable {
     }
 
     /// Lends part of the contents without a copy. The loan must not outlive the call; `detached()` makes it last.
-    @inlinable
+    @inlinable @inline(__always)
     package func lend<Result, Failure>(
         _ range: Range<Int>, to body: (Bytes) throws(Failure) -> Result
     ) throws(Failure) -> Result {
         try body(Bytes(owner: nil, start: start, count: used).slice(range))
     }
 
-    @inlinable
-    package mutating func append(_ byte: UInt8) {
-        reserve(1)
-        start[used] = byte
-        used &+= 1
+    /// Lends all of the contents.
+    @inlinable @inline(__always)
+    package func lend<Result, Failure>(to body: (Bytes) throws(Failure) -> Result) throws(Failure) -> Result {
+        try body(Bytes(owner: nil, start: start, count: used))
     }
 
-    @inlinable
+    @inlinable @inline(__always)
+    package mutating func append(_ byte: UInt8) {
+        reserve(1)
+        let end = start + used
+        used &+= 1
+        end.pointee = byte
+    }
+
+    @inlinable @inline(__always)
     package mutating func append(_ bytes: Bytes) {
         reserve(bytes.count)
-        UnsafeMutableRawPointer(start + used).copyMemory(from: bytes.start, byteCount: bytes.count)
+        let end = UnsafeMutableRawPointer(start + used)
         used &+= bytes.count
+        end.copyMemory(from: bytes.start, byteCount: bytes.count)
     }
 
     @inlinable
@@ -77,26 +85,18 @@ package struct Buffer: ~Copyable {
 
     /// Appends the digits, with zeros in front to make at least `width`.
     package mutating func append(decimal value: UInt64, width: Int) {
-        var digits = 1
-        var rest = value / 10
-        while rest != 0 {
-            digits &+= 1
-            rest /= 10
-        }
+        var (digits, bound): (Int, UInt64) = (1, 10)
+        while digits < 20, value >= bound { (digits, bound) = (digits &+ 1, bound &* 10) }
         digits = max(digits, width)
         reserve(digits)
-        rest = value
-        for place in (0..<digits).reversed() {
-            start[used &+ place] = UInt8(ascii: "0") &+ UInt8(truncatingIfNeeded: rest % 10)
+        var (place, rest) = (start + used + digits, value)
+        let first = start + used
+        used &+= digits
+        while place > first {
+            place -= 1
+            place.pointee = UInt8(ascii: "0") &+ UInt8(truncatingIfNeeded: rest % 10)
             rest /= 10
         }
-        used &+= digits
-    }
-
-    @inlinable
-    package mutating func truncate(to count: Int) {
-        precondition(count >= 0 && count <= used)
-        used = count
     }
 
     package mutating func removeAll() {
@@ -104,13 +104,17 @@ package struct Buffer: ~Copyable {
         if capacity > Self.retainedCapacity { reallocate(capacity: Self.retainedCapacity) }
     }
 
-    @inlinable
+    @inlinable @inline(__always)
     mutating func reserve(_ extra: Int) {
-        if _slowPath(capacity &- used < extra) { reallocate(capacity: max(capacity * 2, used + extra)) }
+        if _slowPath(capacity &- used < extra) { grow(by: extra) }
     }
 
-    @usableFromInline
-    mutating func reallocate(capacity newCapacity: Int) {
+    @usableFromInline @inline(never)
+    mutating func grow(by extra: Int) {
+        reallocate(capacity: max(capacity * 2, used + extra))
+    }
+
+    private mutating func reallocate(capacity newCapacity: Int) {
         let fresh = UnsafeMutablePointer<UInt8>.allocate(capacity: newCapacity)
         fresh.update(from: start, count: used)
         start.deallocate()

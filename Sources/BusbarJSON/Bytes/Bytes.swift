@@ -38,27 +38,17 @@ package struct Bytes: @unchecked Sendable {
         self.init(owner: storage, start: start, count: source.count)
     }
 
-    /// Two runs, each after a byte of its own, in one allocation.
-    package init(_ firstMark: UInt8, _ first: Bytes, _ secondMark: UInt8, _ second: Bytes) {
-        let count = first.count + second.count + 2
-        let (storage, start) = Self.allocate(count)
-        (start[0], start[first.count + 1]) = (firstMark, secondMark)
-        (start + 1).update(from: first.start, count: first.count)
-        (start + first.count + 2).update(from: second.start, count: second.count)
-        self.init(owner: storage, start: start, count: count)
-    }
-
     @inline(__always)
-    private static func allocate(_ count: Int) -> (AnyObject, UnsafeMutablePointer<UInt8>) {
-        let storage = Storage.create(minimumCapacity: count) { _ in }
+    static func allocate(_ count: Int) -> (Storage, UnsafeMutablePointer<UInt8>) {
+        let storage = unsafeDowncast(Storage.create(minimumCapacity: count) { _ in }, to: Storage.self)
         return (storage, storage.withUnsafeMutablePointerToElements { $0 })
     }
 
     /// A class of its own has its metadata ready made, where `ManagedBuffer` itself would look it up.
-    private final class Storage: ManagedBuffer<Void, UInt8> {}
+    final class Storage: ManagedBuffer<Void, UInt8> {}
 
     /// Lends memory that someone else owns, without a copy. The loan must not outlive the call.
-    @inlinable
+    @inlinable @inline(__always)
     package static func lend<Result>(_ memory: UnsafeRawBufferPointer, to body: (Bytes) -> Result) -> Result {
         guard let start = memory.baseAddress?.assumingMemoryBound(to: UInt8.self) else { return body(Bytes()) }
         return body(Bytes(owner: nil, start: start, count: memory.count))
@@ -87,7 +77,7 @@ package struct Bytes: @unchecked Sendable {
     }
 
     /// The bytes in `range`, numbered from zero again.
-    @inlinable
+    @inlinable @inline(__always)
     package func slice(_ range: Range<Int>) -> Bytes {
         precondition(range.lowerBound >= 0 && range.upperBound <= count)
         return Bytes(owner: owner, start: start + range.lowerBound, count: range.upperBound &- range.lowerBound)
@@ -100,6 +90,20 @@ package struct Bytes: @unchecked Sendable {
 
     /// The same bytes without their owner, whose slices cost no reference counting. Someone must keep the owner alive.
     @inlinable package var unowned: Bytes { Bytes(owner: nil, start: start, count: count) }
+
+    /// The eight bytes from `offset` on, the first lowest, with zeros for those past the end.
+    @inlinable @inline(__always)
+    func word(at offset: Int) -> UInt64 {
+        let (first, rest) = (UnsafeRawPointer(start) + offset, count &- offset)
+        func load<Part: FixedWidthInteger & BitwiseCopyable>(_ type: Part.Type, at place: Int) -> UInt64 {
+            UInt64(first.loadUnaligned(fromByteOffset: place, as: type).littleEndian) &<< (8 &* place)
+        }
+        if _fastPath(rest >= 8) { return load(UInt64.self, at: 0) }
+        // These loads overlap, which is quicker than a loop.
+        if rest >= 4 { return load(UInt32.self, at: 0) | load(UInt32.self, at: rest &- 4) }
+        guard rest > 0 else { return 0 }
+        return load(UInt8.self, at: 0) | load(UInt8.self, at: rest >> 1) | load(UInt8.self, at: rest &- 1)
+    }
 
     /// A copy that does not keep a larger buffer alive.
     package func detached() -> Bytes {
@@ -131,9 +135,11 @@ extension Bytes: RandomAccessCollection {
 }
 
 extension Bytes: Hashable, Comparable {
-    @inlinable
+    @inlinable @inline(__always)
     package static func == (left: Bytes, right: Bytes) -> Bool {
-        left.count == right.count && compare(left.start, right.start, count: left.count) == 0
+        guard left.count == right.count else { return false }
+        return left.count <= 8
+            ? left.word(at: 0) == right.word(at: 0) : compare(left.start, right.start, count: left.count) == 0
     }
 
     @inlinable

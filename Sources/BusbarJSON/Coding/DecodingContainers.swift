@@ -7,14 +7,7 @@ struct NodeDecoder: Decoder, SingleValueDecodingContainer {
     var userInfo: [CodingUserInfoKey: Any] { [:] }
 
     func container<Key>(keyedBy type: Key.Type) throws -> KeyedDecodingContainer<Key> {
-        _ = try decoder.children(of: node, as: .object)
-        return unsafeBitCast(
-            decoder.containers.box(for: type, node: node) { newBox(type) }, to: KeyedDecodingContainer<Key>.self)
-    }
-
-    @inline(never)
-    private func newBox<Key: CodingKey>(_ type: Key.Type) -> AnyObject {
-        unsafeBitCast(KeyedDecodingContainer(MemberDecoder<Key>(decoder: decoder, node: node)), to: AnyObject.self)
+        try decoder.container(at: node)
     }
 
     func unkeyedContainer() throws -> any UnkeyedDecodingContainer {
@@ -32,29 +25,64 @@ struct NodeDecoder: Decoder, SingleValueDecodingContainer {
     func decode<T: Decodable>(_ type: T.Type) throws -> T { try decoder.decode(type, at: node) }
 }
 
-private struct MemberDecoder<Key: CodingKey>: KeyedDecodingContainerProtocol {
-    /// The decoder keeps its containers.
-    unowned(unsafe) let decoder: ValueDecoder
-    let node: Int
-
-    var codingPath: [any CodingKey] { decoder.path(to: node) }
-
-    var allKeys: [Key] {
-        var keys: [Key] = []
-        for member in decoder.nodes[node].children ?? 0..<0 {
-            if let key = Key(stringValue: decoder.name(of: member).string) { keys.append(key) }
-        }
-        return keys
+extension ValueDecoder {
+    /// A container is only its decoder and a node's number, so one made for that key type and number will do again.
+    @inline(__always)
+    fileprivate func container<Key>(at node: Int) throws -> KeyedDecodingContainer<Key> {
+        _ = try children(of: node, as: .object)
+        let kept = containers.kept(for: Key.self, node: node) { newContainer(Key.self, at: node) }
+        return unsafeDowncast(kept, to: Kept<KeyedDecodingContainer<Key>>.self).get()
     }
 
-    func contains(_ key: Key) -> Bool { decoder.member(key.stringValue, of: node) != nil }
+    @inline(never)
+    private func newContainer<Key: CodingKey>(_ type: Key.Type, at node: Int) -> AnyObject {
+        Kept(KeyedDecodingContainer(MemberDecoder<Key>(owner: .passUnretained(self), node: node)))
+    }
+
+    /// Every enum asks this, to learn its case.
+    @inline(__always)
+    fileprivate func keys<Key: CodingKey>(at node: Int) -> [Key] {
+        guard node == 0, isCase else { return newKeys(at: node) }
+        let kept = caseKeys.kept(for: Key.self, node: 0, name: caseName.unowned) { newCaseKeys(Key.self) }
+        return unsafeDowncast(kept, to: Kept<[Key]>.self).get()
+    }
+
+    @inline(never)
+    private func newCaseKeys<Key: CodingKey>(_ type: Key.Type) -> AnyObject { Kept<[Key]>(newKeys(at: 0)) }
+
+    @inline(never)
+    private func newKeys<Key: CodingKey>(at node: Int) -> [Key] {
+        (nodes[node].children ?? 0..<0).compactMap { Key(stringValue: name(of: $0).string) }
+    }
+}
+
+private struct MemberDecoder<Key: CodingKey>: KeyedDecodingContainerProtocol {
+    /// The decoder keeps its containers, and so outlives them.
+    let owner: Unmanaged<ValueDecoder>
+    let node: Int
+
+    var codingPath: [any CodingKey] { owner.takeUnretainedValue().path(to: node) }
+    var allKeys: [Key] { owner._withUnsafeGuaranteedRef { $0.keys(at: node) } }
+
+    func contains(_ key: Key) -> Bool { owner._withUnsafeGuaranteedRef { $0.member(key.stringValue, of: node) != nil } }
+
+    /// The node of a member that must be there.
+    @inline(__always)
+    private func child(_ key: Key) throws -> Int {
+        guard let member = owner._withUnsafeGuaranteedRef({ $0.member(key.stringValue, of: node) }) else {
+            throw missing(key)
+        }
+        return member
+    }
+
+    @inline(never)
+    private func missing(_ key: Key) -> DecodingError {
+        .keyNotFound(key, .init(codingPath: codingPath, debugDescription: "is missing."))
+    }
 
     @inline(__always)
     private func member(_ key: Key) throws -> NodeDecoder {
-        guard let member = decoder.member(key.stringValue, of: node) else {
-            throw DecodingError.keyNotFound(key, .init(codingPath: codingPath, debugDescription: "is missing."))
-        }
-        return NodeDecoder(decoder: decoder, node: member)
+        NodeDecoder(decoder: owner.takeUnretainedValue(), node: try child(key))
     }
 
     func decodeNil(forKey key: Key) throws -> Bool { try member(key).decodeNil() }
@@ -76,7 +104,8 @@ private struct MemberDecoder<Key: CodingKey>: KeyedDecodingContainerProtocol {
     func superDecoder(forKey key: Key) throws -> any Decoder { try member(key) }
 
     func superDecoder() -> any Decoder {
-        NodeDecoder(decoder: decoder, node: decoder.member("super", of: node) ?? node)
+        let decoder = owner.takeUnretainedValue()
+        return NodeDecoder(decoder: decoder, node: decoder.member("super", of: node) ?? node)
     }
 }
 

@@ -6,15 +6,7 @@ struct NodeEncoder: Encoder, SingleValueEncodingContainer {
     var codingPath: [any CodingKey] { encoder.path(to: node) }
     var userInfo: [CodingUserInfoKey: Any] { [:] }
 
-    func container<Key>(keyedBy type: Key.Type) -> KeyedEncodingContainer<Key> {
-        unsafeBitCast(
-            encoder.containers.box(for: type, node: node) { newBox(type) }, to: KeyedEncodingContainer<Key>.self)
-    }
-
-    @inline(never)
-    private func newBox<Key: CodingKey>(_ type: Key.Type) -> AnyObject {
-        unsafeBitCast(KeyedEncodingContainer(MemberEncoder<Key>(encoder: encoder, node: node)), to: AnyObject.self)
-    }
+    func container<Key>(keyedBy type: Key.Type) -> KeyedEncodingContainer<Key> { encoder.container(at: node) }
 
     func unkeyedContainer() -> any UnkeyedEncodingContainer {
         encoder.set(.array, at: node)
@@ -30,6 +22,7 @@ struct NodeEncoder: Encoder, SingleValueEncodingContainer {
     func encode(_ value: Float) throws { try encode(real: value) }
     func encode<T: Encodable>(_ value: T) throws { try encoder.encode(value, at: node) }
 
+    @inline(__always)
     func encode<T: Encodable & FixedWidthInteger>(_ value: T) {
         encoder.write(at: node) { buffer in
             if let small = Int64(exactly: value) {
@@ -46,16 +39,31 @@ struct NodeEncoder: Encoder, SingleValueEncodingContainer {
     }
 }
 
+extension ValueEncoder {
+    /// A container is only its encoder and a node's number, so one made for that key type and number will do again.
+    @inline(__always)
+    fileprivate func container<Key>(at node: Int) -> KeyedEncodingContainer<Key> {
+        let kept = containers.kept(for: Key.self, node: node) { newContainer(Key.self, at: node) }
+        return unsafeDowncast(kept, to: Kept<KeyedEncodingContainer<Key>>.self).get()
+    }
+
+    @inline(never)
+    private func newContainer<Key: CodingKey>(_ type: Key.Type, at node: Int) -> AnyObject {
+        Kept(KeyedEncodingContainer(MemberEncoder<Key>(owner: .passUnretained(self), node: node)))
+    }
+}
+
 private struct MemberEncoder<Key: CodingKey>: KeyedEncodingContainerProtocol {
-    /// The encoder keeps its containers.
-    unowned(unsafe) let encoder: ValueEncoder
+    /// The encoder keeps its containers, and so outlives them.
+    let owner: Unmanaged<ValueEncoder>
     let node: Int
 
-    var codingPath: [any CodingKey] { encoder.path(to: node) }
+    var codingPath: [any CodingKey] { owner.takeUnretainedValue().path(to: node) }
 
     @inline(__always)
     private func member(_ name: String) -> NodeEncoder {
-        NodeEncoder(encoder: encoder, node: encoder.addChild(to: node, named: name))
+        let encoder = owner.takeUnretainedValue()
+        return NodeEncoder(encoder: encoder, node: encoder.addChild(to: node, named: name))
     }
 
     func encodeNil(forKey key: Key) { member(key.stringValue).encodeNil() }

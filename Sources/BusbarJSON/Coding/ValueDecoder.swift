@@ -15,23 +15,27 @@ package final class ValueDecoder {
         var wasRead = false
     }
 
-    private var owned: (text: Bytes, caseName: Bytes?) = (Bytes(), nil)
-    /// This and `caseName` borrow from `owned`. Only `raw` gives out bytes that may be kept.
     private var text = Bytes()
-    var nodes: [Node] = []
-    var containers = ContainerCache()
+    var nodes = NodeList<Node>()
+    var containers: KeyCache
+    var caseKeys: KeyCache
     private var isStrict = false
     private var rootName: StaticString = ""
-    /// Set while decoding an enum's case. Node 0 is then an imagined object whose one member, node 1, has this name.
-    private var caseName: Bytes?
+    /// Set while decoding an enum's case. Node 0 is then an imagined object whose one member, node 1, has `caseName`.
+    private(set) var isCase = false
+    private(set) var caseName = Bytes()
 
-    package init() {}
+    /// One that `isReused` takes longer to make, and is quicker from its second value on.
+    package init(isReused: Bool = false) {
+        containers = KeyCache(size: isReused ? 512 : 8)
+        caseKeys = KeyCache(size: isReused ? 256 : 1)
+    }
 
     /// Decodes a value. If `strict`, an unknown or repeated member is an error. Errors' paths begin with `root`.
     package func decode<Value: Decodable>(
         _ type: Value.Type, from json: RawJSON, strict: Bool = false, root: StaticString = ""
     ) throws(JSONError) -> Value {
-        begin(json, caseName: nil, strict: strict, root: root)
+        begin(json, isCase: false, strict: strict, root: root)
         return try finish(type)
     }
 
@@ -39,23 +43,25 @@ package final class ValueDecoder {
     package func decode<Value: Decodable>(
         _ type: Value.Type, case name: Bytes, data: RawJSON, strict: Bool
     ) throws(JSONError) -> Value {
-        begin(data, caseName: name, strict: strict, root: "data")
+        begin(data, isCase: true, strict: strict, root: "data")
+        caseName = name
         nodes[0].children = 1..<2
         nodes.append(Node(name: 0..<0, value: 0..<text.count, parent: 0))
         return try finish(type)
     }
 
-    private func begin(_ json: RawJSON, caseName: Bytes?, strict: Bool, root: StaticString) {
-        owned = (json.text, caseName)
-        (text, self.caseName) = (json.text.unowned, caseName?.unowned)
-        isStrict = strict
-        rootName = root
-        nodes.removeAll(keepingCapacity: nodes.capacity <= 4096)
+    @inline(__always)
+    private func begin(_ json: RawJSON, isCase: Bool, strict: Bool, root: StaticString) {
+        text = json.text
+        (self.isCase, isStrict, rootName) = (isCase, strict, root)
+        nodes.removeAll()
         nodes.append(Node(name: 0..<0, value: 0..<text.count, parent: -1, wasRead: true))
     }
 
     @inline(__always)
     private func finish<Value: Decodable>(_ type: Value.Type) throws(JSONError) -> Value {
+        // The text's memory can be used again only once nothing holds it.
+        defer { text = Bytes() }
         do {
             let value = try decode(type, at: 0)
             if isStrict { try rejectUnreadMembers() }
@@ -66,13 +72,13 @@ package final class ValueDecoder {
     }
 
     private func rejectUnreadMembers() throws {
-        for node in nodes.indices where !nodes[node].wasRead && kind(of: nodes[node].parent) == .object {
+        for node in 0..<nodes.count where !nodes[node].wasRead && kind(of: nodes[node].parent) == .object {
             throw JSONError(.mismatch, "\(spelledPath(to: node)) is not known.")
         }
     }
 
     private func explain(_ error: any Error) -> JSONError {
-        if let caseName, !nodes[1].wasRead {
+        if isCase, !nodes[1].wasRead {
             return JSONError(.unknownCase, "There is no case named \(caseName.string.quoted).")
         }
         func sentence(_ path: [any CodingKey], _ predicate: String) -> JSONError {
@@ -94,17 +100,17 @@ package final class ValueDecoder {
 // MARK: Nodes
 
 extension ValueDecoder {
-    func kind(of node: Int) -> RawJSON.Kind { text.kind(at: nodes[node].value.lowerBound) }
+    @inline(__always)
+    func kind(of node: Int) -> RawJSON.Kind { text.unowned.kind(at: nodes[node].value.lowerBound) }
 
-    func raw(_ node: Int) -> RawJSON { RawJSON(trusted: owned.text.slice(nodes[node].value)) }
+    func raw(_ node: Int) -> RawJSON { RawJSON(trusted: text.slice(nodes[node].value)) }
 
     func name(of node: Int) -> Bytes {
-        if node == 1, let caseName { return caseName }
-        return text.slice(nodes[node].name).unescaped()
+        node == 1 && isCase ? caseName : text.slice(nodes[node].name).unescaped()
     }
 
     func path(to node: Int) -> [any CodingKey] {
-        guard node > (caseName == nil ? 0 : 1) else { return [] }
+        guard node > (isCase ? 1 : 0) else { return [] }
         let parent = nodes[node].parent
         let index = node - (nodes[parent].children?.lowerBound ?? 0)
         let isMember = kind(of: parent) == .object
@@ -118,7 +124,7 @@ extension ValueDecoder {
         guard kind(of: node) == expected else { throw mismatch(at: node, expected: expected.rawValue) }
         if let children = nodes[node].children { return children }
         let first = nodes.count
-        for child in Children(text, at: nodes[node].value.lowerBound, of: expected) {
+        for child in Children(text.unowned, at: nodes[node].value.lowerBound, of: expected) {
             nodes.append(Node(name: child.name, value: child.value, parent: node))
         }
         let children = first..<nodes.count
@@ -138,13 +144,14 @@ extension ValueDecoder {
         }
     }
 
-    /// An escape only ever makes a name longer, so most names need not be looked at, let alone unescaped.
+    /// An escape only ever makes a name longer, so one that is too short need not be looked at.
     @inline(__always)
     private func has(name wanted: Bytes, _ member: Int) -> Bool {
-        if member == 1, let caseName { return caseName == wanted }
-        let written = text.slice(nodes[member].name)
-        return written.count > wanted.count
-            ? written.unescaped() == wanted : written == wanted && !wanted.contains(0x5C)
+        if member == 1, isCase { return caseName.unowned == wanted }
+        let written = text.unowned.slice(nodes[member].name)
+        guard written.count >= wanted.count else { return false }
+        return written.endOfPlainText(from: 0) == written.count
+            ? written == wanted : written.withEscapesReplaced() == wanted
     }
 
     /// The member of that name, which then counts as read.
@@ -167,6 +174,7 @@ extension ValueDecoder {
     }
 
     /// An error that names the kind of value found and never quotes it, since it may be a secret.
+    @inline(never)
     func mismatch(at node: Int, expected: String) -> DecodingError {
         let found = kind(of: node)
         let isNearMiss =
@@ -185,7 +193,7 @@ extension ValueDecoder {
     }
 
     func string(at node: Int) throws -> String {
-        if node == 0, let caseName {
+        if node == 0, isCase {
             // An enum of plain strings: the case's name is all there is.
             _ = try children(of: 1, as: .object)
             nodes[1].wasRead = true
@@ -197,7 +205,8 @@ extension ValueDecoder {
 
     @inline(__always)
     func integer<Integer: FixedWidthInteger>(at node: Int) throws -> Integer {
-        guard kind(of: node) == .number, let value: Integer = Numeral.integer(text.slice(nodes[node].value)) else {
+        guard kind(of: node) == .number, let value: Integer = Numeral.integer(text.unowned.slice(nodes[node].value))
+        else {
             throw mismatch(at: node, expected: "a whole number from \(Integer.min) to \(Integer.max)")
         }
         return value
@@ -210,13 +219,18 @@ extension ValueDecoder {
         return value
     }
 
+    @inline(__always)
     func decode<Value: Decodable>(_ type: Value.Type, at node: Int) throws -> Value {
-        if SpecialTypes.contains(type), let special = try specialValue(type, at: node) { return special as! Value }
+        if SpecialTypes.contains(type) { return try decode(special: type, at: node) }
         return try Value(from: NodeDecoder(decoder: self, node: node))
     }
 
     @inline(never)
-    private func specialValue(_ type: Any.Type, at node: Int) throws -> Any? {
+    private func decode<Value>(special type: Value.Type, at node: Int) throws -> Value {
+        try specialValue(type, at: node) as! Value
+    }
+
+    private func specialValue(_ type: Any.Type, at node: Int) throws -> Any {
         func text(_ expected: String, _ read: (Bytes) -> Any?) throws -> Any {
             guard let value = raw(node).string.flatMap(read) else { throw mismatch(at: node, expected: expected) }
             return value
@@ -229,7 +243,6 @@ extension ValueDecoder {
         }
         if type == Data.self { return try text("a Base64 string") { Data(base64Encoded: $0.string) } }
         if type == URL.self { return try text("a string that holds a URL") { URL(string: $0.string) } }
-        guard type == Decimal.self else { return nil }
         guard kind(of: node) == .number, nodes[node].value.count <= 200,
             let value = Decimal(string: raw(node).text.string)
         else { throw mismatch(at: node, expected: "a number within the range of Decimal") }

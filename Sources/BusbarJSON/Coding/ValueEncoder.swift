@@ -23,8 +23,8 @@ package final class ValueEncoder {
         var childCount = 0
     }
 
-    var containers = ContainerCache()
-    private var nodes: [Node] = []
+    var containers: KeyCache
+    private var nodes = NodeList<Node>()
     private var pieces = Buffer()
     private var output = Buffer()
 
@@ -32,26 +32,34 @@ package final class ValueEncoder {
     private static let depthLimit = 128
     private var depth = 0
 
-    package init() {}
+    /// One that `isReused` takes longer to make, and is quicker from its second value on.
+    package init(isReused: Bool = false) {
+        containers = KeyCache(size: isReused ? 512 : 8)
+    }
 
     package func encode(_ value: some Encodable) throws(JSONError) -> RawJSON {
         try note(value)
         return joined(0)
     }
 
-    /// The name of an enum's case, and its associated values as an object.
-    package func encodeCase(_ value: some Encodable) throws(JSONError) -> (name: Bytes, data: RawJSON) {
+    package func append(_ value: some Encodable, to buffer: inout Buffer) throws(JSONError) {
         try note(value)
-        let (name, data) = try partsOfCase(type(of: value))
+        join(0, into: &buffer)
+    }
+
+    /// The name of an enum's case, and its associated values as an object.
+    package func encodeCase<Value: Encodable>(_ value: Value) throws(JSONError) -> (name: Bytes, data: RawJSON) {
+        try note(value)
+        let (name, data) = try partsOfCase(Value.self)
         return (
             pieces.lend(name) { RawJSON(trusted: $0).string?.detached() ?? Bytes() }, data.map(joined) ?? .emptyObject
         )
     }
 
     /// Appends an enum's case as `{"name": …, "data": {…}}`.
-    package func append(case value: some Encodable, to buffer: inout Buffer) throws(JSONError) {
+    package func append<Value: Encodable>(case value: Value, to buffer: inout Buffer) throws(JSONError) {
         try note(value)
-        let (name, data) = try partsOfCase(type(of: value))
+        let (name, data) = try partsOfCase(Value.self)
         buffer.append(#"{"name":"#)
         pieces.lend(name) { buffer.append($0) }
         buffer.append(#","data":"#)
@@ -59,15 +67,21 @@ package final class ValueEncoder {
         buffer.append("}")
     }
 
-    private func note(_ value: some Encodable) throws(JSONError) {
-        nodes.removeAll(keepingCapacity: nodes.capacity <= 4096)
+    @inline(__always)
+    private func note<Value: Encodable>(_ value: Value) throws(JSONError) {
+        nodes.removeAll()
         nodes.append(Node(name: 0..<0, parent: 0))
         pieces.removeAll()
         do {
             try encode(value, at: 0)
         } catch {
-            throw error as? JSONError ?? JSONError(.mismatch, "\(type(of: value)) cannot be encoded: \(error)")
+            throw Self.explain(error, in: Value.self)
         }
+    }
+
+    @inline(never)
+    private static func explain(_ error: any Error, in type: Any.Type) -> JSONError {
+        error as? JSONError ?? JSONError(.mismatch, "\(type) cannot be encoded: \(error)")
     }
 
     private func partsOfCase(_ type: Any.Type) throws(JSONError) -> (name: Range<Int>, data: Int?) {
@@ -144,10 +158,12 @@ extension ValueEncoder {
         nodes[node].scalar = start..<pieces.count
     }
 
+    @inline(never)
     func unwritable(at node: Int, _ reason: String) -> JSONError {
         JSONError(.mismatch, "\(path(to: node).spelled(from: "value")) cannot be written as JSON: \(reason).")
     }
 
+    @inline(__always)
     func encode<Value: Encodable>(_ value: Value, at node: Int) throws {
         if SpecialTypes.contains(Value.self) { return try encode(special: value, at: node) }
         guard depth < Self.depthLimit else { throw unwritable(at: node, "it nests too deep") }

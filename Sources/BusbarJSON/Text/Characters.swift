@@ -6,27 +6,25 @@ extension UInt8 {
     }
 }
 
+extension UInt64 {
+    /// The byte eight times over, for looking at eight bytes of text at once.
+    @inlinable @inline(__always)
+    static func each(_ byte: UInt64) -> UInt64 { byte &* 0x0101_0101_0101_0101 }
+}
+
 extension Bytes {
     /// The offset of the first quote, backslash, control character or non-ASCII byte from `offset` on, else `count`.
-    @inline(__always)
+    @inlinable @inline(__always)
     func endOfPlainText(from offset: Int) -> Int {
-        withUnsafeBytes { text in
-            let ones: UInt64 = 0x0101_0101_0101_0101
-            var offset = offset
-            while offset &+ 8 <= text.count {
-                // Eight bytes at a time: each term sets the top bit of the first byte of its kind.
-                let word = text.loadUnaligned(fromByteOffset: offset, as: UInt64.self).littleEndian
-                let quotes = (word ^ (ones &* 0x22)) &- ones
-                let backslashes = (word ^ (ones &* 0x5C)) &- ones
-                let found = (quotes | backslashes | (word &- ones &* 0x20) | word) & (ones &* 0x80)
-                if found != 0 { return offset &+ found.trailingZeroBitCount >> 3 }
-                offset &+= 8
-            }
-            while offset < text.count, (0x20..<0x80).contains(text[offset]), text[offset] != 0x22, text[offset] != 0x5C
-            {
-                offset &+= 1
-            }
-            return offset
+        var offset = offset
+        while true {
+            // Each term sets the top bit of the first byte of its kind. The zeros past the end are control characters.
+            let word = word(at: offset)
+            let quotes = (word ^ .each(0x22)) &- .each(1)
+            let backslashes = (word ^ .each(0x5C)) &- .each(1)
+            let found = (quotes | backslashes | (word &- .each(0x20)) | word) & .each(0x80)
+            if found != 0 { return offset &+ found.trailingZeroBitCount >> 3 }
+            offset &+= 8
         }
     }
 
@@ -63,6 +61,11 @@ extension Bytes {
     /// Whether the bytes are UTF-8 with none of U+0000–001F and U+007F–009F.
     package var isTextWithoutControls: Bool {
         var offset = 0
+        while offset &+ 8 <= count, case let word = word(at: offset),
+            ((word &- .each(0x20)) | (word &+ .each(1)) | word) & .each(0x80) == 0
+        {
+            offset &+= 8
+        }
         while offset < count {
             let byte = self[offset]
             if byte &- 0x20 < 0x5F {
@@ -77,7 +80,13 @@ extension Bytes {
     }
 
     /// The text that the inside of a valid JSON string stands for.
+    @inlinable @inline(__always)
     package func unescaped() -> Bytes {
+        endOfPlainText(from: 0) == count ? self : withEscapesReplaced()
+    }
+
+    @usableFromInline
+    func withEscapesReplaced() -> Bytes {
         var offset = endOfPlainText(from: 0)
         while offset < count, self[offset] != UInt8(ascii: "\\") { offset = endOfPlainText(from: offset + 1) }
         guard offset < count else { return self }

@@ -85,20 +85,22 @@ package struct RawJSON: Sendable {
 }
 
 /// Finds where the members of an object, or the elements of an array, lie in valid text.
-package struct Children: Sequence, IteratorProtocol {
+struct Children: Sequence, IteratorProtocol {
     private let text: Bytes
     private let isObject: Bool
     private var offset: Int
 
     /// Yields nothing if the value at `start` is of another kind.
-    package init(_ text: Bytes, at start: Int = 0, of kind: RawJSON.Kind) {
+    @inline(__always)
+    init(_ text: Bytes, at start: Int = 0, of kind: RawJSON.Kind) {
         self.text = text
         self.isObject = kind == .object
         self.offset = text.kind(at: start) == kind ? start + 1 : text.count
     }
 
     /// The inside of the name's quotes, which is empty in an array, and the value.
-    package mutating func next() -> (name: Range<Int>, value: Range<Int>)? {
+    @inline(__always)
+    mutating func next() -> (name: Range<Int>, value: Range<Int>)? {
         while offset < text.count, text[offset].isJSONSpace || text[offset] == UInt8(ascii: ",") { offset &+= 1 }
         guard offset < text.count, text[offset] | 0x20 != UInt8(ascii: "}") else { return nil }
         var name = 0..<0
@@ -115,7 +117,7 @@ package struct Children: Sequence, IteratorProtocol {
 }
 
 extension Bytes {
-    func kind(at offset: Int) -> RawJSON.Kind {
+    package func kind(at offset: Int) -> RawJSON.Kind {
         switch self[offset] {
         case UInt8(ascii: "{"): .object
         case UInt8(ascii: "["): .array

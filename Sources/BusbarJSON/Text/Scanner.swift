@@ -17,21 +17,32 @@ package struct Scanner {
 
     /// The one value that the text holds.
     package mutating func document() throws(JSONError) -> RawJSON {
+        RawJSON(trusted: text.slice(try document { _, _ in }))
+    }
+
+    /// Where the one value lies. If it is an object, `member` hears where each of its members does, as `Children` would
+    /// say, as soon as that one has proved valid.
+    package mutating func document(member: (_ name: Range<Int>, _ value: Range<Int>) -> Void) throws(JSONError)
+        -> Range<Int>
+    {
         skipSpace()
         let start = offset
-        try value(depth: 0)
+        if current == UInt8(ascii: "{") { try object(depth: 1, member: member) } else { try value(depth: 0) }
         let end = offset
         skipSpace()
         guard offset == text.count else { throw failure("expected the end of the text") }
-        return RawJSON(trusted: text.slice(start..<end))
+        return start..<end
     }
 
-    private var current: UInt8 { offset < text.count ? text[offset] : 0 }
+    @inline(__always)
+    private var current: UInt8 { offset < text.count ? text.start[offset] : 0 }
 
+    @inline(__always)
     private mutating func skipSpace() {
-        while current.isJSONSpace { offset &+= 1 }
+        while _slowPath(current.isJSONSpace) { offset &+= 1 }
     }
 
+    @inline(__always)
     private mutating func take(_ character: Unicode.Scalar) -> Bool {
         guard current == UInt8(ascii: character) else { return false }
         offset &+= 1
@@ -41,7 +52,7 @@ package struct Scanner {
     private mutating func value(depth: Int) throws(JSONError) {
         switch current {
         case UInt8(ascii: "\""): try string()
-        case UInt8(ascii: "{"): try object(depth: depth + 1)
+        case UInt8(ascii: "{"): try object(depth: depth + 1) { _, _ in }
         case UInt8(ascii: "["): try array(depth: depth + 1)
         case UInt8(ascii: "t"): try word("true")
         case UInt8(ascii: "f"): try word("false")
@@ -60,17 +71,22 @@ package struct Scanner {
         skipSpace()
     }
 
-    private mutating func object(depth: Int) throws(JSONError) {
+    @inline(__always)
+    private mutating func object(depth: Int, member: (Range<Int>, Range<Int>) -> Void) throws(JSONError) {
         try open(depth: depth)
         if take("}") { return }
         repeat {
             skipSpace()
             guard current == UInt8(ascii: "\"") else { throw failure("expected a member's name in double quotes") }
+            let quote = offset
             try string()
+            let name = quote &+ 1..<offset &- 1
             skipSpace()
             guard take(":") else { throw failure("expected a colon") }
             skipSpace()
-            try value(depth: depth)
+            let start = offset
+            if current == UInt8(ascii: "\"") { try string() } else { try value(depth: depth) }
+            member(name, start..<offset)
             skipSpace()
         } while take(",")
         guard take("}") else { throw failure("expected a comma or a closing brace") }
@@ -107,8 +123,13 @@ package struct Scanner {
         while current.isDigit { offset &+= 1 }
     }
 
+    @inline(__always)
     private mutating func string() throws(JSONError) {
-        offset &+= 1
+        offset = text.endOfPlainText(from: offset &+ 1)
+        if !take("\"") { try restOfString() }
+    }
+
+    private mutating func restOfString() throws(JSONError) {
         while true {
             offset = text.endOfPlainText(from: offset)
             switch current {
@@ -146,6 +167,7 @@ package struct Scanner {
         offset &+= length
     }
 
+    @inline(never)
     private func failure(_ reason: StaticString) -> JSONError {
         JSONError(.syntax, "Invalid JSON at byte \(offset): \(reason).")
     }

@@ -4,21 +4,26 @@ extension Buffer {
     @usableFromInline
     package mutating func append(quoted text: Bytes) {
         append(UInt8(ascii: "\""))
+        if text.endOfPlainText(from: 0) == text.count { append(text) } else { append(escaping: text) }
+        append(UInt8(ascii: "\""))
+    }
+
+    @inline(never)
+    private mutating func append(escaping text: Bytes) {
         var start = 0
         var offset = text.endOfPlainText(from: 0)
         while offset < text.count {
             if text[offset] < 0x80 {
                 append(text.slice(start..<offset))
-                append(escaping: text[offset])
+                append(escapeOf: text[offset])
                 start = offset + 1
             }
             offset = text.endOfPlainText(from: offset + 1)
         }
         append(text.slice(from: start))
-        append(UInt8(ascii: "\""))
     }
 
-    @_disfavoredOverload
+    @_disfavoredOverload @inline(__always)
     package mutating func append(quoted text: String) {
         text.lend { append(quoted: $0) }
     }
@@ -63,7 +68,7 @@ extension Buffer {
         append(UInt8(ascii: "\""))
     }
 
-    private mutating func append(escaping byte: UInt8) {
+    private mutating func append(escapeOf byte: UInt8) {
         switch byte {
         case UInt8(ascii: "\""): append("\\\"")
         case UInt8(ascii: "\\"): append("\\\\")

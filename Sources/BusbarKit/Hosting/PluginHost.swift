@@ -31,7 +31,7 @@ package struct PluginFault: Error, CustomStringConvertible {
 
 /// A Swift plugin with its types erased: JSON in, JSON out. The engine and the Swift worker both run plugins through
 /// it.
-package protocol PluginHost: Sendable {
+package protocol PluginHost: AnyObject, Sendable {
     var end: Route.End { get }
     var commands: [CommandDescription] { get }
 
@@ -50,22 +50,27 @@ extension Plugin {
     }
 
     /// Decodes a stored state, after migrating it if it is older than the plugin.
+    @inline(__always)
     package static func load(_ stored: EncodedState, decoder: ValueDecoder) throws(PluginFault) -> State {
         do {
-            if stored.schemaVersion == schemaVersion {
-                return try decoder.decode(State.self, from: stored.whole, root: "state")
-            }
-            guard stored.schemaVersion < schemaVersion else { throw PluginFault("a newer plugin wrote it") }
-            let migrated = try (stored.schemaVersion..<schemaVersion).reduce(JSON(stored.whole)) {
-                try migrate($0, from: $1)
-            }
-            return try decoder.decode(State.self, from: migrated.raw, root: "state")
+            let json = stored.schemaVersion == schemaVersion ? stored.whole : try migrated(stored)
+            return try decoder.decode(State.self, from: json, root: "state")
         } catch {
-            throw PluginFault(
-                "The stored state, of schema version \(stored.schemaVersion), does not fit the plugin \(name), of "
-                    + "schema "
-                    + "version \(schemaVersion), and is left as it is: \(error)")
+            throw misfit(stored.schemaVersion, error)
         }
+    }
+
+    @inline(never)
+    private static func migrated(_ stored: EncodedState) throws -> RawJSON {
+        guard stored.schemaVersion < schemaVersion else { throw PluginFault("a newer plugin wrote it") }
+        return try (stored.schemaVersion..<schemaVersion).reduce(JSON(stored.whole)) { try migrate($0, from: $1) }.raw
+    }
+
+    @inline(never)
+    private static func misfit(_ version: Int, _ error: any Error) -> PluginFault {
+        PluginFault(
+            "The stored state, of schema version \(version), does not fit the plugin \(name), of schema version "
+                + "\(schemaVersion), and is left as it is: \(error)")
     }
 }
 
@@ -121,41 +126,54 @@ private final class TypedHost<Hosted: Plugin>: PluginHost {
         }
     }
 
+    @inline(never)
     private func verdict(on decision: Decision<Hosted>, in old: Hosted.State, context: CommandContext, coders: Coders)
         throws -> Verdict
     {
-        var verdict = Verdict()
         var state = old
-        coders.notices.removeAll()
+        coders.verdict.removeAll()
         for effect in decision.effects {
             Hosted.apply(effect, to: &state)
             guard let notice = Hosted.announce(effect) else { continue }
-            coders.notices.append(coders.notices.isEmpty ? UInt8(ascii: "[") : UInt8(ascii: ","))
-            try coders.encoder.append(case: notice, to: &coders.notices)
+            coders.verdict.append(coders.verdict.isEmpty ? UInt8(ascii: "[") : UInt8(ascii: ","))
+            try coders.encoder.append(case: notice, to: &coders.verdict)
         }
-        if !coders.notices.isEmpty {
-            coders.notices.append(UInt8(ascii: "]"))
-            verdict.notices = coders.notices.bytes()
+        if !coders.verdict.isEmpty { coders.verdict.append(UInt8(ascii: "]")) }
+        let notices = 0..<coders.verdict.count
+
+        var (view, hidden, result) = (0..<0, 0..<0, 0..<0)
+        if !decision.deletes, decision.effects.count > 0, !context.exists || !notices.isEmpty || state != old {
+            (view, hidden) = try append(state, to: coders)
         }
-        verdict.deletes = decision.deletes
-        if !decision.deletes, !decision.effects.isEmpty, !context.exists || !verdict.notices.isEmpty || state != old {
-            verdict.state = try encode(state, with: coders.encoder)
-        }
-        if let result = decision.result { verdict.result = try coders.encoder.encode(result).text }
-        for timer in decision.timers { try add(timer, to: &verdict, key: context.keyBytes, encoder: coders.encoder) }
-        return verdict
+        if let value = decision.extras?.result { result = try coders.append(value) }
+
+        let text = coders.verdict.lend { coders.recycler.copy($0) }
+        func part(_ range: Range<Int>) -> Bytes { range.isEmpty ? Bytes() : text.slice(range) }
+        let verdict = Verdict(
+            state: view.isEmpty
+                ? nil : EncodedState(view: part(view), hidden: part(hidden), schemaVersion: Hosted.schemaVersion),
+            deletes: decision.deletes, notices: part(notices), result: part(result))
+        guard let extras = decision.extras else { return verdict }
+        return try addingTimers(of: extras, to: verdict, key: context.keyBytes, encoder: coders.encoder)
     }
 
-    private func encode(_ state: Hosted.State, with encoder: ValueEncoder) throws -> EncodedState {
+    /// Returns where the view lies, and the whole state if the view is not that.
+    private func append(_ state: Hosted.State, to coders: Coders) throws -> (view: Range<Int>, hidden: Range<Int>) {
         let view = Hosted.present(state)
         let showsAll = Hosted.View.self == Hosted.State.self && unsafeBitCast(view, to: Hosted.State.self) == state
-        let encoded = EncodedState(
-            state: try encoder.encode(state), view: showsAll ? nil : try encoder.encode(view),
-            schemaVersion: Hosted.schemaVersion)
-        guard encoded.view != "null" else {
+        let whole = try coders.append(state)
+        let shown = showsAll ? whole : try coders.append(view)
+        guard coders.verdict.lend(shown, to: { $0 != "null" }) else {
             throw PluginFault("The view is null, which would read as a deletion. Wrap it in a struct.")
         }
-        return encoded
+        return (shown, showsAll ? 0..<0 : whole)
+    }
+
+    @inline(never)
+    private func addingTimers(of extras: Decision<Hosted>.Extras, to verdict: Verdict, key: Bytes, encoder: ValueEncoder)
+        throws -> Verdict
+    {
+        try extras.timers.reduce(into: verdict) { try add($1, to: &$0, key: key, encoder: encoder) }
     }
 
     private func add(_ timer: TimerChange<Hosted.Event>, to verdict: inout Verdict, key: Bytes, encoder: ValueEncoder)

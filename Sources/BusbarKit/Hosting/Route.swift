@@ -40,12 +40,3 @@ package struct Route: Sendable {
     package let trigger: Trigger
     package let follow: @Sendable (Cause, Coders) throws -> [Outgoing]
 }
-
-/// Coders that one thread uses again and again, which saves their allocations.
-package final class Coders {
-    package let decoder = ValueDecoder()
-    package let encoder = ValueEncoder()
-    var notices = Buffer()
-
-    package init() {}
-}

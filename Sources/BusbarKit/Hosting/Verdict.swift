@@ -27,16 +27,18 @@ package struct EncodedState: Sendable {
 package struct Verdict: Sendable {
     /// The new state, if there is one.
     package var state: EncodedState?
-    package var deletes = false
+    package var deletes: Bool
     /// A JSON array, or nothing if there is no notice.
-    package var notices = Bytes()
+    package var notices: Bytes
     /// A JSON value, or nothing.
-    package var result = Bytes()
+    package var result: Bytes
     package var sends: [Outgoing] = []
     /// The names of timers to cancel, before any in `sends` is set.
     package var cancels: [Bytes] = []
 
-    package init() {}
+    package init(state: EncodedState? = nil, deletes: Bool = false, notices: Bytes = Bytes(), result: Bytes = Bytes()) {
+        (self.state, self.deletes, self.notices, self.result) = (state, deletes, notices, result)
+    }
 }
 
 /// A follow-up or timer that a verdict asks for.

@@ -1,8 +1,17 @@
 /// What a use case decided. An array literal of effects is one; the initialiser can say more.
 public struct Decision<Owner: Plugin>: Sendable, ExpressibleByArrayLiteral {
+    /// All but the effects, which most decisions do without.
+    package final class Extras: Sendable {
+        package let result: (any Encodable & Sendable)?
+        package let timers: [TimerChange<Owner.Event>]
+
+        init(result: (any Encodable & Sendable)?, timers: [TimerChange<Owner.Event>]) {
+            (self.result, self.timers) = (result, timers)
+        }
+    }
+
     package let effects: [Owner.Effect]
-    package let result: (any Encodable & Sendable)?
-    package let timers: [TimerChange<Owner.Event>]
+    package let extras: Extras?
     package let deletes: Bool
 
     /// - Parameters:
@@ -15,13 +24,12 @@ public struct Decision<Owner: Plugin>: Sendable, ExpressibleByArrayLiteral {
         timers: [TimerChange<Owner.Event>] = [], delete: Bool = false
     ) {
         self.effects = effects
-        self.result = result
-        self.timers = timers
+        self.extras = result == nil && timers.isEmpty ? nil : Extras(result: result, timers: timers)
         self.deletes = delete
     }
 
     public init(arrayLiteral effects: Owner.Effect...) {
-        self.init(effects)
+        (self.effects, extras, deletes) = (effects, nil, false)
     }
 }
 

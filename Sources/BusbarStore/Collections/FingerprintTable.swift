@@ -1,3 +1,5 @@
+import CPrefetch
+
 /// Maps 32-bit fingerprints to 32-bit numbers, in eight bytes each. Different things may share a fingerprint, so the
 /// caller confirms each match against whatever the number points at.
 struct FingerprintTable {
@@ -20,6 +22,11 @@ struct FingerprintTable {
             index = next(index)
         }
         return nil
+    }
+
+    /// Starts loading the part of the table that a search for the fingerprint will read.
+    func expect(_ fingerprint: UInt32) {
+        slots.withUnsafeBufferPointer { prefetch($0.baseAddress! + home(of: Self.slot(fingerprint, 0))) }
     }
 
     /// The table must not be crowded.

@@ -3,20 +3,23 @@ import BusbarJSON
 /// An entity as its latest change left it. A deleted one keeps its row, without a view, while that change is retained.
 package struct Entity: Equatable {
     /// The seq of its latest change, or 0 if none is known.
-    package var seq: Int64 = 0
-    package var schemaVersion: Int64 = 0
-    package var view = Bytes()
+    package let seq: Int64
+    package let schemaVersion: Int64
+    package let view: Bytes
     /// The whole state, if the view is not that.
-    package var hidden = Bytes()
+    package let hidden: Bytes
 
-    package init() {}
+    init(seq: Int64 = 0, schemaVersion: Int64 = 0, view: Bytes = Bytes(), hidden: Bytes = Bytes()) {
+        (self.seq, self.schemaVersion, self.view, self.hidden) = (seq, schemaVersion, view, hidden)
+    }
 
     package init(row: Bytes) throws(StoreError) {
-        var reader = BinaryReader(row)
-        seq = try reader.number()
-        schemaVersion = try reader.number()
-        view = try reader.field()
-        hidden = reader.rest()
+        var reader = BinaryReader(row.unowned)
+        let (seq, schemaVersion, count) = (try reader.number(), try reader.number(), try reader.field().count)
+        let end = reader.offset
+        self.init(
+            seq: seq, schemaVersion: schemaVersion, view: row.slice(end - count..<end),
+            hidden: reader.isAtEnd ? Bytes() : row.slice(from: end))
     }
 
     package var exists: Bool { !view.isEmpty }
@@ -24,7 +27,7 @@ package struct Entity: Equatable {
 
     /// The key of an entity's row.
     package static func key(plugin: Bytes, key: Bytes) -> Bytes {
-        Bytes(Table.entities.rawValue, plugin, UInt8(ascii: "/"), key)
+        Buffer.build { appendKey(plugin: plugin, key: key, to: &$0) }
     }
 
     /// The plugin and key that a row's key was made of.
@@ -33,7 +36,8 @@ package struct Entity: Equatable {
         return (key.slice(min(1, slash)..<slash), key.slice(from: min(slash + 1, key.count)))
     }
 
-    static func appendName(plugin: Bytes, key: Bytes, to buffer: inout Buffer) {
+    static func appendKey(plugin: Bytes, key: Bytes, to buffer: inout Buffer) {
+        buffer.append(Table.entities.rawValue)
         buffer.append(plugin)
         buffer.append(UInt8(ascii: "/"))
         buffer.append(key)

@@ -26,13 +26,13 @@ package struct Record {
     /// On an undelayed follow-up, the position of its flow's first record.
     package var flowPosition: Int64 = 0
     package var schemaVersion: Int64 = 0
-    package var command = Bytes()
-    package var key = Bytes()
-    package var id = Bytes()
-    package var client = Bytes()
+    package var command: Bytes
+    package var key: Bytes
+    package var id: Bytes
+    package var client: Bytes
     /// Empty if the command is secret.
-    package var data = Bytes()
-    package var meta = Bytes()
+    package var data: Bytes
+    package var meta: Bytes
     package var cause = Bytes()
     package var flow = Bytes()
     /// Empty if the entity does not exist afterwards.
@@ -42,9 +42,12 @@ package struct Record {
     package var result = Bytes()
     private var encodedWrites = Bytes()
 
-    package init(_ kind: Kind, time: Timestamp) {
-        self.kind = kind
-        self.milliseconds = max(time.milliseconds, 0)
+    package init(
+        _ kind: Kind, time: Timestamp, command: Bytes = Bytes(), key: Bytes = Bytes(), id: Bytes = Bytes(),
+        client: Bytes = Bytes(), data: Bytes = Bytes(), meta: Bytes = Bytes()
+    ) {
+        (self.kind, milliseconds) = (kind, max(time.milliseconds, 0))
+        (self.command, self.key, self.id, self.client, self.data, self.meta) = (command, key, id, client, data, meta)
     }
 
     package init(decoding bytes: Bytes) throws(StoreError) {

@@ -1,7 +1,7 @@
 import BusbarJSON
 
 /// Finds the records of the ids that clients chose, in eight bytes for each. A match is confirmed against the record.
-struct IDIndex {
+final class IDIndex {
     /// A stretch of the journal whose ids are forgotten together.
     private struct Stretch {
         let firstMilliseconds: Int64
@@ -33,7 +33,12 @@ struct IDIndex {
         UInt32(truncatingIfNeeded: hash(id) &+ (client.isEmpty ? 0 : hash(client) >> 32))
     }
 
-    mutating func insert(_ fingerprint: UInt32, at position: Int64) {
+    /// Starts loading what a search for the fingerprint will read.
+    func expect(_ fingerprint: UInt32) { table.expect(fingerprint) }
+
+    func has(_ fingerprint: UInt32) -> Bool { table.first(fingerprint) { $0 } != nil }
+
+    func insert(_ fingerprint: UInt32, at position: Int64) {
         if table.isCrowded { table.rebuild { [floor] in Self.position(of: $0, end: position) > floor } }
         table.insert(fingerprint, UInt32(truncatingIfNeeded: position))
     }
@@ -49,7 +54,7 @@ struct IDIndex {
     }
 
     /// Notes that so many ids were inserted up to a place.
-    mutating func note(_ ids: Int, upTo end: Place) {
+    func note(_ ids: Int, upTo end: Place) {
         guard ids > 0 else { return }
         count += ids
         let last = stretches.count - 1
@@ -64,7 +69,7 @@ struct IDIndex {
     }
 
     /// Forgets the ids that are too old, too many or pruned.
-    mutating func forget(by retention: Retention, now: Timestamp, pruned: Place, synced: Place) {
+    func forget(by retention: Retention, now: Timestamp, pruned: Place, synced: Place) {
         let cutoff = (now - retention.idAge).milliseconds
         while let oldest = stretches.first, oldest.end.position <= synced.position,
             count - oldest.count >= retention.idCount || oldest.end.milliseconds < cutoff

@@ -1,4 +1,5 @@
 import BusbarJSON
+import CPrefetch
 
 /// Rows in memory, each in one allocation of its key and value.
 ///
@@ -36,6 +37,9 @@ final class RowCache {
     private var freeSlots: [Slot] = []
     private var index = FingerprintTable()
     private var hand = 0
+    /// The last two calls of `expect`, each as far as it has got.
+    private var expected: (fingerprint: UInt32, slot: Slot?) = (0, nil)
+    private var recycler = Recycler()
     private let hash: KeyedHash
     private(set) var byteCount = 0
 
@@ -51,6 +55,15 @@ final class RowCache {
 
     func slot(of key: Bytes, fingerprint: UInt32) -> Slot? {
         index.first(fingerprint) { slot in has(key, at: slot) ? slot : nil }
+    }
+
+    /// Starts loading a row that will soon be looked up. That is three reads, each of which needs the one before, so a
+    /// call makes the first for its own row, and the others for the rows of the last two calls.
+    func expect(_ fingerprint: UInt32) {
+        index.expect(fingerprint)
+        if let slot = expected.slot { prefetch(entries[Int(slot)].bytes) }
+        expected = (fingerprint, index.first(expected.fingerprint) { $0 })
+        if let slot = expected.slot { entries.withUnsafeBufferPointer { prefetch($0.baseAddress! + Int(slot)) } }
     }
 
     func has(_ key: Bytes, at slot: Slot) -> Bool {
@@ -73,7 +86,8 @@ final class RowCache {
         entries[Int(slot)].wasUsed = true
         let entry = entries[Int(slot)]
         guard entry.valueCount >= 0, let bytes = entry.bytes else { return nil }
-        return Bytes(copying: UnsafeRawBufferPointer(start: bytes + Int(entry.keyCount), count: Int(entry.valueCount)))
+        let value = UnsafeRawBufferPointer(start: bytes + Int(entry.keyCount), count: Int(entry.valueCount))
+        return Bytes.lend(value) { recycler.copy($0) }
     }
 
     func hasValue(at slot: Slot) -> Bool { entries[Int(slot)].valueCount >= 0 }

@@ -14,6 +14,8 @@ package final class Rows {
     private var lastSlot: RowCache.Slot = 0
     private var writing: [(slot: RowCache.Slot, key: Bytes)] = []
     private(set) var dirtyBytes = 0
+    private var scratch = Buffer()
+    private var recycler = Recycler()
 
     /// A store of up to this much is read whole at the start.
     private static let preloadBytes = 8 << 20
@@ -32,8 +34,27 @@ package final class Rows {
         isComplete = fits
     }
 
-    package func value(at key: Bytes) throws(StoreError) -> Bytes? {
-        let fingerprint = cache.fingerprint(of: key)
+    /// The key of an entity's row, for a command that drops it when it ends.
+    package func key(ofEntity key: Bytes, of plugin: Bytes) -> Bytes {
+        lendKey(ofEntity: key, of: plugin) { recycler.copy($0) }
+    }
+
+    /// Starts loading an entity that a command will soon want, and returns the fingerprint to ask for it with.
+    package func expect(entity key: Bytes, of plugin: Bytes) -> UInt32 {
+        let fingerprint = lendKey(ofEntity: key, of: plugin, to: cache.fingerprint)
+        cache.expect(fingerprint)
+        return fingerprint
+    }
+
+    @inline(__always)
+    private func lendKey<Result>(ofEntity key: Bytes, of plugin: Bytes, to body: (Bytes) -> Result) -> Result {
+        scratch.removeAll()
+        Entity.appendKey(plugin: plugin, key: key, to: &scratch)
+        return scratch.lend(to: body)
+    }
+
+    package func value(at key: Bytes, fingerprint: UInt32? = nil) throws(StoreError) -> Bytes? {
+        let fingerprint = fingerprint ?? cache.fingerprint(of: key)
         if let slot = cache.slot(of: key, fingerprint: fingerprint) {
             lastSlot = slot
             return cache.value(at: slot)
@@ -46,8 +67,8 @@ package final class Rows {
         return value
     }
 
-    package func entity(at key: Bytes) throws(StoreError) -> Entity {
-        guard let row = try value(at: key) else { return Entity() }
+    package func entity(at key: Bytes, fingerprint: UInt32? = nil) throws(StoreError) -> Entity {
+        guard let row = try value(at: key, fingerprint: fingerprint) else { return Entity() }
         return try Entity(row: row)
     }
 

@@ -1,0 +1,45 @@
+/// A value that is handed out again and again by generic code. Its method finds the value's type in the object, where
+/// other code would search the runtime's generic metadata for it.
+final class Kept<Value> {
+    private let value: Value
+
+    init(_ value: Value) {
+        self.value = value
+    }
+
+    @inline(never) func get() -> Value { value }
+}
+
+/// Keeps what a coder has made for a type of coding key, such as a keyed container. Making one costs an allocation and
+/// several searches of the runtime's generic metadata: more than all the rest of coding a small value.
+struct KeyCache: ~Copyable {
+    private struct Entry {
+        var keyType = ObjectIdentifier(Never.self)
+        var node = 0
+        var name = Bytes()
+        var kept: AnyObject?
+    }
+
+    private var entries: [Entry]
+
+    /// `size` is a power of two.
+    init(size: Int) {
+        entries = Array(repeating: Entry(), count: size)
+    }
+
+    /// The ``Kept`` of a key type, a node and a name. The caller knows what it holds.
+    @inline(__always)
+    mutating func kept(for keyType: Any.Type, node: Int, name: Bytes = Bytes(), make: () -> AnyObject) -> AnyObject {
+        let identity = ObjectIdentifier(keyType)
+        let mixed = (UInt64(UInt(bitPattern: identity)) &+ name.word(at: 0)) &* 0x9E37_79B9_7F4A_7C15
+        let index = (Int(mixed >> 48) &+ node) & (entries.count &- 1)
+        if entries[index].keyType == identity, entries[index].node == node, entries[index].name.unowned == name,
+            let kept = entries[index].kept
+        {
+            return kept
+        }
+        let kept = make()
+        entries[index] = Entry(keyType: identity, node: node, name: name.detached(), kept: kept)
+        return kept
+    }
+}
