@@ -54,6 +54,7 @@ let package = Package(
         system("CPostgres", debian: "libpq-dev"),
         system("CSodium", debian: "libsodium-dev"),
         system("CXXHash", debian: "libxxhash-dev"),
+        system("CJemalloc", debian: "libjemalloc-dev"),
         system("CSystemd", debian: "libsystemd-dev"),
         system("CHTTP", debian: "libmicrohttpd-dev"),
         system("CLinux", debian: "libc6-dev"),
@@ -78,7 +79,7 @@ let package = Package(
             [
                 "BusbarEngine", "BusbarJSON", "BusbarKit", "BusbarPostgres", "BusbarProtocol", "BusbarSQLite",
                 "BusbarStore",
-                "BusbarSystem", "ZeroMQ", "Dashboard", "CHTTP", "CLinux", "CSodium", "CSystemd", "CTOML",
+                "BusbarSystem", "ZeroMQ", "Dashboard", "CHTTP", "CJemalloc", "CLinux", "CSodium", "CSystemd", "CTOML",
             ]),
         module("BusbarClient", ["BusbarJSON", "BusbarKit", "BusbarProtocol", "BusbarSystem", "ZeroMQ"]),
         module("BusbarSoak", ["BusbarJSON", "BusbarSystem", "ZeroMQ"]),

@@ -52,7 +52,7 @@ public final class BusClient: Sendable {
         let (orders, context) = (Mailbox<Courier.Order>(doorbell: try Doorbell()), try Context())
         self.orders = orders
         self.timeout = timeout
-        _ = Thread(name: "busbar-client") {
+        startThread(named: "busbar-client") {
             Courier(endpoints: endpoints, curve: keys, orders: orders, context: context).run()
         }
     }
@@ -74,15 +74,13 @@ public final class BusClient: Sendable {
         try await reply(to: submit(command, key: key, data: data, options: options))
     }
 
-    /// Sends one of a plugin's events and awaits its reply.
+    /// Sends one of a plugin's events and awaits its reply. A `WorkerPlugin` can stand for any plugin here.
     @discardableResult
-    public func send<Target: Plugin>(
-        _ event: Target.Event, to plugin: Target.Type, key: String, options: SendOptions = SendOptions()
-    )
-        async throws -> Reply
-    {
+    public func send<Target: Addressable>(
+        _ event: Target.Event, to plugin: Target, key: String, options: SendOptions = SendOptions()
+    ) async throws -> Reply {
         let (name, data) = try ValueEncoder().encodeCase(event)
-        return try await send("\(plugin.name).\(name)", key: key, data: JSON(data), options: options)
+        return try await send("\(plugin.pluginName).\(name)", key: key, data: JSON(data), options: options)
     }
 
     /// Sends a command without waiting. Commands to one entity run in the order submitted, unless one has to be
@@ -157,10 +155,17 @@ public final class BusClient: Sendable {
         return try await call.reply
     }
 
-    /// Like `bus`, but outlasts any outage.
+    /// Like `bus`, but outlasts any outage. It warns of one once, since a wrong key looks the same.
     func insist(_ verb: String, _ data: JSON) async throws -> JSON {
+        var hasWarned = false
         while true {
-            do { return try await bus(verb, data) } catch let error as BusError where error.isRetryable { continue }
+            do { return try await bus(verb, data) } catch let error as BusError where error.isRetryable {
+                if !exchange(&hasWarned, with: true) { warn("\(error.message) Still trying.") }
+            }
         }
+    }
+
+    func warn(_ message: String) {
+        try? File.standardError.write("warning: \(message.printable)\n")
     }
 }

@@ -25,10 +25,20 @@ public struct BusError: Error, CustomStringConvertible {
         public static let notFound = Code(rawValue: "not_found")
         /// The changes asked for are pruned, or of another history.
         public static let gone = Code(rawValue: "gone")
+        /// The command's `expires` passed before it started.
+        public static let expired = Code(rawValue: "expired")
+        /// The id belongs to another command, key or data.
+        public static let idReused = Code(rawValue: "id_reused")
+        /// The request or its outcome is past a limit.
+        public static let tooLarge = Code(rawValue: "too_large")
         /// No daemon answered in time. The command may have run; send it again with the same id to find out.
         public static let noAnswer = Code(rawValue: "no_answer")
         /// The client's options are wrong, or it has been closed. Nothing was sent.
         public static let unusable = Code(rawValue: "unusable")
+
+        static let unavailable = Code(rawValue: "unavailable")
+        static let notLeader = Code(rawValue: "not_leader")
+        static let unknownOutcome = Code(rawValue: "unknown_outcome")
     }
 
     /// The whole reply, as the daemon sent it or the client made it up.
@@ -38,12 +48,16 @@ public struct BusError: Error, CustomStringConvertible {
         self.reply = reply
     }
 
-    init(_ code: Code, _ message: String, id: String? = nil) {
+    /// The reason of a `noAnswer` where there was not even a connection.
+    package static let unreachable = "unreachable"
+
+    init(_ code: Code, _ message: String, reason: String? = nil, id: String? = nil) {
         var reply: JSON = ["ok": false]
         reply["id"] = id.map(JSON.string)
         reply["error"] = [
             "code": .string(code.rawValue), "message": .string(message), "retry": .bool(code == .noAnswer),
         ]
+        reply["error"]?["reason"] = reason.map(JSON.string)
         self.reply = reply
     }
 

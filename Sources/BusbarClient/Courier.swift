@@ -15,6 +15,10 @@ final class Courier {
         var lastError: BusError?
         /// When to send it again, or `nil` while it is out.
         var retryAt: Deadline?
+        /// A repeat that went out just before the call's deadline may be answered until this.
+        var grace: Deadline?
+
+        var isOverdue: Bool { call.deadline.hasPassed && (retryAt != nil || grace?.hasPassed != false) }
     }
 
     private let endpoints: [String]
@@ -66,9 +70,11 @@ final class Courier {
     }
 
     private func send(_ serial: Int) {
-        guard let call = pending[serial]?.call else { return }
-        pending[serial]?.retryAt = nil
-        line?.send(call.body, tag: Bytes(String(serial)))
+        guard var entry = pending[serial] else { return }
+        entry.retryAt = nil
+        if entry.lastError != nil, !entry.call.deadline.hasPassed { entry.grace = Deadline(after: .milliseconds(250)) }
+        pending[serial] = entry
+        line?.send(entry.call.body, tag: Bytes(String(serial)))
     }
 
     /// Sends all that is unanswered again, in its first order. Ids make that harmless.
@@ -99,13 +105,13 @@ final class Courier {
             return entry.call.finish(reply["ok"] == true ? .success(Reply(json: reply)) : .failure(error))
         }
         // The last error may say "not run" although an earlier attempt left that open.
-        if entry.lastError?.code.rawValue != "unknown_outcome" { entry.lastError = error }
+        if entry.lastError?.code != .unknownOutcome { entry.lastError = error }
         entry.attempts += 1
         entry.retryAt = Deadline(after: .milliseconds(Int.random(in: 15...25) << min(entry.attempts - 1, 5)))
         pending[serial] = entry
         // A daemon that stays unavailable may be cut off from its database, while another leads.
-        let isStoreless = error.code.rawValue == "unavailable" && endpoints.count > 1 && entry.attempts % 4 == 0
-        guard error.code.rawValue == "not_leader" || isStoreless, let endpoint = line?.endpoint else { return }
+        let isStoreless = error.code == .unavailable && endpoints.count > 1 && entry.attempts % 4 == 0
+        guard error.code == .notLeader || isStoreless, let endpoint = line?.endpoint else { return }
         hint = reply["error"]?["leader"]?.string.flatMap {
             $0 != endpoint && (endpoints.count == 1 || endpoints.contains($0)) ? $0 : nil
         }
@@ -115,22 +121,29 @@ final class Courier {
     /// Gives up on the calls whose time is over, and sends again those whose pause is.
     private func review() {
         nextReview = Deadline(after: Self.reviewInterval)
-        for (serial, entry) in pending.filter({
-            $0.value.retryAt?.hasPassed == true || $0.value.call.deadline.hasPassed || $0.value.call.isFinished
-        }).sorted(by: { $0.key < $1.key }) {
-            guard entry.call.deadline.hasPassed || entry.call.isFinished else {
+        let due = pending.filter { $1.retryAt?.hasPassed == true || $1.isOverdue || $1.call.isFinished }
+        for (serial, entry) in due.sorted(by: { $0.key < $1.key }) {
+            guard entry.isOverdue || entry.call.isFinished else {
                 send(serial)
                 continue
             }
             pending[serial] = nil
-            let places = endpoints.map { endpoint in endpoint + (troubles[endpoint].map { " (\($0))" } ?? "") }
-            var message = "No daemon answered at \(places.joined(separator: ", "))."
-            if let line, line.isAnswering {
-                message =
-                    "The daemon at \(line.endpoint) is up, but did not finish the command in time. It may be "
-                    + "waiting for a worker."
-            }
-            entry.call.finish(.failure(entry.lastError ?? BusError(.noAnswer, message, id: entry.call.id)))
+            entry.call.finish(.failure(lastWord(on: entry)))
         }
+    }
+
+    /// An error that says "not run" no longer holds once the call has gone out again.
+    private func lastWord(on entry: Pending) -> BusError {
+        if let error = entry.lastError, entry.retryAt != nil || error.code == .unknownOutcome { return error }
+        let earlier = entry.lastError.map { " An earlier attempt got \($0)" } ?? ""
+        if let line, line.isEstablished {
+            let message =
+                "The daemon at \(line.endpoint) is up, but did not finish the command in time. It may be waiting for a "
+                + "worker."
+            return BusError(.noAnswer, message + earlier, id: entry.call.id)
+        }
+        let places = endpoints.map { endpoint in endpoint + (troubles[endpoint].map { " (\($0))" } ?? "") }
+        let message = "No daemon answered at \(places.joined(separator: ", "))."
+        return BusError(.noAnswer, message + earlier, reason: BusError.unreachable, id: entry.call.id)
     }
 }

@@ -3,15 +3,22 @@ import BusbarKit
 /// The feed from some place on, with nothing lost or repeated. It waits out any outage, and never ends by itself.
 public struct Changes: AsyncSequence, Sendable {
     /// Where to begin.
-    public enum Start: Sendable {
+    public struct Start: Sendable {
+        /// What `bus.changes` is first asked, unless that depends on the head.
+        fileprivate let query: JSON?
+
         /// With the next change to be made.
-        case head
+        public static let head = Start(query: nil)
         /// With the oldest change that is retained.
-        case oldest
+        public static let oldest = Start(query: [:])
+
         /// After a change seen earlier. With its `store`, a rewound history is noticed.
-        case after(Int, store: String? = nil)
+        public static func after(_ seq: Int, store: String? = nil) -> Start {
+            Start(query: ["after": JSON(seq), "store": store.map(JSON.string) ?? .null])
+        }
+
         /// Where the named consumer left off. Asking for the next change is what marks the earlier ones as dealt with.
-        case consumer(String)
+        public static func consumer(_ name: String) -> Start { Start(query: ["consumer": .string(name)]) }
     }
 
     /// Reads one page after another.
@@ -51,15 +58,9 @@ public struct Changes: AsyncSequence, Sendable {
     fileprivate let onGone: (@Sendable (BusError) -> Void)?
 
     public func makeAsyncIterator() -> AsyncIterator {
-        var query: JSON = ["topic": .string(topic), "limit": 1000, "wait_ms": 20_000]
-        var startsAtHead = false
-        switch start {
-        case .head: startsAtHead = true
-        case .oldest: break
-        case .after(let seq, let store): (query["after"], query["store"]) = (JSON(seq), store.map(JSON.string))
-        case .consumer(let name): query["consumer"] = .string(name)
-        }
-        return AsyncIterator(client: client, query: query, startsAtHead: startsAtHead, onGone: onGone)
+        var query = start.query ?? [:]
+        (query["topic"], query["limit"], query["wait_ms"]) = (.string(topic), 1000, 20_000)
+        return AsyncIterator(client: client, query: query, startsAtHead: start.query == nil, onGone: onGone)
     }
 }
 

@@ -9,11 +9,9 @@ final class Line {
     private let socket: Socket
     private let monitor: Monitor
     private var poller = Poller()
-    private var isEstablished = false
+    private(set) var isEstablished = false
     private var lastHeard = SystemClock.uptime
     private var hasProbed = false
-    /// Whether a daemon has answered anything on it, if only a ping.
-    private(set) var isAnswering = false
     /// Why the line is of no more use.
     private(set) var trouble: String?
 
@@ -26,11 +24,7 @@ final class Line {
         throws(ZeroMQError)
     {
         self.endpoint = endpoint
-        socket = try Socket(.dealer, in: context)
-        try socket.set(.sendHighWaterMark, 0)
-        try socket.set(.receiveHighWaterMark, 0)
-        // The daemon's ipc endpoints go by the user, and are never under CURVE.
-        if let curve, !endpoint.hasPrefix("ipc://") { try socket.encrypt(to: curve.server, as: curve.secret) }
+        socket = try Socket(dealerFor: endpoint, curve: curve, in: context)
         monitor = try Monitor(watching: socket)
         try socket.connect(endpoint)
         poller.add(socket)
@@ -54,7 +48,6 @@ final class Line {
         while let event = monitor.next() { note(event) }
         while let frames = socket.receive() {
             expectReplies()
-            isAnswering = true
             if frames.count == 2, frames[0] != Self.probeTag { receive(frames[0], frames[1]) }
         }
         guard isExpecting else { return }

@@ -16,6 +16,8 @@ public struct Reply: Sendable {
     public var state: JSON { json["state"] ?? .null }
     /// What the use case or bus command returned.
     public var result: JSON { json["result"] ?? .null }
+    /// With `waitsForFlow`, what `bus.trace` says of the flow; otherwise `null`.
+    public var flow: JSON { json["flow"] ?? .null }
     /// Whether this is the stored outcome of an earlier command with the same id.
     public var isDuplicate: Bool { json["duplicate"] == true }
 

@@ -7,16 +7,17 @@ extension BusClient {
     /// Serves a plugin as a worker until the task is cancelled, and then finishes the commands that it has.
     ///
     /// The plugin is the same as in a daemon, but a trap in it now ends only this process. The daemon's configuration
-    /// must declare `[workers.NAME]`, and list the plugin's secret commands under `secret`.
+    /// must declare `[workers.NAME]`, and list the plugin's secret commands under `secret`, or this throws.
     ///
     /// - Parameter concurrency: How many commands may be running here at once.
     public func serve(_ plugin: some Plugin, concurrency: Int = 256) async throws {
         let worker = Worker(host: try plugin.host(), client: self)
+        do { try await worker.announce() } catch is CancellationError { return }
         let capacity = min(max(concurrency, 1), Limit.pageItems)
         let running = Running()
         let endings = AsyncStream<Void>.makeStream(bufferingPolicy: .bufferingNewest(1))
         try await withThrowingDiscardingTaskGroup { group in
-            var query: JSON = ["plugin": .string(plugin.pluginName), "wait_ms": 20_000, "commands": worker.catalog]
+            var query: JSON = ["plugin": .string(plugin.pluginName), "wait_ms": 20_000]
             var ended = endings.stream.makeAsyncIterator()
             while !Task.isCancelled {
                 guard case let room = capacity - running.count.load(ordering: .relaxed), room > 0 else {
@@ -28,7 +29,6 @@ extension BusClient {
                 do { tasks = try await insist("work", query)["tasks"]?.array ?? [] } catch is CancellationError {
                     return
                 }
-                query["commands"] = nil
                 running.count.add(tasks.count, ordering: .relaxed)
                 for task in tasks {
                     group.addTask { [ending = endings.continuation] in
@@ -51,11 +51,21 @@ private struct Worker: Sendable {
     let host: any PluginHost
     let client: BusClient
 
-    var catalog: JSON {
-        .array(
-            host.commands.map {
-                ["name": .string($0.name.string), "summary": .string($0.summary), "schema": $0.schema]
-            })
+    /// Tells the daemon of the commands, and throws if it would store the arguments of a secret one.
+    func announce() async throws {
+        let name = host.end.name
+        let catalog = host.commands.map { command -> JSON in
+            ["name": .string(command.name.string), "summary": .string(command.summary), "schema": command.schema]
+        }
+        _ = try await client.insist("work", ["plugin": .string(name), "limit": 0, "commands": .array(catalog)])
+        let secrets = host.commands.filter(\.isSecret).map(\.name.string)
+        guard !secrets.isEmpty else { return }
+        let described = try await client.insist("describe", [:])["plugins"]?.array?.first { $0["name"]?.string == name }
+        let stored = (described?["commands"]?.array ?? []).filter { $0["secret"] != true }.map { $0["name"]?.string }
+        if let exposed = secrets.first(where: stored.contains) {
+            let remedy = "List it under secret in the daemon's [workers.\(name)]."
+            throw BusError(.unusable, "The daemon would store the arguments of \(name).\(exposed). \(remedy)")
+        }
     }
 
     /// If the report is lost, the lease ends and the task is handed out again.
@@ -65,10 +75,10 @@ private struct Worker: Sendable {
         do {
             let result = try await client.bus("work", ["plugin": .string(host.end.name), "limit": 0, "done": [report]])
             for rejection in result["rejected"]?.array ?? [] {
-                warn("The daemon rejected a report: \(rejection["error"]?["message"] ?? .null)")
+                client.warn("The daemon rejected a report: \(rejection["error"]?["message"] ?? .null)")
             }
         } catch {
-            warn("A report was not delivered: \(error)")
+            client.warn("A report was not delivered: \(error)")
         }
     }
 
@@ -119,9 +129,5 @@ private struct Worker: Sendable {
         }
         report["send"] = .array(sends)
         return report
-    }
-
-    private func warn(_ message: String) {
-        try? File.standardError.write("warning: \(message.printable)\n")
     }
 }

@@ -5,6 +5,7 @@ import BusbarProtocol
 import BusbarSQLite
 import BusbarStore
 import BusbarSystem
+import CJemalloc
 
 /// The shell around the engine: one thread that reads the sockets, gives the node its turn, and passes commits to the
 /// store.
@@ -52,7 +53,7 @@ package final class Daemon {
         let activated = try ServiceManager.activatedSockets()
         folder = try DataFolder(configuration.dataFolder)
         do {
-            crashNotes = try CrashFile(path: folder.path + "/running")
+            crashNotes = try CrashFile(path: folder.crashNotesPath)
         } catch {
             crashNotes = nil
             log.write(.warning, "\(error) A follow-up that crashes the daemon will not be parked.")

@@ -10,6 +10,8 @@ final class Bus {
     let coders = Coders(areReused: true)
     let strand: Strand
     private(set) var settings: Settings
+    /// Counts the settings that there have been.
+    private(set) var settingsVersion = 1
     /// The uptime at the start of this turn, or at the end of the last commit.
     var uptime: Int64
 
@@ -33,6 +35,7 @@ final class Bus {
 
     func apply(_ new: Settings) {
         settings = new
+        settingsVersion += 1
         registry.apply(new, statistics: statistics)
     }
 

@@ -107,8 +107,8 @@ package final class Node {
     }
 
     package func receive(_ request: consuming Request, from caller: any Caller) {
-        let job = Job(request, caller: caller, arrival: bus.uptime)
-        if !job.request.command.isBusCommand { job.plugin = bus.registry[job.request.command.plugin] }
+        let plugin = bus.registry[request.command.plugin.unowned]
+        let job = Job(request, for: plugin, caller: caller, arrival: bus.uptime)
         guard let engine else { return answerWithoutStore(job) }
         do throws(Fault) {
             guard engine.phase != .stopping else { throw absence }

@@ -37,9 +37,10 @@ package enum TextForm {
 }
 
 /// A well-formed `PLUGIN.NAME`.
+@usableFromInline
 package struct CommandName: Sendable, CustomStringConvertible {
-    package let text: Bytes
-    private let dot: Int
+    @usableFromInline package let text: Bytes
+    @usableFromInline let dot: Int
 
     package static let expectation = #"a string of the form PLUGIN.NAME, such as "counter.add""#
 
@@ -55,10 +56,10 @@ package struct CommandName: Sendable, CustomStringConvertible {
         self.dot = text.firstIndex(of: UInt8(ascii: ".")) ?? text.count
     }
 
-    package var plugin: Bytes { text.slice(0..<dot) }
-    package var name: Bytes { text.slice(from: min(dot + 1, text.count)) }
-    package var isBusCommand: Bool { dot == 3 && text.hasPrefix("bus") }
-    package var description: String { text.string }
+    @inlinable package var plugin: Bytes { text.slice(0..<dot) }
+    @inlinable package var name: Bytes { text.slice(from: min(dot + 1, text.count)) }
+    @inlinable package var isBusCommand: Bool { dot == 3 && text.hasPrefix("bus") }
+    @usableFromInline package var description: String { text.string }
 }
 
 extension Bytes {

@@ -24,7 +24,7 @@ package enum Backup {
     package static func restore(_ backup: String, to folder: DataFolder, progress: (Int64, Int64) -> Void)
         throws(StoreError) -> Verification
     {
-        let partial = folder.databasePath + ".partial"
+        let partial = folder.restoringPath
         defer { removeDatabase(partial) }
         let verification = try copy(backup, to: partial, progress: progress)
         do {

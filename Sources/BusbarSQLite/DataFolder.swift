@@ -1,6 +1,7 @@
 import BusbarJSON
 import BusbarStore
 import BusbarSystem
+import Glibc
 
 /// A data folder that this process has to itself.
 ///
@@ -26,7 +27,15 @@ package final class DataFolder {
     package var databasePath: String { Self.databasePath(in: path) }
     package var hasStore: Bool { Path.size(of: databasePath) > 0 }
     package var isMigrated: Bool { Path.kind(of: markPath) != nil }
+    package var crashNotesPath: String { path + "/running" }
+    /// Where a restore makes its copy.
+    var restoringPath: String { databasePath + ".partial" }
     private var markPath: String { path + "/MIGRATED" }
+
+    /// Whether a data folder's file of that name is the daemon's own.
+    package static func isOwnFile(_ name: String) -> Bool {
+        name.hasPrefix("busbar.db") || ["lock", "running", "reserve", "MIGRATED"].contains(name)
+    }
 
     /// Opens the store for serving, and makes one if there is none.
     package func open() throws(StoreError) -> (reader: SQLiteReader, writer: SQLiteWriter) {
@@ -39,6 +48,13 @@ package final class DataFolder {
         guard hasStore || Path.size(of: databasePath + "-wal") == 0 else {
             throw StoreError(
                 .damaged, "\(databasePath) is missing or empty, though its log is there. Restore a backup.")
+        }
+        guard hasStore || Path.kind(of: restoringPath) == nil else {
+            throw StoreError(.damaged, "A restore into \(path) was cut short. Run it again.")
+        }
+        // SQLite would let everyone read it. The log takes its mode from this file.
+        if !hasStore {
+            _ = try StoreError.translating { () throws(SystemError) in try File(databasePath, flags: O_RDWR | O_CREAT) }
         }
         let writer = try SQLiteWriter(path: databasePath, reserve: Reserve(path: path + "/reserve"))
         return (try SQLiteReader(path: databasePath), writer)

@@ -11,7 +11,10 @@ package final class SQLiteReader: StoreReader {
     private let someRows: Statement
     private let someBlocks: Statement
     private let someSummaries: Statement
-    private let blockBySeq: Statement
+    private let nextEnd: Statement
+    private let lastEnd: Statement
+    /// The end of the block that was last found by its seq. Most searches are for the next one.
+    private var lastFound: (position: Int64, seq: Int64) = (0, 0)
 
     package init(path: String) throws(StoreError) {
         let connection = try Connection(path: path, flags: SQLITE_OPEN_READONLY)
@@ -26,9 +29,8 @@ package final class SQLiteReader: StoreReader {
         let fromPosition = "FROM journal WHERE position >= ? ORDER BY position"
         someBlocks = try Statement("SELECT position, seq, summary, records \(fromPosition)", on: connection)
         someSummaries = try Statement("SELECT position, seq, summary, x'' \(fromPosition)", on: connection)
-        blockBySeq = try Statement(
-            "SELECT position, seq, summary, records FROM journal WHERE seq >= ? ORDER BY seq, position LIMIT 1",
-            on: connection)
+        nextEnd = try Statement("SELECT position, seq \(fromPosition)", on: connection)
+        lastEnd = try Statement("SELECT max(position) FROM journal", on: connection)
     }
 
     package func value(at key: Bytes) throws(StoreError) -> Bytes? {
@@ -51,8 +53,25 @@ package final class SQLiteReader: StoreReader {
         try read(withRecords ? someBlocks : someSummaries, [.number(position)], limit: limit, Self.block)
     }
 
+    /// An index on seq would add a page to every commit. But seq grows with position and never faster, so the end of
+    /// any earlier block tells how far on to look. Where few records are changes, halving gets there sooner.
     package func block(reaching seq: Int64) throws(StoreError) -> StoredBlock? {
-        try read(blockBySeq, [.number(seq)], limit: 1, Self.block).first
+        func earliest(after end: (position: Int64, seq: Int64)) -> Int64 {
+            Int64(clamping: Int128(end.position) + Int128(seq) - Int128(end.seq))
+        }
+        var low = max(lastFound.seq < seq ? earliest(after: lastFound) : seq, 0)
+        var high = try read(lastEnd, [], limit: 1) { $0.number(0) }.first ?? 0
+        var isHalving = false
+        while low < high {
+            let probe = isHalving ? low + (high - low) / 2 : low
+            let end = try read(nextEnd, [.number(probe)], limit: 1) { (position: $0.number(0), seq: $0.number(1)) }
+                .first
+            if let end, end.seq < seq { low = max(earliest(after: end), probe + 1) } else { high = probe }
+            isHalving.toggle()
+        }
+        guard let block = try blocks(from: low, limit: 1, withRecords: true).first, block.seq >= seq else { return nil }
+        lastFound = (block.position, block.seq)
+        return block
     }
 
     package func finishReading() {

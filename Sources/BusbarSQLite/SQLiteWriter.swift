@@ -22,8 +22,15 @@ package final class SQLiteWriter: StoreWriter {
     private var logPages: Int32 = 0
     /// The first commit begins with a checkpoint, which syncs whatever a crash left in the log.
     private var checkpointAtPages: Int32 = 0
+    /// The pages that the last commit added to the log, and those added since the last checkpoint.
+    private var newPages: (last: Int32, all: Int32) = (0, 0)
+    /// A checkpoint between commits has failed, perhaps in its sync, after which nothing may be written.
+    private var failure: StoreError?
 
     private static let logLimitPages: Int32 = 2000
+    /// Moving a full log holds commits up for tens of milliseconds. Large commits fill it so often that this shows, and
+    /// they mean that many commands are in flight: enough to keep the engine busy while this much is moved.
+    private static let early: (commitPages: Int32, logPages: Int32) = (10, 160)
 
     /// Opens the file, and makes it a store if it is empty.
     init(path: String, reserve: Reserve?) throws(StoreError) {
@@ -54,7 +61,7 @@ package final class SQLiteWriter: StoreWriter {
         sqlite3_wal_hook(
             connection.handle,
             { writer, _, _, pages in
-                Unmanaged<SQLiteWriter>.fromOpaque(writer!).takeUnretainedValue().logPages = pages
+                Unmanaged<SQLiteWriter>.fromOpaque(writer!).takeUnretainedValue().note(logPages: pages)
                 return SQLITE_OK
             }, Unmanaged.passUnretained(self).toOpaque())
     }
@@ -62,7 +69,23 @@ package final class SQLiteWriter: StoreWriter {
     /// Whether the next commit will first move the log into the file, which takes a while.
     package var isCheckpointDue: Bool { logPages >= checkpointAtPages }
 
+    /// Whether a checkpoint now would be a short one that spares a long one.
+    package var isCheckpointHandy: Bool {
+        newPages.last >= Self.early.commitPages && newPages.all >= Self.early.logPages
+    }
+
+    /// Makes a checkpoint between commits, when nobody is waiting for one yet.
+    package func checkpointAhead() throws(StoreError) {
+        do {
+            try checkpoint(mode: isCheckpointDue ? SQLITE_CHECKPOINT_RESTART : SQLITE_CHECKPOINT_PASSIVE)
+        } catch {
+            failure = error
+            throw error
+        }
+    }
+
     package func commit(_ commit: Commit) throws(StoreError) {
+        if let failure { throw failure }
         if isCheckpointDue {
             let isFirst = checkpointAtPages == 0
             try checkpoint()
@@ -80,9 +103,16 @@ package final class SQLiteWriter: StoreWriter {
 
     /// Moves all of the log into the file, and has the log removed when the last connection closes.
     package func finish() throws(StoreError) {
+        if let failure { throw failure }
         // A log that is only reset would be replayed at the next opening, and hide any damage to the file's own pages.
         try checkpoint(mode: SQLITE_CHECKPOINT_TRUNCATE)
         busbar_sqlite3_skip_checkpoint_on_close(connection.handle, 0)
+    }
+
+    private func note(logPages pages: Int32) {
+        // There are fewer than before if SQLite has begun the log again.
+        let added = pages > logPages ? pages - logPages : pages
+        (logPages, newPages) = (pages, (added, newPages.all + added))
     }
 
     private func transact(_ commit: Commit) throws(StoreError) {
@@ -130,11 +160,12 @@ package final class SQLiteWriter: StoreWriter {
         sqlite3_busy_timeout(connection.handle, 20)
         let status = sqlite3_wal_checkpoint_v2(connection.handle, nil, mode, nil, nil)
         sqlite3_busy_timeout(connection.handle, 5000)
-        checkpointAtPages = (status == SQLITE_OK ? 0 : logPages) + Self.logLimitPages
-        if status == SQLITE_OK {
-            logPages = 0
-            reserve?.restore()
+        newPages = (0, 0)
+        if mode != SQLITE_CHECKPOINT_PASSIVE {
+            if status == SQLITE_OK { logPages = 0 }
+            checkpointAtPages = logPages + Self.logLimitPages
         }
+        if status == SQLITE_OK { reserve?.restore() }
         do {
             if status & 0xFF != SQLITE_BUSY { try connection.check(status) }
         } catch {

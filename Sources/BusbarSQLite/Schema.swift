@@ -12,7 +12,6 @@ enum Schema {
         CREATE TABLE journal (
             position INTEGER PRIMARY KEY, seq INTEGER NOT NULL, summary BLOB NOT NULL, records BLOB NOT NULL
         );
-        CREATE INDEX journal_by_seq ON journal (seq);
         CREATE TABLE rows (key BLOB PRIMARY KEY, value BLOB) WITHOUT ROWID;
         CREATE TABLE large_rows (key BLOB PRIMARY KEY, value BLOB NOT NULL);
         CREATE TRIGGER row_shrank AFTER UPDATE ON rows WHEN old.value IS NULL AND new.value IS NOT NULL

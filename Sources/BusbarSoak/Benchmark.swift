@@ -28,10 +28,7 @@ package enum Benchmark {
     package static func run(
         _ load: Load, against endpoint: String, curve: (server: CurveKey, secret: CurveKey)?, timeout: Duration
     ) throws -> Result? {
-        let socket = try Socket(.dealer, in: Context())
-        try socket.set(.sendHighWaterMark, 0)
-        try socket.set(.receiveHighWaterMark, 0)
-        if let curve, !endpoint.hasPrefix("ipc://") { try socket.encrypt(to: curve.server, as: curve.secret) }
+        let socket = try Socket(dealerFor: endpoint, curve: curve, in: Context())
         try socket.connect(endpoint)
         var poller = Poller()
         poller.add(socket)

@@ -46,6 +46,7 @@ final class Wire {
         guard isOutdated || patience.hasPassed else { return false }
         if !isOutdated { rig.checker.note(.conduct, "a connection got no reply for \(Self.silenceLimit)") }
         let fresh = try Socket(.dealer, in: rig.context)
+        // Its receiving end keeps libzmq's limit, so that a peer which never reads holds the daemon's replies up.
         try fresh.set(.sendHighWaterMark, 0)
         try fresh.connect(rig.cluster.commandsEndpoint)
         (socket, generation, patience) = (fresh, rig.cluster.generation, Deadline(after: Self.silenceLimit))

@@ -72,9 +72,8 @@ package final class Ledger {
         var end = checkpoint.place
         var scratch = Buffer()
         try store.forEachBlock(after: end.position, withRecords: true) { [rows] block throws(StoreError) in
-            try block.forEachRecord { _, record throws(StoreError) in
+            try block.lendEachRecord { record throws(StoreError) in
                 rows.apply(record, writes: try record.writes(), scratch: &scratch)
-                return true
             }
             end = block.end
             progress()
@@ -93,12 +92,10 @@ package final class Ledger {
     /// Every outcome from this time on can be found by its id.
     package var idsSince: Timestamp { Timestamp(milliseconds: ids.sinceMilliseconds) }
 
-    /// Starts loading what is known of an id that will soon be looked up, and returns the fingerprint to ask with.
-    package func expect(id: Bytes, client: Bytes) -> UInt32 {
-        let fingerprint = ids.fingerprint(id: id, client: client)
-        ids.expect(fingerprint)
-        return fingerprint
-    }
+    package func fingerprint(id: Bytes, client: Bytes) -> UInt32 { ids.fingerprint(id: id, client: client) }
+
+    /// Starts loading what is known of an id that will soon be looked up.
+    package func expect(idFingerprint: UInt32) { ids.expect(idFingerprint) }
 
     /// Whether an id with this fingerprint may have a record. Most have none, which this tells quickly.
     package func mayKnow(idFingerprint: UInt32) -> Bool { ids.has(idFingerprint) }

@@ -62,9 +62,14 @@ public final class TestBus {
     ///
     /// - Throws: The `Refusal`, or a ``Failure``.
     @discardableResult
-    public func send<Target: Addressable>(_ event: Target.Event, to plugin: Target, key: String) async throws -> JSON {
+    public func send<Target: Addressable>(
+        _ event: Target.Event, to plugin: Target, key: String, meta: [String: String] = [:]
+    ) async throws -> JSON {
         let (name, data) = try ValueEncoder().encodeCase(event)
-        return try await call(["command": "\(plugin.pluginName).\(name)", "key": .string(key), "data": JSON(data)])
+        return try await call([
+            "command": "\(plugin.pluginName).\(name)", "key": .string(key), "data": JSON(data),
+            "meta": JSON(encoding: meta),
+        ])
     }
 
     /// An entity's view, or `null` if it does not exist.

@@ -47,6 +47,19 @@ package struct CurveKey: Hashable, Sendable {
 }
 
 extension Socket {
+    /// A client's socket for a daemon's endpoint, with no limit on its queues. It is not connected yet.
+    package convenience init(
+        dealerFor endpoint: String, curve: (server: CurveKey, secret: CurveKey)?, in context: Context
+    )
+        throws(ZeroMQError)
+    {
+        try self.init(.dealer, in: context)
+        try set(.sendHighWaterMark, 0)
+        try set(.receiveHighWaterMark, 0)
+        // A daemon's ipc endpoints go by the user, and are never under CURVE.
+        if let curve, !endpoint.hasPrefix("ipc://") { try encrypt(to: curve.server, as: curve.secret) }
+    }
+
     /// Has the next connections encrypted, and made only to the server with that key.
     package func encrypt(to server: CurveKey, as secret: CurveKey) throws(ZeroMQError) {
         try set(.curveServerKey, bytes: Bytes(server.text))

@@ -18,7 +18,6 @@ package final class Socket {
     /// a peer fills its queue and closes.
     package enum Option: Int32 {
         case subscribe = 6
-        case receiveBuffer = 12
         case linger = 17
         case backlog = 19
         case maxMessageSize = 22

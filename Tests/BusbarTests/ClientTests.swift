@@ -44,13 +44,13 @@ final class RunningDaemon {
         let daemon = try RunningDaemon()
         let client = try daemon.client()
         let reply = try await client.send(
-            .add(amount: .max), to: Counter.self, key: "k", options: SendOptions(id: "once", expect: 0))
+            .add(amount: .max), to: Counter(), key: "k", options: SendOptions(id: "once", expect: 0))
         #expect(try reply.notices(as: Counter.Notice.self) == [.added(amount: .max)])
         #expect(
-            try await client.send(.add(amount: .max), to: Counter.self, key: "k", options: SendOptions(id: "once"))
+            try await client.send(.add(amount: .max), to: Counter(), key: "k", options: SendOptions(id: "once"))
                 .isDuplicate)
         let error = await #expect(throws: BusError.self) {
-            try await client.send(.add(amount: 1), to: Counter.self, key: "k")
+            try await client.send(.add(amount: 1), to: Counter(), key: "k")
         }
         #expect(error?.code == .refused && error?.reason == "overflow")
         #expect(try await client.get("counter", key: "k", as: Counter.State.self)?.state.value == .max)
@@ -78,13 +78,13 @@ final class RunningDaemon {
         let client = try daemon.client()
         var mirror = client.mirror("kv", as: KV.State.self).makeAsyncIterator()
         let old = try await client.bus("ping")["store"]?.string
-        try await client.send(.set(value: 1), to: KV.self, key: "a")
+        try await client.send(.set(value: 1), to: KV(), key: "a")
         #expect(try await mirror.next()?.mapValues(\.value) == ["a": 1])
-        try await client.send(.delete, to: KV.self, key: "a")
+        try await client.send(.delete, to: KV(), key: "a")
         #expect(try await mirror.next() == [:])
         daemon.kill(erasing: true)
         try daemon.start()
-        try await client.send(.set(value: 2), to: KV.self, key: "b")
+        try await client.send(.set(value: 2), to: KV(), key: "b")
         #expect(try await mirror.next()?.mapValues(\.value) == ["b": 2])
         var (strict, lenient) = (
             client.follow(from: .after(1, store: old)).makeAsyncIterator(),
@@ -99,13 +99,32 @@ final class RunningDaemon {
         let daemon = try RunningDaemon("[workers.kv]")
         let client = try daemon.client()
         let worker = Task { try await client.serve(KV(), concurrency: 2) }
-        try await client.send(.set(value: "brief", ttl: 50), to: KV.self, key: "k")
+        try await client.send(.set(value: "brief", ttl: 50), to: KV(), key: "k")
         var changes = client.follow(from: .after(1)).makeAsyncIterator()
         #expect(try await changes.next()?.notices(as: KV.Notice.self) == [.expired])
         #expect(
             await #expect(throws: BusError.self) { try await client.send("kv.expire", key: "k") }?.code
                 == .unknownCommand)
         #expect(await #expect(throws: BusError.self) { try await client.send("kv.set", key: "k") }?.code == .badData)
+        worker.cancel()
+        try await worker.value
+        withExtendedLifetime(daemon) {}
+    }
+
+    @Test(arguments: ["", "commands = ['hide']"])
+    func `a worker does not serve a daemon that would store its secrets`(settings: String) async throws {
+        let daemon = try RunningDaemon("[workers.probe]\n\(settings)")
+        let error = await #expect(throws: BusError.self) { try await daemon.client().serve(Probe()) }
+        #expect(error?.code == .unusable && error?.message.contains("probe.hide") == true)
+        withExtendedLifetime(daemon) {}
+    }
+
+    @Test func `a worker serves a secret command that the daemon lists`() async throws {
+        let daemon = try RunningDaemon("[workers.probe]\nsecret = ['hide']")
+        let client = try daemon.client()
+        let worker = Task { try await client.serve(Probe()) }
+        let probe = WorkerPlugin<Probe.Event, Never>("probe")
+        #expect(try await client.send(.hide(word: "swordfish"), to: probe, key: "k").state == 1)
         worker.cancel()
         try await worker.value
         withExtendedLifetime(daemon) {}

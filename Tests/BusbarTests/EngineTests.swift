@@ -150,6 +150,39 @@ struct EngineTests {
         #expect(try await !bus.bus("history", ["plugin": "probe", "key": "a"]).description.contains("swordfish"))
     }
 
+    @Test func `a schedule is its client's command, and gets no further than that would`() async throws {
+        let wiring = Wiring(plugins: [probe]) { command, next in
+            guard command.isFollowUp || command.context.meta["operator"] != nil else { throw Refusal("anonymous", "") }
+            try await next()
+        }
+        let bus = try TestBus(wiring)
+        try await bus.send(.count, to: probe, key: "a", meta: ["operator": "night shift"])
+        try await bus.bus("schedule", ["name": "s", "command": "probe.count", "key": "a", "after_ms": 1])
+        try await bus.advance(by: .seconds(1))
+        #expect(try await bus.state(of: probe, key: "a") == 1)
+        #expect(try await bus.bus("stats")["errors"] == ["refused": 1])
+    }
+
+    @Test func `a command that waits in the inbox over a reload has the rights and the ids of its new client`()
+        async throws
+    {
+        func settings(naming name: String?) -> Settings {
+            var settings = Settings()
+            let clients = name.map { [Client(name: $0, send: ["*"], read: [""], work: [], isAdmin: false)] } ?? []
+            settings.access = Access(listing: clients.map { ($0, [.anonymous]) })
+            return settings
+        }
+        let bus = try TestBus(Wiring(plugins: [probe]), settings: settings(naming: "old"))
+        var outcomes: [JSON?] = []
+        for name in ["new", "old", "new", nil] {
+            post("count", key: "a", id: "same", to: bus)
+            bus.node.apply(settings(naming: name))
+            try await bus.settle()
+            outcomes.append(replies.byID["same"]?["state"] ?? replies.byID["same"]?["error"]?["code"])
+        }
+        #expect(outcomes == [1, 2, 1, "forbidden"])
+    }
+
     @Test func `routes lead to and from a worker's plugin`() async throws {
         enum Job: Codable { case bake(minutes: Int) }
         enum News: Codable { case baked(loaves: Int64) }

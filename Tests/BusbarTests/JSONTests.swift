@@ -91,6 +91,23 @@ struct JSONTests {
         #expect(error?.description == message)
     }
 
+    @Test func `coders that are used again keep cases and containers apart`() throws {
+        enum Event: Codable, Equatable {
+            case movementEast(steps: Int)
+            case movementWest(steps: Int)
+            case group(members: [String: Int], inner: [Event])
+        }
+        let (encoder, decoder) = (ValueEncoder(isReused: true), ValueDecoder(isReused: true))
+        let moves: [Event] = [.movementEast(steps: 1), .movementWest(steps: 2)]
+        for event in moves + [.group(members: ["a\\": 1, "é": 2], inner: moves)] + moves {
+            let (name, data) = try encoder.encodeCase(event)
+            #expect(try decoder.decode(Event.self, case: name, data: data, strict: true) == event)
+            #expect(throws: JSONError.self) {
+                try decoder.decode(Event.self, case: name + "s", data: data, strict: true)
+            }
+        }
+    }
+
     @Test func `dates and decimals are written as other languages expect`() throws {
         let basket = Basket(due: Date(timeIntervalSince1970: 1.5), price: Decimal(string: "19.99"))
         let json = try JSON(encoding: basket)

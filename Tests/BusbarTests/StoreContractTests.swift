@@ -111,6 +111,24 @@ struct PostgresServer {
         #expect(try store.reader.blocks(from: 0, limit: 9, withRecords: true) == [blocks[2]])
     }
 
+    @Test(arguments: OpenStore.Kind.allCases)
+    func `any seq is found, however few records are changes`(kind: OpenStore.Kind) throws {
+        let store = try OpenStore(kind)
+        var (random, blocks) = (SeededRandom(seed: 3), [StoredBlock]())
+        for index in 0..<600 {
+            let count = 1 + random.number(below: 9)
+            let changes = [count, random.number(below: count + 1), random.oneIn(30) ? 1 : 0][index / 100 % 3]
+            let (position, seq) = (blocks.last?.position ?? 0, blocks.last?.seq ?? 0)
+            blocks.append(
+                .init(position: position + Int64(count), seq: seq + Int64(changes), summary: "s", records: "r"))
+        }
+        try store.commit { $0.blocks = blocks }
+        let seqs = Array(1...blocks[599].seq + 2)
+        for seq in seqs + seqs.shuffled(using: &random) {
+            try #require(try store.reader.block(reaching: seq) == blocks.first { $0.seq >= seq })
+        }
+    }
+
     @Test(arguments: [OpenStore.Kind.sqlite, .postgres])
     func `a commit that fails leaves nothing of itself`(kind: OpenStore.Kind) throws {
         let store = try OpenStore(kind)

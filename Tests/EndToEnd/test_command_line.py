@@ -7,9 +7,11 @@ import pty
 import re
 import select
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
 import pytest
+import zmq
 from harness import unused_endpoint, wait_until
 
 COLOUR = re.compile(r"\x1b\[\d+m")
@@ -143,6 +145,28 @@ def test_without_a_daemon_the_status_is_69_and_the_endpoint_is_named(new_bus, ar
     done = bus.run(*arguments.split(), "--timeout", "0.05", stdin=addition("k"))
     assert (done.returncode, done.stdout) == (69, "")
     assert bus.commands in done.stderr
+
+
+def test_a_daemon_that_is_only_slow_is_not_called_absent(new_bus):
+    done = new_bus("[workers.oven]").up().run("send", "oven.heat", "left", "--timeout", "0.8")
+    assert (done.returncode, "is up" in done.stderr, "Start one" in done.stderr) == (69, True, False), done.stderr
+
+
+@pytest.mark.parametrize(("answers", "status"), [(1, 69), (1000, 1)], ids=["then silence", "every time"])
+def test_busy_is_the_last_word_only_if_it_answers_the_last_attempt(new_bus, answers, status):
+    bus = new_bus()
+    with zmq.Context() as context, context.socket(zmq.ROUTER) as daemon, ThreadPoolExecutor() as pool:
+        daemon.linger = 0
+        daemon.bind(bus.commands)
+        sending = pool.submit(bus.run, "send", "kv.delete", "k", "--timeout", "0.8")
+        while not sending.done():
+            if daemon.poll(10) and (frames := daemon.recv_multipart()) and (answers := answers - 1) >= 0:
+                error = {"code": "busy", "message": "Not now.", "retry": True}
+                daemon.send_multipart([*frames[:-1], json.dumps({"ok": False, "error": error}).encode()])
+    assert (sending.result().returncode, "Not now." in sending.result().stdout + sending.result().stderr) == (
+        status,
+        True,
+    )
 
 
 def test_connect_beats_the_environment_and_moves_on_to_an_endpoint_that_answers(bus):
@@ -322,6 +346,7 @@ SAVED_FORMS = {
     "blank lines": "\n \t\n" + "\n\n".join(LINES) + "\n\n",
     "byte order mark and CRLF": "\ufeff" + "\r\n".join(LINES) + "\r\n",
     "joined files": "".join(f"\ufeff{line}\n" for line in LINES),
+    "many joined files that were empty": "\ufeff\n" * 100_000 + "\n".join(LINES),
     "UTF-16 from PowerShell": codecs.BOM_UTF16_LE + "\r\n".join([*LINES, ""]).encode("utf-16-le"),
     "UTF-16, big-endian and unmarked": "\n".join(LINES).encode("utf-16-be"),
     "an array on one line": f"[{','.join(LINES)}]",

@@ -111,6 +111,24 @@ def test_a_failed_sync_in_a_checkpoint_stops_the_daemon_and_loses_nothing(new_di
     assert len(journal(disk.boot())) == count
 
 
+def test_a_failed_sync_in_a_checkpoint_between_commits_needs_no_further_command_to_stop_the_daemon(new_disk):
+    disk = new_disk()
+    client = disk.boot()
+    disk.set("stall", FILE)
+    count = 0
+    while not disk.is_stalled():
+        client.post("kv.set", "bulk", {"value": [count, "x" * 50_000]})
+        wait_until(lambda: client.socket.poll(10) or disk.is_stalled())
+        count += bool(client.socket.poll(SILENCE_MS) and client.reply()["ok"])
+    disk.set("fail", FILE)
+    disk.clear("stall")
+    assert disk.bus.process.wait(20) == 74
+
+    disk.clear("fail")
+    disk.cut_power()
+    assert len(journal(disk.boot())) == count
+
+
 def test_a_daemon_that_cannot_sync_at_its_start_exits_74(new_disk):
     disk = new_disk()
     disk.boot().must("counter.add", "till", {"amount": 1})

@@ -180,10 +180,11 @@ def test_a_bad_backup_never_replaces_a_store(bus, fault):
     assert store_files(bus) == before
 
 
-def test_a_backup_never_replaces_the_store_itself(bus):
+def test_a_backup_never_replaces_a_file_of_the_store_itself(bus):
     client = bus.connect()
     count_to(client, 1)
-    assert bus.tool("backup", "data/../data/busbar.db", "--force").returncode == 1
+    for name in [file.name for file in bus.data.iterdir()] + ["MIGRATED"]:
+        assert bus.tool("backup", f"data/../data/{name}", "--force").returncode == 1, name
     client.must("counter.add", "till", ONE)
     bus.crash()
     assert till(bus.up().connect()) == {"value": 2}
@@ -283,6 +284,22 @@ def test_a_file_that_is_no_database_is_refused_and_left_untouched(new_bus):
     bus.data.mkdir()
     (bus.data / "busbar.db").write_text("Dear diary,\n" * 1000)
     assert_refused_untouched(bus, "busbar.db")
+
+
+def test_a_restore_that_was_cut_short_is_not_taken_for_a_new_store(bus):
+    count_to(bus.connect(), 1)
+    succeed(bus, "backup", "copy.db")
+    bus.down()
+    (bus.data / "busbar.db").rename(bus.data / "busbar.db.partial")
+    assert_refused_untouched(bus, "Run it again")
+    succeed(bus, "restore", "copy.db")
+    assert till(bus.up().connect()) == {"value": 1}
+
+
+def test_no_file_of_the_store_is_open_to_other_users(new_bus):
+    bus = new_bus().spawn(prefix=["sh", "-c", 'umask 022; exec "$@"', "sh"])
+    count_to(bus.connect(), 1)
+    assert [file.name for file in bus.data.iterdir() if file.stat().st_mode & 0o007] == []
 
 
 def test_a_log_without_its_file_is_refused_and_left_untouched(bus):

@@ -60,7 +60,7 @@ extension Application {
     func exit(for error: any Error) -> Exit {
         guard let error = error as? BusError else { return Exit(error) }
         guard error.code == .noAnswer else { return Exit(.failure, error.description.printable) }
-        guard error.message.hasPrefix("No daemon") else { return Exit(.noDaemon, error.message) }
+        guard error.reason == BusError.unreachable else { return Exit(.noDaemon, error.message) }
         return Exit(
             .noDaemon,
             "\(error.message)\nStart one with \"\(name) serve\", or name another with --connect or BUSBAR_CONNECT.")

@@ -85,8 +85,6 @@ extension String {
 extension JSON {
     /// A member for a table's cell: a string without its quotes, and nothing if it is absent.
     func cell(_ name: String) -> String { self[name].map { $0.string ?? $0.description } ?? "" }
-
-    var members: [(name: String, value: JSON)] { Array(object ?? Object()) }
 }
 
 extension Double {

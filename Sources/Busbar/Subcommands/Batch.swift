@@ -73,7 +73,7 @@ final class Batch {
 
     /// Reading blocks, for as long as a pipe likes, so it has a thread.
     private func startReading(room: Mailbox<Int>) {
-        _ = Thread(name: "reader") { [file, events = events.continuation] in
+        startThread(named: "reader") { [file, events = events.continuation] in
             var (requests, free) = (RequestFile(file), Self.window)
             do throws(SystemError) {
                 while let entry = try requests.next() {

@@ -48,7 +48,7 @@ extension Subcommand {
                 throw Exit(.failure, "\(path) exists. Use --force to replace it.")
             }
             let isStoreFile =
-                Path.isSameFile(Path.folder(of: path), folder) && Path.name(of: path).hasPrefix("busbar.db")
+                Path.isSameFile(Path.folder(of: path), folder) && DataFolder.isOwnFile(Path.name(of: path))
             guard !isStoreFile else { throw Exit(.failure, "\(path) would be a file of the store itself.") }
             let progress = Progress()
             defer { progress.clear() }

@@ -29,32 +29,43 @@ struct RequestFile {
     var offset: Int64 { reader.offset }
 
     mutating func next() throws(SystemError) -> Entry? {
-        while let byte = try peek(), byte.isJSONSpace || byte == 0x1A || layout == .array && byte == UInt8(ascii: ",") {
-            take()
+        while let start = try startOfNext() {
+            let text = try request()
+            // Files that were joined keep their byte order marks, and the last one's may stand alone.
+            if text != "\u{FEFF}" { return Entry(line: start, request: Self.validate(text)) }
         }
-        guard let first = try peek() else {
-            guard layout.take() == .array else { return nil }
-            return Entry(line: line, request: .failure(Fault(.badJSON, "The file ends before its array is closed.")))
+        guard layout.take() == .array else { return nil }
+        return Entry(line: line, request: .failure(Fault(.badJSON, "The file ends before its array is closed.")))
+    }
+
+    /// Moves on to the next request, and returns its line.
+    private mutating func startOfNext() throws(SystemError) -> Int? {
+        while let byte = try peek() {
+            if byte.isJSONSpace || byte == 0x1A || layout == .array && byte == UInt8(ascii: ",") {
+                take()
+            } else if layout == nil || layout == .array && byte == UInt8(ascii: "]") {
+                layout = layout == .array ? .afterArray : byte == UInt8(ascii: "[") ? .array : .lines
+                if layout != .lines { take() }
+            } else {
+                return line
+            }
         }
-        if layout == nil || layout == .array && first == UInt8(ascii: "]") {
-            layout = layout == .array ? .afterArray : first == UInt8(ascii: "[") ? .array : .lines
-            if layout != .lines { take() }
-            return try next()
-        }
-        let start = line
-        var text = try layout == .array ? element() : restOfLine()
+        return nil
+    }
+
+    private mutating func request() throws(SystemError) -> Bytes {
+        guard layout != .array else { return try element() }
+        let text = try restOfLine()
         // A brace alone on its line opens an indented request, as jq prints them.
-        if layout != .array, text.dropFirst().allSatisfy(\.isJSONSpace), text.first == UInt8(ascii: "{") {
-            text = try "{" + restOfObject()
-        }
+        let isOpening = text.first == UInt8(ascii: "{") && text.dropFirst().allSatisfy(\.isJSONSpace)
+        return isOpening ? try "{" + restOfObject() : text
+    }
+
+    private static func validate(_ text: Bytes) -> Result<RawJSON, Fault> {
         guard text.count <= Limit.frameBytes else {
-            return Entry(
-                line: start, request: .failure(Fault(.tooLarge, "The request has more than \(Limit.bodyBytes) bytes.")))
+            return .failure(Fault(.tooLarge, "The request has more than \(Limit.bodyBytes) bytes."))
         }
-        // Files that were joined keep their byte order marks, and the last one's may stand alone.
-        if text == "\u{FEFF}" { return try next() }
-        return Entry(
-            line: start, request: Result { () throws(JSONError) in try RawJSON(validating: text) }.mapError(Fault.init))
+        return Result { () throws(JSONError) in try RawJSON(validating: text) }.mapError(Fault.init)
     }
 
     private mutating func peek() throws(SystemError) -> UInt8? {

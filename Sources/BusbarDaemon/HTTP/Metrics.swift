@@ -9,11 +9,10 @@ struct Metrics {
     private(set) var text = ""
 
     init(_ stats: JSON, usage: ProcessUsage?) {
-        func members(_ json: JSON?) -> [(name: String, value: JSON)] { Array(json?.object ?? JSON.Object()) }
         func flag(_ isSet: Bool) -> JSON { isSet ? 1 : 0 }
 
-        let outcomes = members(stats["outcomes"]).flatMap { plugin, counts in
-            members(counts).map { Sample(["plugin": plugin, "outcome": $0.name], $0.value) }
+        let outcomes = (stats["outcomes"] ?? [:]).members.flatMap { plugin, counts in
+            counts.members.map { Sample(["plugin": plugin, "outcome": $0.name], $0.value) }
         }
         family(
             "busbar_commands_total",
@@ -45,7 +44,7 @@ struct Metrics {
         single("busbar_timers", "Timers that are yet to finish.", stats["timers"])
         family(
             "busbar_consumer_lag", "The head less a consumer's place.",
-            members(stats["consumer_lag"]).map { (["consumer": $0.name], $0.value) })
+            (stats["consumer_lag"] ?? [:]).members.map { (["consumer": $0.name], $0.value) })
         single("busbar_connections", "Connections to the commands socket.", stats["connections"])
         single("busbar_waiting_bytes", "The memory held by commands that have no reply yet.", stats["waiting_bytes"])
         single(
@@ -57,7 +56,7 @@ struct Metrics {
             ("busbar_worker_tasks_out", "out", "Tasks that a worker has taken and not reported on."),
             ("busbar_workers_idle", "idle_workers", "Workers that are waiting for a task."),
         ] {
-            family(name, help, members(stats["workers"]).map { (["plugin": $0.name], $0.value[field]) })
+            family(name, help, (stats["workers"] ?? [:]).members.map { (["plugin": $0.name], $0.value[field]) })
         }
 
         single(

@@ -6,21 +6,37 @@ import Synchronization
 
 /// An SQLite store in the data folder.
 final class LocalStorage: Storage {
-    /// The writer moves between the two threads, and one commit at a time is all that there ever is.
+    /// The writer moves between the two threads. Each holds the lock while it uses it.
     private final class Writer: @unchecked Sendable {
-        let writer: SQLiteWriter
-        /// Whether recent commits were quick enough for the engine's thread to wait for one.
+        /// Whether the next commit is likely to be quick enough for the engine's thread to wait for it.
         let isQuick = Atomic(false)
+        private let writer: SQLiteWriter
+        private let lock = Mutex(())
 
         init(_ writer: SQLiteWriter) {
             self.writer = writer
         }
 
-        func commit(_ commit: Commit) -> StoreEvent {
-            let patience = Deadline(after: .milliseconds(5))
-            defer { isQuick.store(!patience.hasPassed && !writer.isCheckpointDue, ordering: .relaxed) }
-            do { try writer.commit(commit) } catch { return .committed(error) }
-            return .committed(nil)
+        /// Also returns whether a checkpoint should follow. On a slow disk its extra syncs cost more than it gains.
+        func commit(_ commit: Commit) -> (event: StoreEvent, wantsCheckpoint: Bool) {
+            lock.withLock { _ in
+                let patience = Deadline(after: .milliseconds(5))
+                do throws(StoreError) { try writer.commit(commit) } catch {
+                    isQuick.store(false, ordering: .relaxed)
+                    return (.committed(error), false)
+                }
+                let wantsCheckpoint = writer.isCheckpointDue || writer.isCheckpointHandy && !patience.hasPassed
+                isQuick.store(!patience.hasPassed && !wantsCheckpoint, ordering: .relaxed)
+                return (.committed(nil), wantsCheckpoint)
+            }
+        }
+
+        func checkpoint() throws(StoreError) {
+            try lock.withLock { _ throws(StoreError) in try writer.checkpointAhead() }
+        }
+
+        func finish() {
+            lock.withLock { _ in try? writer.finish() }
         }
     }
 
@@ -37,9 +53,14 @@ final class LocalStorage: Storage {
         let store = try folder.open()
         let (writer, commits) = (Writer(store.writer), Mailbox<Commit>(doorbell: try Doorbell()))
         (name, self.folder, self.writer, self.commits) = (folder.databasePath, folder, writer, commits)
-        _ = Thread(name: "store") {
+        startThread(named: "store") {
             while true {
-                for commit in commits.wait(nil) { events.post(writer.commit(commit)) }
+                for commit in commits.wait(nil) {
+                    let (event, wantsCheckpoint) = writer.commit(commit)
+                    events.post(event)
+                    guard wantsCheckpoint else { continue }
+                    do throws(StoreError) { try writer.checkpoint() } catch { events.post(.lost(error)) }
+                }
             }
         }
         events.post(.leading(reader: store.reader, lineage: Bytes()))
@@ -51,7 +72,7 @@ final class LocalStorage: Storage {
         if isAlone, commit.byteCount <= Self.inlineBytes, commit.pruneThrough == nil,
             writer.isQuick.load(ordering: .relaxed)
         {
-            return writer.commit(commit)
+            return writer.commit(commit).event
         }
         commits.post(commit)
         return nil
@@ -61,5 +82,5 @@ final class LocalStorage: Storage {
     func resign() -> Bool { false }
 
     /// Leaves the whole store in its one file, for whoever copies that.
-    func close() { try? writer.writer.finish() }
+    func close() { writer.finish() }
 }

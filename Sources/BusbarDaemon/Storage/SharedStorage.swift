@@ -98,7 +98,7 @@ final class SharedStorage: Storage {
         let candidate = try Candidate(address: address, advertised: endpoint, events: events, log: log)
         name = "\(address), schema \(address.schema)"
         self.candidate = candidate
-        _ = Thread(name: "store") { candidate.run() }
+        startThread(named: "store") { candidate.run() }
     }
 
     /// A leader that was frozen or cut off may have been replaced, and what it remembers would then be stale.

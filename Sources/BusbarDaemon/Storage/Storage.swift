@@ -9,7 +9,7 @@ enum StoreEvent: @unchecked Sendable {
     case committed(StoreError?)
     /// Another daemon leads.
     case following(leader: String, store: Bytes, head: Int64)
-    /// The database cannot be reached, or this daemon's lead has ended.
+    /// The store has failed or cannot be reached, or this daemon's lead has ended.
     case lost(StoreError)
 }
 

@@ -21,8 +21,11 @@ extension Engine {
     }
 
     private func commit(_ verdict: Verdict, of job: Job, on entity: Entity) throws {
-        if case let size = max(verdict.state?.view.count ?? 0, verdict.state?.hidden.count ?? 0), size > Limit.stateBytes {
-            throw Fault(.tooLarge, "The state would have \(size) bytes, and the limit of a state is \(Limit.stateBytes).")
+        if case let size = max(verdict.state?.view.count ?? 0, verdict.state?.hidden.count ?? 0),
+            size > Limit.stateBytes
+        {
+            throw Fault(
+                .tooLarge, "The state would have \(size) bytes, and the limit of a state is \(Limit.stateBytes).")
         }
         var orders = Orders(sends: verdict.sends, cancels: verdict.cancels, cancelsAll: verdict.deletes)
         if let routes = job.plugin?.noticeRoutes, !routes.isEmpty, !verdict.notices.isEmpty {
@@ -32,42 +35,45 @@ extension Engine {
                 for route in routes { orders.sends += try route.follow(cause, bus.coders) }
             }
         }
-        var record = record(.success, of: job)
-        (record.prev, record.notices, record.result) = (entity.seq, verdict.notices, verdict.result)
-        if let state = verdict.state {
-            (record.view, record.hidden, record.schemaVersion) = (state.view, state.hidden, Int64(state.schemaVersion))
-        } else if !verdict.deletes {
-            (record.view, record.schemaVersion) = (entity.view, entity.schemaVersion)
-            if !verdict.notices.isEmpty { record.hidden = entity.hidden }
-        }
-        if verdict.state != nil || !verdict.notices.isEmpty || verdict.deletes && entity.exists {
-            record.seq = ledger.journal.end.seq + 1
-        }
+        let isChange = verdict.state != nil || !verdict.notices.isEmpty || verdict.deletes && entity.exists
+        let record = record(
+            .success, of: job, seq: isChange ? ledger.journal.end.seq + 1 : 0, prev: entity.seq,
+            state: verdict.state ?? Self.unchangedState(of: entity, after: verdict), notices: verdict.notices,
+            result: verdict.result)
         try append(record, with: orders, for: job)
+    }
+
+    /// What the record of a verdict without a state says of it. Only a change needs more than the reply shows.
+    private static func unchangedState(of entity: Entity, after verdict: Verdict) -> EncodedState {
+        guard !verdict.deletes else { return .absent }
+        let hidden = verdict.notices.isEmpty ? Bytes() : entity.hidden
+        return EncodedState(view: entity.view, hidden: hidden, schemaVersion: Int(entity.schemaVersion))
     }
 
     private func commit(_ refusal: Refusal, of job: Job) throws {
-        var record = record(.refusal, of: job)
-        record.result = Fault(.refused, refusal.message, ["reason": .string(refusal.reason)]).json.raw.text
         var orders = Orders()
         if job.attempt != nil {
             let cause = Route.Cause(
-                key: record.key, name: job.request.command.name, data: job.request.data, refusal: refusal)
+                key: job.request.key, name: job.request.command.name, data: job.request.data, refusal: refusal)
             for route in job.plugin?.refusalRoutes ?? [] { orders.sends += try route.follow(cause, bus.coders) }
         }
-        try append(record, with: orders, for: job)
+        let error = Fault(.refused, refusal.message, ["reason": .string(refusal.reason)]).json.raw.text
+        try append(record(.refusal, of: job, result: error), with: orders, for: job)
     }
 
-    /// A record with all that the request itself says.
+    /// The record of a job with that outcome.
     @inline(__always)
-    func record(_ kind: Record.Kind, of job: Job) -> Record {
-        var record = Record(
-            kind, time: time, command: job.request.command.text, key: job.request.key, id: job.request.id,
-            client: job.client.name, data: job.isSecret ? Bytes() : job.request.data.text, meta: job.request.meta)
-        if let followUp = job.attempt?.followUp {
-            (record.cause, record.flow, record.flowPosition) = (followUp.cause, followUp.flow, followUp.flowPosition)
-        }
-        return record
+    func record(
+        _ kind: Record.Kind, of job: Job, seq: Int64 = 0, prev: Int64 = 0, state: EncodedState = .absent,
+        notices: Bytes = Bytes(), result: Bytes
+    ) -> Record {
+        let attempt = job.attempt
+        return Record(
+            kind, time: time, seq: seq, prev: prev, flowPosition: attempt?.followUp.flowPosition ?? 0,
+            schemaVersion: Int64(state.schemaVersion), command: job.request.command.text, key: job.request.key,
+            id: job.request.id, client: job.client.name, data: job.isSecret ? Bytes() : job.request.data.text,
+            meta: job.request.meta, cause: attempt?.followUp.cause ?? Bytes(), flow: attempt?.followUp.flow ?? Bytes(),
+            view: state.view, hidden: state.hidden, notices: notices, result: result)
     }
 
     /// Appends the record with its follow-ups, and answers. If it throws, nothing has changed.

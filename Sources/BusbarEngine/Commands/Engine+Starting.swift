@@ -14,14 +14,19 @@ extension Engine {
 
     var hasSuspendedUseCases: Bool { schedule.holders.contains { $0.task != nil && !$0.isWithWorkers } }
 
-    /// Puts a request in the inbox. Its id and its entity are far away in memory, so they are sent for at once.
+    /// Puts a request in the inbox, with the fingerprints by which `lookAhead` will send for its id and its entity.
     func enqueue(_ job: Job) {
         if let plugin = job.plugin {
-            job.entityFingerprint = ledger.rows.expect(entity: job.request.key, of: plugin.name)
-            job.client = (try? bus.client(of: job)) ?? .nobody
-            if !job.request.id.isEmpty { job.idFingerprint = ledger.expect(id: job.request.id, client: job.client.name) }
+            job.entityFingerprint = ledger.rows.fingerprint(ofEntity: job.request.key.unowned, of: plugin.name)
+            try? identify(job)
         }
         inbox.append(job)
+    }
+
+    private func identify(_ job: Job) throws(Fault) {
+        let (client, id) = (try bus.client(of: job), job.request.id.unowned)
+        job.idFingerprint = id.isEmpty ? nil : ledger.fingerprint(id: id, client: client.name)
+        (job.client, job.clientVersion) = (client, bus.settingsVersion)
     }
 
     /// One task runs command after command. If a use case suspends, that task stays with it and a new one goes on.
@@ -75,6 +80,7 @@ extension Engine {
     private func nextToRun() -> (Job, Entity)? {
         while schedule.budget > 0, !outbox.isFull, let job = schedule.resumable.popFirst() ?? nextArrival() {
             schedule.budget -= 1
+            lookAhead()
             guard !job.isOver else { continue }
             do {
                 guard try job.isScheduled || admit(job) else { continue }
@@ -86,6 +92,15 @@ extension Engine {
         return nil
     }
 
+    /// Ids and entities lie scattered over more memory than the processor's caches hold. Those of a later command are
+    /// loaded while this one runs.
+    private func lookAhead() {
+        guard inbox.count > 2 else { return }
+        let (id, entity) = (inbox[2].idFingerprint, inbox[2].entityFingerprint)
+        if let id { ledger.expect(idFingerprint: id) }
+        if let entity { ledger.rows.expect(entity) }
+    }
+
     /// Follow-ups go first, three to one, so that flows end faster than clients can begin them.
     private func nextArrival() -> Job? {
         guard phase == .serving, followUps.hasReady else { return inbox.popFirst() }
@@ -95,10 +110,7 @@ extension Engine {
     /// Returns whether the job has its entity now. If not, it has been answered or is waiting.
     private func admit(_ job: Job) throws -> Bool {
         if job.caller != nil {
-            // A reload may have come between.
-            if case let client = try bus.client(of: job), client !== job.client {
-                (job.client, job.idFingerprint) = (client, nil)
-            }
+            if job.clientVersion != bus.settingsVersion { try identify(job) }
             guard job.plugin != nil || !job.request.command.isBusCommand else {
                 try perform(BusCommand(job.request, from: job.client), for: job)
                 return false
@@ -107,11 +119,11 @@ extension Engine {
                 throw job.client.forbidden("send \(job.request.command)")
             }
             if try answerIfRepeated(job) { return false }
-            guard job.plugin?.offers(job.request.command.name) == true else {
+            guard job.plugin?.offers(job.request.command.name.unowned) == true else {
                 throw bus.registry.unknown(job.request.command)
             }
         }
-        job.entity = ledger.rows.key(ofEntity: job.request.key, of: job.request.command.plugin)
+        job.entity = ledger.rows.key(ofEntity: job.request.key.unowned, of: job.request.command.plugin.unowned)
         return try !schedule.waitIfTaken(job)
     }
 
@@ -134,9 +146,11 @@ extension Engine {
     @inline(__always)
     private func run(_ job: Job, on entity: Entity) async throws -> Verdict {
         let context = CommandContext(
-            key: job.request.key, id: job.request.id, client: job.client.name, meta: job.request.meta, time: time,
+            key: job.request.key, id: job.request.id, client: job.sender, meta: job.request.meta, time: time,
             version: Int(entity.version))
-        guard bus.registry.middleware == nil else { return try await runInMiddleware(job, on: entity, context: context) }
+        guard bus.registry.middleware == nil else {
+            return try await runInMiddleware(job, on: entity, context: context)
+        }
         return try await useCase(job, on: entity, context: context)
     }
 
@@ -144,7 +158,7 @@ extension Engine {
     private func runInMiddleware(_ job: Job, on entity: Entity, context: CommandContext) async throws -> Verdict {
         let invocation = Invocation(
             command: job.request.command.text, data: job.isSecret ? nil : job.request.data, context: context,
-            isFollowUp: job.attempt != nil)
+            isFollowUp: job.isFollowUp)
         var outcome: Result<Verdict, any Error>?
         try await bus.registry.middleware?(invocation) {
             if outcome == nil {

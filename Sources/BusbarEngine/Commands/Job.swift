@@ -10,8 +10,10 @@ final class Job {
     /// The uptime at which it came.
     let arrival: Int64
     /// `nil` for a bus command, or if there is no such plugin.
-    var plugin: Served?
+    let plugin: Served?
     var client = Client.nobody
+    /// The ``Bus/settingsVersion`` under which `client` was found, or 0.
+    var clientVersion = 0
     /// The key of its entity's row, while it runs or waits for that entity.
     var entity = Bytes()
     var entityFingerprint: UInt32?
@@ -40,8 +42,9 @@ final class Job {
     var whenOver: (() -> Void)?
     var ifUndelivered: (() -> Void)?
 
-    init(_ request: consuming Request, caller: (any Caller)?, arrival: Int64) {
+    init(_ request: consuming Request, for plugin: Served?, caller: (any Caller)?, arrival: Int64) {
         self.request = request
+        self.plugin = plugin
         self.caller = caller
         self.arrival = arrival
     }
@@ -50,6 +53,15 @@ final class Job {
     var isRead: Bool { request.command.isBusCommand && !didWrite && request.command.text != "bus.work" }
 
     var isSecret: Bool { plugin?.hasSecrets == true && plugin?.isSecret(request.command.name) == true }
+
+    /// Whether a plugin sent it. A schedule's firing is a command of the client that set it.
+    var isFollowUp: Bool { attempt?.followUp.isSchedule == false }
+
+    /// The name of the listed client whose command it is, or nothing.
+    var sender: Bytes {
+        guard let attempt, attempt.followUp.isSchedule else { return client.name }
+        return attempt.followUp.client
+    }
 
     /// For the log.
     var label: String { "\(request.command) on \(request.key.string.quoted) (id \(request.id.string.quoted))" }

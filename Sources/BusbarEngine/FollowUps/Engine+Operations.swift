@@ -9,9 +9,8 @@ extension Engine {
     func operate(_ command: BusCommand, _ arguments: Arguments, for job: Job) throws {
         try requireWritable()
         if job.request.id.isEmpty { (job.ticket, job.request.id) = minter.mint() }
-        var record = record(.operation, of: job)
+        var record = record(.operation, of: job, result: "{}")
         var writes: [RowWrite] = []
-        record.result = "{}"
         switch command {
         case .schedule:
             let (send, due, every) = try schedule(in: arguments, for: job.client)

@@ -164,8 +164,8 @@ final class FollowUps {
         var request = Request(
             command: CommandName(trusted: followUp.command), key: followUp.key, data: RawJSON(trusted: followUp.data))
         (request.id, request.meta) = (followUp.id, followUp.meta)
-        let job = Job(request, caller: nil, arrival: agenda.now)
-        (job.plugin, job.ticket, job.attempt) = (bus.registry[followUp.plugin], followUp.ticket, attempt)
+        let job = Job(request, for: bus.registry[followUp.plugin], caller: nil, arrival: agenda.now)
+        (job.ticket, job.attempt) = (followUp.ticket, attempt)
         if followUp.ticket.isTimer { runningTimers[followUp.ticket] = job }
         return job
     }

@@ -35,10 +35,10 @@ final class Assignment {
         buffer.member("version", integer: version)
         buffer.member("time", time: time)
         buffer.member("attempt", integer: (job.attempt?.followUp.attempts ?? 0) + Int64(tokens.count))
-        if !job.client.name.isEmpty { buffer.member("client", string: job.client.name) }
+        if !job.sender.isEmpty { buffer.member("client", string: job.sender) }
         if !request.meta.isEmpty { buffer.member("meta", json: request.meta) }
         if let expires = request.expires { buffer.member("expires", time: expires) }
-        if job.attempt?.followUp.isSchedule == false { buffer.member("follow_up", json: "true") }
+        if job.isFollowUp { buffer.member("follow_up", json: "true") }
         buffer.append("}")
     }
 }

@@ -30,8 +30,7 @@ extension ValueDecoder {
     @inline(__always)
     fileprivate func container<Key>(at node: Int) throws -> KeyedDecodingContainer<Key> {
         _ = try children(of: node, as: .object)
-        let kept = containers.kept(for: Key.self, node: node) { newContainer(Key.self, at: node) }
-        return unsafeDowncast(kept, to: Kept<KeyedDecodingContainer<Key>>.self).get()
+        return Kept.value(of: containers.kept(for: Key.self, node: node) { newContainer(Key.self, at: node) })
     }
 
     @inline(never)
@@ -43,8 +42,7 @@ extension ValueDecoder {
     @inline(__always)
     fileprivate func keys<Key: CodingKey>(at node: Int) -> [Key] {
         guard node == 0, isCase else { return newKeys(at: node) }
-        let kept = caseKeys.kept(for: Key.self, node: 0, name: caseName.unowned) { newCaseKeys(Key.self) }
-        return unsafeDowncast(kept, to: Kept<[Key]>.self).get()
+        return Kept.value(of: caseKeys.kept(for: Key.self, node: 0, name: caseName.unowned) { newCaseKeys(Key.self) })
     }
 
     @inline(never)
@@ -66,13 +64,13 @@ private struct MemberDecoder<Key: CodingKey>: KeyedDecodingContainerProtocol {
 
     func contains(_ key: Key) -> Bool { owner._withUnsafeGuaranteedRef { $0.member(key.stringValue, of: node) != nil } }
 
-    /// The node of a member that must be there.
+    /// Reads a member that must be there.
     @inline(__always)
-    private func child(_ key: Key) throws -> Int {
-        guard let member = owner._withUnsafeGuaranteedRef({ $0.member(key.stringValue, of: node) }) else {
-            throw missing(key)
+    private func read<Value>(_ key: Key, _ body: (NodeDecoder) throws -> Value) throws -> Value {
+        try owner._withUnsafeGuaranteedRef { decoder in
+            guard let member = decoder.member(key.stringValue, of: node) else { throw missing(key) }
+            return try body(NodeDecoder(decoder: decoder, node: member))
         }
-        return member
     }
 
     @inline(never)
@@ -80,28 +78,23 @@ private struct MemberDecoder<Key: CodingKey>: KeyedDecodingContainerProtocol {
         .keyNotFound(key, .init(codingPath: codingPath, debugDescription: "is missing."))
     }
 
-    @inline(__always)
-    private func member(_ key: Key) throws -> NodeDecoder {
-        NodeDecoder(decoder: owner.takeUnretainedValue(), node: try child(key))
-    }
-
-    func decodeNil(forKey key: Key) throws -> Bool { try member(key).decodeNil() }
-    func decode(_ type: Bool.Type, forKey key: Key) throws -> Bool { try member(key).decode(type) }
-    func decode(_ type: String.Type, forKey key: Key) throws -> String { try member(key).decode(type) }
-    func decode(_ type: Double.Type, forKey key: Key) throws -> Double { try member(key).decode(type) }
-    func decode(_ type: Int.Type, forKey key: Key) throws -> Int { try member(key).decode(type) }
-    func decode(_ type: Int64.Type, forKey key: Key) throws -> Int64 { try member(key).decode(type) }
-    func decode<T: Decodable>(_ type: T.Type, forKey key: Key) throws -> T { try member(key).decode(type) }
+    func decodeNil(forKey key: Key) throws -> Bool { try read(key) { $0.decodeNil() } }
+    func decode(_ type: Bool.Type, forKey key: Key) throws -> Bool { try read(key) { try $0.decode(type) } }
+    func decode(_ type: String.Type, forKey key: Key) throws -> String { try read(key) { try $0.decode(type) } }
+    func decode(_ type: Double.Type, forKey key: Key) throws -> Double { try read(key) { try $0.decode(type) } }
+    func decode(_ type: Int.Type, forKey key: Key) throws -> Int { try read(key) { try $0.decode(type) } }
+    func decode(_ type: Int64.Type, forKey key: Key) throws -> Int64 { try read(key) { try $0.decode(type) } }
+    func decode<T: Decodable>(_ type: T.Type, forKey key: Key) throws -> T { try read(key) { try $0.decode(type) } }
 
     func nestedContainer<Nested>(keyedBy type: Nested.Type, forKey key: Key) throws -> KeyedDecodingContainer<Nested> {
-        try member(key).container(keyedBy: type)
+        try read(key) { try $0.container(keyedBy: type) }
     }
 
     func nestedUnkeyedContainer(forKey key: Key) throws -> any UnkeyedDecodingContainer {
-        try member(key).unkeyedContainer()
+        try read(key) { try $0.unkeyedContainer() }
     }
 
-    func superDecoder(forKey key: Key) throws -> any Decoder { try member(key) }
+    func superDecoder(forKey key: Key) throws -> any Decoder { try read(key) { $0 } }
 
     func superDecoder() -> any Decoder {
         let decoder = owner.takeUnretainedValue()

@@ -43,8 +43,7 @@ extension ValueEncoder {
     /// A container is only its encoder and a node's number, so one made for that key type and number will do again.
     @inline(__always)
     fileprivate func container<Key>(at node: Int) -> KeyedEncodingContainer<Key> {
-        let kept = containers.kept(for: Key.self, node: node) { newContainer(Key.self, at: node) }
-        return unsafeDowncast(kept, to: Kept<KeyedEncodingContainer<Key>>.self).get()
+        Kept.value(of: containers.kept(for: Key.self, node: node) { newContainer(Key.self, at: node) })
     }
 
     @inline(never)
@@ -61,29 +60,27 @@ private struct MemberEncoder<Key: CodingKey>: KeyedEncodingContainerProtocol {
     var codingPath: [any CodingKey] { owner.takeUnretainedValue().path(to: node) }
 
     @inline(__always)
-    private func member(_ name: String) -> NodeEncoder {
-        let encoder = owner.takeUnretainedValue()
-        return NodeEncoder(encoder: encoder, node: encoder.addChild(to: node, named: name))
+    private func add<Result>(_ key: some CodingKey, _ body: (NodeEncoder) throws -> Result) rethrows -> Result {
+        try owner._withUnsafeGuaranteedRef {
+            try body(NodeEncoder(encoder: $0, node: $0.addMember(key.stringValue, to: node)))
+        }
     }
 
-    func encodeNil(forKey key: Key) { member(key.stringValue).encodeNil() }
-    func encode(_ value: Bool, forKey key: Key) { member(key.stringValue).encode(value) }
-    func encode(_ value: String, forKey key: Key) { member(key.stringValue).encode(value) }
-    func encode(_ value: Double, forKey key: Key) throws { try member(key.stringValue).encode(value) }
-    func encode(_ value: Int, forKey key: Key) { member(key.stringValue).encode(value) }
-    func encode(_ value: Int64, forKey key: Key) { member(key.stringValue).encode(value) }
-    func encode<T: Encodable>(_ value: T, forKey key: Key) throws { try member(key.stringValue).encode(value) }
+    func encodeNil(forKey key: Key) { add(key) { $0.encodeNil() } }
+    func encode(_ value: Bool, forKey key: Key) { add(key) { $0.encode(value) } }
+    func encode(_ value: String, forKey key: Key) { add(key) { $0.encode(value) } }
+    func encode(_ value: Double, forKey key: Key) throws { try add(key) { try $0.encode(value) } }
+    func encode(_ value: Int, forKey key: Key) { add(key) { $0.encode(value) } }
+    func encode(_ value: Int64, forKey key: Key) { add(key) { $0.encode(value) } }
+    func encode<T: Encodable>(_ value: T, forKey key: Key) throws { try add(key) { try $0.encode(value) } }
 
     func nestedContainer<Nested>(keyedBy type: Nested.Type, forKey key: Key) -> KeyedEncodingContainer<Nested> {
-        member(key.stringValue).container(keyedBy: type)
+        add(key) { $0.container(keyedBy: type) }
     }
 
-    func nestedUnkeyedContainer(forKey key: Key) -> any UnkeyedEncodingContainer {
-        member(key.stringValue).unkeyedContainer()
-    }
-
-    func superEncoder() -> any Encoder { member("super") }
-    func superEncoder(forKey key: Key) -> any Encoder { member(key.stringValue) }
+    func nestedUnkeyedContainer(forKey key: Key) -> any UnkeyedEncodingContainer { add(key) { $0.unkeyedContainer() } }
+    func superEncoder() -> any Encoder { add(PathKey(stringValue: "super")) { $0 } }
+    func superEncoder(forKey key: Key) -> any Encoder { add(key) { $0 } }
 }
 
 private struct ElementEncoder: UnkeyedEncodingContainer {
@@ -93,7 +90,7 @@ private struct ElementEncoder: UnkeyedEncodingContainer {
     var codingPath: [any CodingKey] { encoder.path(to: node) }
     var count: Int { encoder.childCount(of: node) }
 
-    private func element() -> NodeEncoder { NodeEncoder(encoder: encoder, node: encoder.addChild(to: node)) }
+    private func element() -> NodeEncoder { NodeEncoder(encoder: encoder, node: encoder.addElement(to: node)) }
 
     func encodeNil() { element().encodeNil() }
     func encode<T: Encodable>(_ value: T) throws { try element().encode(value) }

@@ -7,7 +7,13 @@ final class Kept<Value> {
         self.value = value
     }
 
-    @inline(never) func get() -> Value { value }
+    @inline(never) private func get() -> Value { value }
+
+    /// The value of an object that is known to be of this class.
+    @inline(__always)
+    static func value(of object: Unmanaged<AnyObject>) -> Value {
+        object._withUnsafeGuaranteedRef { unsafeDowncast($0, to: Kept.self).get() }
+    }
 }
 
 /// Keeps what a coder has made for a type of coding key, such as a keyed container. Making one costs an allocation and
@@ -27,19 +33,22 @@ struct KeyCache: ~Copyable {
         entries = Array(repeating: Entry(), count: size)
     }
 
-    /// The ``Kept`` of a key type, a node and a name. The caller knows what it holds.
+    /// Lends the ``Kept`` of a key type, a node and a name. The caller knows what it holds.
     @inline(__always)
-    mutating func kept(for keyType: Any.Type, node: Int, name: Bytes = Bytes(), make: () -> AnyObject) -> AnyObject {
+    mutating func kept(for keyType: Any.Type, node: Int, name: Bytes = Bytes(), make: () -> AnyObject)
+        -> Unmanaged<AnyObject>
+    {
         let identity = ObjectIdentifier(keyType)
         let mixed = (UInt64(UInt(bitPattern: identity)) &+ name.word(at: 0)) &* 0x9E37_79B9_7F4A_7C15
         let index = (Int(mixed >> 48) &+ node) & (entries.count &- 1)
-        if entries[index].keyType == identity, entries[index].node == node, entries[index].name.unowned == name,
-            let kept = entries[index].kept
-        {
-            return kept
+        if entries[index].keyType != identity || entries[index].node != node || entries[index].name.unowned != name {
+            replace(at: index, with: Entry(keyType: identity, node: node, name: name.detached(), kept: make()))
         }
-        let kept = make()
-        entries[index] = Entry(keyType: identity, node: node, name: name.detached(), kept: kept)
-        return kept
+        return .passUnretained(entries[index].kept.unsafelyUnwrapped)
+    }
+
+    @inline(never)
+    private mutating func replace(at index: Int, with entry: consuming Entry) {
+        entries[index] = entry
     }
 }

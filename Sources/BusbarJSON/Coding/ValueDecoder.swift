@@ -120,9 +120,13 @@ extension ValueDecoder {
     private func spelledPath(to node: Int) -> String { path(to: node).spelled(from: "\(rootName)") }
 
     /// The node's members or elements, split on first use.
+    @inline(__always)
     func children(of node: Int, as expected: RawJSON.Kind) throws -> Range<Int> {
         guard kind(of: node) == expected else { throw mismatch(at: node, expected: expected.rawValue) }
-        if let children = nodes[node].children { return children }
+        return try nodes[node].children ?? split(node, as: expected)
+    }
+
+    private func split(_ node: Int, as expected: RawJSON.Kind) throws -> Range<Int> {
         let first = nodes.count
         for child in Children(text.unowned, at: nodes[node].value.lowerBound, of: expected) {
             nodes.append(Node(name: child.name, value: child.value, parent: node))
@@ -133,6 +137,7 @@ extension ValueDecoder {
         return children
     }
 
+    @inline(never)
     private func rejectRepeats(among members: Range<Int>) throws {
         var seen = Set<Bytes>()
         for member in members {
@@ -144,33 +149,41 @@ extension ValueDecoder {
         }
     }
 
-    /// An escape only ever makes a name longer, so one that is too short need not be looked at.
+    /// An escape only ever makes a name longer, so most names need not be looked at, let alone unescaped.
     @inline(__always)
     private func has(name wanted: Bytes, _ member: Int) -> Bool {
         if member == 1, isCase { return caseName.unowned == wanted }
-        let written = text.unowned.slice(nodes[member].name)
-        guard written.count >= wanted.count else { return false }
-        return written.endOfPlainText(from: 0) == written.count
-            ? written == wanted : written.withEscapesReplaced() == wanted
+        let name = nodes[member].name
+        guard name.count >= wanted.count else { return false }
+        guard text.unowned.endOfPlainText(from: name.lowerBound) != name.upperBound else {
+            return text.unowned.slice(name) == wanted
+        }
+        return has(unescapedName: wanted, member)
     }
 
+    @inline(never)
+    private func has(unescapedName wanted: Bytes, _ member: Int) -> Bool { name(of: member) == wanted }
+
     /// The member of that name, which then counts as read.
-    func member(_ wanted: String, of node: Int) -> Int? {
+    func member(_ wanted: consuming String, of node: Int) -> Int? {
+        wanted.withUTF8 { Bytes.lend(UnsafeRawBufferPointer($0)) { member(named: $0, of: node) } }
+    }
+
+    @inline(__always)
+    private func member(named wanted: Bytes, of node: Int) -> Int? {
         guard let members = nodes[node].children else { return nil }
-        return wanted.lend { wanted in
-            var offset = nodes[node].cursor
-            for _ in members {
-                if offset == members.count { offset = 0 }
-                let member = members.lowerBound + offset
-                if has(name: wanted, member) {
-                    nodes[node].cursor = offset
-                    nodes[member].wasRead = true
-                    return member
-                }
-                offset += 1
+        var offset = nodes[node].cursor
+        for _ in members {
+            if offset == members.count { offset = 0 }
+            let member = members.lowerBound &+ offset
+            if has(name: wanted, member) {
+                nodes[node].cursor = offset
+                nodes[member].wasRead = true
+                return member
             }
-            return nil
+            offset &+= 1
         }
+        return nil
     }
 
     /// An error that names the kind of value found and never quotes it, since it may be a secret.

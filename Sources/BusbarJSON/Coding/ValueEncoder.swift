@@ -101,21 +101,26 @@ package final class ValueEncoder {
         return RawJSON(trusted: output.bytes())
     }
 
-    private func join(_ index: Int, into buffer: inout Buffer) {
-        let node = nodes[index]
-        guard node.shape != .scalar else { return pieces.lend(node.scalar) { buffer.append($0) } }
-        buffer.append(node.shape == .object ? UInt8(ascii: "{") : UInt8(ascii: "["))
-        var child = node.firstChild
+    @inline(__always)
+    private func join(_ node: Int, into buffer: inout Buffer) {
+        guard nodes[node].shape == .scalar else { return joinChildren(of: node, into: &buffer) }
+        pieces.lend(nodes[node].scalar) { buffer.append($0) }
+    }
+
+    private func joinChildren(of node: Int, into buffer: inout Buffer) {
+        let (isObject, first) = (nodes[node].shape == .object, nodes[node].firstChild)
+        buffer.append(isObject ? UInt8(ascii: "{") : UInt8(ascii: "["))
+        var child = first
         while child != 0 {
-            if child != node.firstChild { buffer.append(UInt8(ascii: ",")) }
-            if node.shape == .object {
+            if child != first { buffer.append(UInt8(ascii: ",")) }
+            if isObject {
                 pieces.lend(nodes[child].name) { buffer.append($0) }
                 buffer.append(UInt8(ascii: ":"))
             }
             join(child, into: &buffer)
             child = nodes[child].nextSibling
         }
-        buffer.append(node.shape == .object ? UInt8(ascii: "}") : UInt8(ascii: "]"))
+        buffer.append(isObject ? UInt8(ascii: "}") : UInt8(ascii: "]"))
     }
 }
 
@@ -126,12 +131,18 @@ extension ValueEncoder {
 
     func set(_ shape: Shape, at node: Int) { nodes[node].shape = shape }
 
-    /// Adds a member, or without a name an element.
-    func addChild(to parent: Int, named name: String? = nil) -> Int {
+    func addMember(_ name: consuming String, to parent: Int) -> Int {
         let start = pieces.count
-        if let name { pieces.append(quoted: name) }
+        name.withUTF8 { Bytes.lend(UnsafeRawBufferPointer($0)) { pieces.append(quoted: $0) } }
+        return addChild(to: parent, name: start..<pieces.count)
+    }
+
+    func addElement(to parent: Int) -> Int { addChild(to: parent, name: 0..<0) }
+
+    @inline(__always)
+    private func addChild(to parent: Int, name: Range<Int>) -> Int {
         let child = nodes.count
-        nodes.append(Node(name: start..<pieces.count, parent: parent))
+        nodes.append(Node(name: name, parent: parent))
         if nodes[parent].childCount == 0 {
             nodes[parent].firstChild = child
         } else {

@@ -117,6 +117,7 @@ struct Children: Sequence, IteratorProtocol {
 }
 
 extension Bytes {
+    @inline(__always)
     package func kind(at offset: Int) -> RawJSON.Kind {
         switch self[offset] {
         case UInt8(ascii: "{"): .object

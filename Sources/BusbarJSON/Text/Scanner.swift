@@ -5,6 +5,7 @@ package struct Scanner {
     private var offset: Int
     /// The deepest nesting met so far.
     package private(set) var deepest = 0
+    package private(set) var hasMetEscapes = false
 
     /// Scans `text` without a leading byte order mark and trailing white space or NUL bytes.
     package init(_ text: Bytes, depthLimit: Int) {
@@ -12,7 +13,7 @@ package struct Scanner {
         while end > 0, text[end - 1] == 0 || text[end - 1].isJSONSpace { end -= 1 }
         self.text = text.slice(0..<end)
         self.depthLimit = depthLimit
-        self.offset = text.hasPrefix("\u{FEFF}") ? 3 : 0
+        self.offset = text.word(at: 0) & 0xFF_FFFF == 0xBF_BBEF ? 3 : 0
     }
 
     /// The one value that the text holds.
@@ -62,10 +63,9 @@ package struct Scanner {
         }
     }
 
+    @inline(__always)
     private mutating func open(depth: Int) throws(JSONError) {
-        guard depth <= depthLimit else {
-            throw JSONError(.tooDeep, "The JSON nests deeper than \(depthLimit) levels at byte \(offset).")
-        }
+        guard depth <= depthLimit else { throw tooDeep() }
         deepest = max(deepest, depth)
         offset &+= 1
         skipSpace()
@@ -145,6 +145,7 @@ package struct Scanner {
     }
 
     private mutating func escape() throws(JSONError) {
+        hasMetEscapes = true
         offset &+= 1
         guard take("u") else {
             guard Bytes(literal: "\"\\/bfnrt").contains(current) else { throw failure("unknown escape") }
@@ -165,6 +166,11 @@ package struct Scanner {
     private mutating func multibyteCharacter() throws(JSONError) {
         guard let length = text.lengthOfMultibyteCharacter(at: offset) else { throw failure("the text is not UTF-8") }
         offset &+= length
+    }
+
+    @inline(never)
+    private func tooDeep() -> JSONError {
+        JSONError(.tooDeep, "The JSON nests deeper than \(depthLimit) levels at byte \(offset).")
     }
 
     @inline(never)

@@ -53,6 +53,9 @@ public enum JSON: Sendable {
     public var array: [JSON]? { if case .array(let value) = self { value } else { nil } }
     /// The members, if the value is an object.
     public var object: Object? { if case .object(let value) = self { value } else { nil } }
+
+    /// The members, of which anything but an object has none.
+    package var members: [(name: String, value: JSON)] { Array(object ?? Object()) }
 }
 
 extension JSON: Equatable {

@@ -146,15 +146,17 @@ private final class TypedHost<Hosted: Plugin>: PluginHost {
             (view, hidden) = try append(state, to: coders)
         }
         if let value = decision.extras?.result { result = try coders.append(value) }
+        var (sends, cancels): ([Outgoing], [Bytes]) = ([], [])
+        if case .some = decision.extras {
+            (sends, cancels) = try timers(of: decision, context: context, coders: coders)
+        }
 
         let text = coders.verdict.lend { coders.recycler.copy($0) }
         func part(_ range: Range<Int>) -> Bytes { range.isEmpty ? Bytes() : text.slice(range) }
-        let verdict = Verdict(
+        return Verdict(
             state: view.isEmpty
                 ? nil : EncodedState(view: part(view), hidden: part(hidden), schemaVersion: Hosted.schemaVersion),
-            deletes: decision.deletes, notices: part(notices), result: part(result))
-        guard let extras = decision.extras else { return verdict }
-        return try addingTimers(of: extras, to: verdict, key: context.keyBytes, encoder: coders.encoder)
+            deletes: decision.deletes, notices: part(notices), result: part(result), sends: sends, cancels: cancels)
     }
 
     /// Returns where the view lies, and the whole state if the view is not that.
@@ -170,22 +172,24 @@ private final class TypedHost<Hosted: Plugin>: PluginHost {
     }
 
     @inline(never)
-    private func addingTimers(of extras: Decision<Hosted>.Extras, to verdict: Verdict, key: Bytes, encoder: ValueEncoder)
-        throws -> Verdict
-    {
-        try extras.timers.reduce(into: verdict) { try add($1, to: &$0, key: key, encoder: encoder) }
-    }
-
-    private func add(_ timer: TimerChange<Hosted.Event>, to verdict: inout Verdict, key: Bytes, encoder: ValueEncoder)
-        throws
-    {
-        let name = Bytes(timer.name ?? "")
-        guard timer.name == nil || !name.isEmpty else { throw PluginFault("A timer's name is empty.") }
-        if !name.isEmpty { verdict.sends.removeAll { $0.name == name } }
-        guard let (event, delay) = timer.firing else { return verdict.cancels.append(name) }
-        var send = try Outgoing(
-            event, plugin: Hosted.name, key: key, delay: max(delay, .microseconds(1)), encoder: encoder)
-        send.name = name
-        verdict.sends.append(send)
+    private func timers(of decision: Decision<Hosted>, context: CommandContext, coders: Coders) throws -> (
+        sends: [Outgoing], cancels: [Bytes]
+    ) {
+        var (sends, cancels): ([Outgoing], [Bytes]) = ([], [])
+        for timer in decision.extras?.timers ?? [] {
+            let name = Bytes(timer.name ?? "")
+            guard timer.name == nil || !name.isEmpty else { throw PluginFault("A timer's name is empty.") }
+            if !name.isEmpty { sends.removeAll { $0.name == name } }
+            guard let (event, delay) = timer.firing else {
+                cancels.append(name)
+                continue
+            }
+            var send = try Outgoing(
+                event, plugin: Hosted.name, key: context.keyBytes, delay: max(delay, .microseconds(1)),
+                encoder: coders.encoder)
+            send.name = name
+            sends.append(send)
+        }
+        return (sends, cancels)
     }
 }

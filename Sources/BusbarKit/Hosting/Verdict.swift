@@ -19,6 +19,9 @@ package struct EncodedState: Sendable {
         self.schemaVersion = schemaVersion
     }
 
+    /// That of an entity which does not exist.
+    package static var absent: EncodedState { EncodedState(view: Bytes(), hidden: Bytes(), schemaVersion: 0) }
+
     package var whole: RawJSON { RawJSON(trusted: hidden.isEmpty ? view : hidden) }
 }
 
@@ -32,12 +35,16 @@ package struct Verdict: Sendable {
     package var notices: Bytes
     /// A JSON value, or nothing.
     package var result: Bytes
-    package var sends: [Outgoing] = []
+    package var sends: [Outgoing]
     /// The names of timers to cancel, before any in `sends` is set.
-    package var cancels: [Bytes] = []
+    package var cancels: [Bytes]
 
-    package init(state: EncodedState? = nil, deletes: Bool = false, notices: Bytes = Bytes(), result: Bytes = Bytes()) {
+    package init(
+        state: EncodedState? = nil, deletes: Bool = false, notices: Bytes = Bytes(), result: Bytes = Bytes(),
+        sends: [Outgoing] = [], cancels: [Bytes] = []
+    ) {
         (self.state, self.deletes, self.notices, self.result) = (state, deletes, notices, result)
+        (self.sends, self.cancels) = (sends, cancels)
     }
 }
 

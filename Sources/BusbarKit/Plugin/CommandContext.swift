@@ -33,7 +33,7 @@ public struct CommandContext: Sendable {
     /// Whether the entity exists. If not, the state is the plugin's initial one.
     public var exists: Bool { version != 0 }
 
-    /// The listed client that sent the command; `nil` for a follow-up, and on a bus that lists no clients.
+    /// The listed client that sent or scheduled it; `nil` for a follow-up, and on a bus that lists no clients.
     public var client: String? { clientBytes.isEmpty ? nil : clientBytes.string }
 
     /// The request's `meta`, which follow-ups inherit.

@@ -16,7 +16,7 @@ public struct Invocation: Sendable {
 
     /// The key, id, client, time and the rest.
     public let context: CommandContext
-    /// Whether a route, a worker or a timer sent it, rather than a client.
+    /// Whether a route, a worker or an entity's timer sent it, rather than a client or a client's schedule.
     public let isFollowUp: Bool
 
     package init(command: Bytes, data: RawJSON?, context: CommandContext, isFollowUp: Bool) {

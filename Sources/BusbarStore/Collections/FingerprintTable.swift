@@ -26,7 +26,7 @@ struct FingerprintTable {
 
     /// Starts loading the part of the table that a search for the fingerprint will read.
     func expect(_ fingerprint: UInt32) {
-        slots.withUnsafeBufferPointer { prefetch($0.baseAddress! + home(of: Self.slot(fingerprint, 0))) }
+        prefetch(slots, at: home(of: Self.slot(fingerprint, 0)))
     }
 
     /// The table must not be crowded.
@@ -57,12 +57,24 @@ struct FingerprintTable {
 
     /// Drops the entries that are not kept, and resizes to leave room for more.
     mutating func rebuild(keeping isKept: (UInt32) -> Bool) {
-        let old = slots
-        let kept = old.count { $0 != 0 && isKept(UInt32(truncatingIfNeeded: $0)) }
+        let kept = slots.count { $0 != 0 && isKept(UInt32(truncatingIfNeeded: $0)) }
         var bits: UInt64 = 10
         while kept > (1 << bits) / 16 * 9 { bits += 1 }
-        (slots, shift, count) = ([UInt64](repeating: 0, count: 1 << bits), 64 - bits, 0)
+        count = 0
+        guard 1 << bits != slots.count else { return purge(keeping: isKept) }
+        let old = exchange(&slots, with: [UInt64](repeating: 0, count: 1 << bits))
+        shift = 64 - bits
         for slot in old where slot != 0 && isKept(UInt32(truncatingIfNeeded: slot)) { insert(slot: slot) }
+    }
+
+    /// Needs no second table. Going round from a free slot, each entry moves only back, over those already dealt with.
+    private mutating func purge(keeping isKept: (UInt32) -> Bool) {
+        var index = slots.firstIndex(of: 0) ?? 0
+        for _ in slots.indices {
+            index = next(index)
+            let slot = exchange(&slots[index], with: 0)
+            if slot != 0, isKept(UInt32(truncatingIfNeeded: slot)) { insert(slot: slot) }
+        }
     }
 
     @inline(__always)
@@ -80,4 +92,9 @@ struct FingerprintTable {
     private func home(of slot: UInt64) -> Int { Int(truncatingIfNeeded: slot &>> shift) }
 
     private func next(_ index: Int) -> Int { (index &+ 1) & (slots.count &- 1) }
+}
+
+@inline(__always)
+func prefetch<Element>(_ array: borrowing [Element], at index: Int) {
+    array.withUnsafeBufferPointer { prefetch($0.baseAddress?.advanced(by: index)) }
 }

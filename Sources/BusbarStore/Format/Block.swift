@@ -102,6 +102,13 @@ package struct Block {
         }
     }
 
+    /// Lends each record in turn, which is quicker than handing it over. It must not outlive the call.
+    func lendEachRecord(to body: (borrowing Record) throws(StoreError) -> Void) throws(StoreError) {
+        defer { withExtendedLifetime(records) {} }
+        var reader = BinaryReader(records.unowned)
+        while !reader.isAtEnd { try body(Record(decoding: reader.field())) }
+    }
+
     func forEachID(_ body: (_ position: Int64, _ fingerprint: UInt32) -> Void) throws(StoreError) {
         var reader = BinaryReader(ids)
         while !reader.isAtEnd {

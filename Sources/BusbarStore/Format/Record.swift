@@ -19,13 +19,13 @@ package struct Record {
     }
 
     package var kind: Kind
-    package var seq: Int64 = 0
+    package var seq: Int64
     /// The seq of the entity's latest change before this record.
-    package var prev: Int64 = 0
+    package var prev: Int64
     package var milliseconds: Int64
     /// On an undelayed follow-up, the position of its flow's first record.
-    package var flowPosition: Int64 = 0
-    package var schemaVersion: Int64 = 0
+    package var flowPosition: Int64
+    package var schemaVersion: Int64
     package var command: Bytes
     package var key: Bytes
     package var id: Bytes
@@ -33,21 +33,26 @@ package struct Record {
     /// Empty if the command is secret.
     package var data: Bytes
     package var meta: Bytes
-    package var cause = Bytes()
-    package var flow = Bytes()
+    package var cause: Bytes
+    package var flow: Bytes
     /// Empty if the entity does not exist afterwards.
-    package var view = Bytes()
-    package var hidden = Bytes()
-    package var notices = Bytes()
-    package var result = Bytes()
+    package var view: Bytes
+    package var hidden: Bytes
+    package var notices: Bytes
+    package var result: Bytes
     private var encodedWrites = Bytes()
 
     package init(
-        _ kind: Kind, time: Timestamp, command: Bytes = Bytes(), key: Bytes = Bytes(), id: Bytes = Bytes(),
-        client: Bytes = Bytes(), data: Bytes = Bytes(), meta: Bytes = Bytes()
+        _ kind: Kind, time: Timestamp, seq: Int64 = 0, prev: Int64 = 0, flowPosition: Int64 = 0,
+        schemaVersion: Int64 = 0, command: Bytes = Bytes(), key: Bytes = Bytes(), id: Bytes = Bytes(),
+        client: Bytes = Bytes(), data: Bytes = Bytes(), meta: Bytes = Bytes(), cause: Bytes = Bytes(),
+        flow: Bytes = Bytes(), view: Bytes = Bytes(), hidden: Bytes = Bytes(), notices: Bytes = Bytes(),
+        result: Bytes = Bytes()
     ) {
-        (self.kind, milliseconds) = (kind, max(time.milliseconds, 0))
+        (self.kind, milliseconds, self.seq, self.prev) = (kind, max(time.milliseconds, 0), seq, prev)
+        (self.flowPosition, self.schemaVersion, self.cause, self.flow) = (flowPosition, schemaVersion, cause, flow)
         (self.command, self.key, self.id, self.client, self.data, self.meta) = (command, key, id, client, data, meta)
+        (self.view, self.hidden, self.notices, self.result) = (view, hidden, notices, result)
     }
 
     package init(decoding bytes: Bytes) throws(StoreError) {
@@ -102,6 +107,7 @@ package struct Record {
 
     /// The row writes of a decoded record.
     package func writes() throws(StoreError) -> [RowWrite] {
+        guard !encodedWrites.isEmpty else { return [] }
         var reader = BinaryReader(encodedWrites)
         var writes: [RowWrite] = []
         while !reader.isAtEnd {

@@ -39,7 +39,7 @@ package struct Row: Equatable, Sendable {
 package struct StoredBlock: Equatable, Sendable {
     /// The position of its last record. No two blocks share it.
     package let position: Int64
-    /// The seq of the latest change in or before it.
+    /// The seq of the latest change in or before it. From block to block it grows by no more than `position` does.
     package let seq: Int64
     package let summary: Bytes
     package let records: Bytes

@@ -29,7 +29,7 @@ final class RowCache {
         var wasUsed = false
 
         var key: UnsafeRawBufferPointer { UnsafeRawBufferPointer(start: bytes, count: Int(keyCount)) }
-        /// With the entry itself, its slot in the index and the allocator's header.
+        /// With the entry itself, and its share of the index and of the room that arrays keep spare.
         var cost: Int { Int(capacity) + 48 }
     }
 
@@ -63,7 +63,7 @@ final class RowCache {
         index.expect(fingerprint)
         if let slot = expected.slot { prefetch(entries[Int(slot)].bytes) }
         expected = (fingerprint, index.first(expected.fingerprint) { $0 })
-        if let slot = expected.slot { entries.withUnsafeBufferPointer { prefetch($0.baseAddress! + Int(slot)) } }
+        if let slot = expected.slot { prefetch(entries, at: Int(slot)) }
     }
 
     func has(_ key: Bytes, at slot: Slot) -> Bool {
@@ -118,8 +118,8 @@ final class RowCache {
         var entry = entries[Int(slot)]
         let needed = key.count + (value?.count ?? 0)
         if needed > entry.capacity || needed + 64 < entry.capacity / 2 {
-            // The allocator's sizes are 8 short of a multiple of 16, so that much room is free of charge.
-            let capacity = ((needed + 7) | 15) - 7
+            // The allocator's sizes are multiples of 16, so that much room is free of charge.
+            let capacity = (needed + 15) & ~15
             entry.bytes?.deallocate()
             entry.bytes = .allocate(byteCount: capacity, alignment: 1)
             byteCount += capacity - Int(entry.capacity)

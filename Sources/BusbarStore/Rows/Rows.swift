@@ -8,7 +8,7 @@ package final class Rows {
     private let cache: RowCache
     private var dirty: DirtySet
     private let budget: Int
-    /// Whether the cache has every row, so that a miss need not ask the store.
+    /// Whether the cache has every row that is worth keeping, so that a miss need not ask the store.
     private var isComplete = false
     /// The last row looked up. A command reads its entity and then writes it, and need not hash its key twice.
     private var lastSlot: RowCache.Slot = 0
@@ -26,25 +26,30 @@ package final class Rows {
         self.dirty = DirtySet(cache: cache)
         self.budget = budget
         var fits = true
-        try scan(Table.everything) { key, value in
-            _ = cache.add(key, fingerprint: cache.fingerprint(of: key), value: value)
-            fits = cache.byteCount < min(Self.preloadBytes, budget)
-            return fits
+        for table in Table.allCases where table != .endings && fits {
+            try scan(table.range) { key, value in
+                _ = cache.add(key, fingerprint: cache.fingerprint(of: key), value: value)
+                fits = cache.byteCount < min(Self.preloadBytes, budget)
+                return fits
+            }
         }
         isComplete = fits
     }
+
+    /// Every follow-up leaves an ending, which only a trace reads. Kept once stored, they would crowd out the entities.
+    private static func isWorthKeeping(_ key: Bytes) -> Bool { key.first != Table.endings.rawValue }
 
     /// The key of an entity's row, for a command that drops it when it ends.
     package func key(ofEntity key: Bytes, of plugin: Bytes) -> Bytes {
         lendKey(ofEntity: key, of: plugin) { recycler.copy($0) }
     }
 
-    /// Starts loading an entity that a command will soon want, and returns the fingerprint to ask for it with.
-    package func expect(entity key: Bytes, of plugin: Bytes) -> UInt32 {
-        let fingerprint = lendKey(ofEntity: key, of: plugin, to: cache.fingerprint)
-        cache.expect(fingerprint)
-        return fingerprint
+    package func fingerprint(ofEntity key: Bytes, of plugin: Bytes) -> UInt32 {
+        lendKey(ofEntity: key, of: plugin, to: cache.fingerprint)
     }
+
+    /// Starts loading a row, which is there by the time of the third call after this.
+    package func expect(_ fingerprint: UInt32) { cache.expect(fingerprint) }
 
     @inline(__always)
     private func lendKey<Result>(ofEntity key: Bytes, of plugin: Bytes, to body: (Bytes) -> Result) -> Result {
@@ -59,9 +64,10 @@ package final class Rows {
             lastSlot = slot
             return cache.value(at: slot)
         }
-        if isComplete { return nil }
+        if isComplete, Self.isWorthKeeping(key) { return nil }
         var value: Bytes?
         if let stored = try store.value(at: key) { value = try Row(key: key, value: stored).unsealed() }
+        guard Self.isWorthKeeping(key) else { return value }
         makeRoom()
         lastSlot = cache.add(key, fingerprint: fingerprint, value: value)
         return value
@@ -97,7 +103,7 @@ package final class Rows {
             found = cache.slot(of: key, fingerprint: fingerprint)
         }
         guard let slot = found else {
-            let isUnstored = isFirst || isComplete
+            let isUnstored = isFirst || isComplete && Self.isWorthKeeping(key)
             if isUnstored, value == nil { return }
             makeRoom()
             return markDirty(cache.add(key, fingerprint: fingerprint, value: value), key: key, isUnstored: isUnstored)
@@ -145,7 +151,7 @@ package final class Rows {
                 continue
             }
             markClean(slot, key: key)
-            if !cache.hasValue(at: slot) { cache.remove(at: slot) }
+            if !cache.hasValue(at: slot) || !Self.isWorthKeeping(key) { cache.remove(at: slot) }
         }
         writing.removeAll()
     }

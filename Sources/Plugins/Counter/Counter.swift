@@ -4,8 +4,10 @@ import BusbarKit
 public struct Counter: Plugin {
     /// The count.
     public struct State: Codable, Equatable, Sendable {
+        /// The sum of all that was added since the last reset.
         public var value: Int64
 
+        /// A counter that stands at this value.
         public init(value: Int64) {
             self.value = value
         }
@@ -30,6 +32,7 @@ public struct Counter: Plugin {
         Command(.reset, "Sets the counter to zero."),
     ]
 
+    /// The plugin, for a wiring, a route or a client to name.
     public init() {}
 
     public func transform(_ event: Event, in state: State, context: CommandContext) throws -> Decision<Self> {

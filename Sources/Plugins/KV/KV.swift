@@ -4,8 +4,10 @@ import BusbarKit
 public struct KV: Plugin {
     /// The value.
     public struct State: Codable, Equatable, Sendable {
+        /// What was set, with any patches since.
         public var value: JSON
 
+        /// An entry with this value.
         public init(value: JSON) {
             self.value = value
         }
@@ -43,6 +45,7 @@ public struct KV: Plugin {
         Command(.delete, "Deletes the value."),
     ]
 
+    /// The plugin, for a wiring, a route or a client to name.
     public init() {}
 
     public func transform(_ event: Event, in state: State, context: CommandContext) -> Decision<Self> {

@@ -5,11 +5,14 @@ import FoundationEssentials
 public struct Lease: Plugin {
     /// Who holds the lease and until when. Both are `null` while it is free.
     public struct State: Codable, Equatable, Sendable {
+        /// The name that the holder gave.
         public var holder: String?
         /// Greater at each new holding. It follows the clock, so it also grows across a restore from a backup.
         public var token: Int
+        /// When it ends, unless it is renewed.
         public var until: Date?
 
+        /// A lease, which is free unless it has a holder.
         public init(holder: String? = nil, token: Int = 0, until: Date? = nil) {
             self.holder = holder
             self.token = token
@@ -60,6 +63,7 @@ public struct Lease: Plugin {
         Command(.release(holder: "robot-1"), "Gives the lease up."),
     ]
 
+    /// The plugin, for a wiring, a route or a client to name.
     public init() {}
 
     public func transform(_ event: Event, in state: State, context: CommandContext) throws -> Decision<Self> {

@@ -1,0 +1,68 @@
+import Testing
+
+@testable import BusbarJSON
+@testable import BusbarStore
+
+/// The parts that manage memory themselves.
+struct CollectionTests {
+    @Test func `a recycled copy never changes while it is held`() {
+        var recycler = Recycler()
+        let texts = (0..<300).map { Bytes(String(repeating: "\($0 % 10)", count: $0)) }
+        var held: [Bytes] = []
+        for text in texts {
+            #expect(recycler.copy("dropped at once") == "dropped at once")
+            held.append(recycler.copy(text).slice(from: 0))
+        }
+        #expect(held == texts)
+    }
+
+    @Test func `reading by words agrees with reading by bytes, at every length and place`() {
+        for count in 1...20 {
+            let plain = [UInt8](repeating: UInt8(ascii: "a"), count: count)
+            #expect(Bytes(plain).endOfPlainText(from: 0) == count && Bytes(plain).isTextWithoutControls)
+            for place in 0..<count {
+                for byte in UInt8.min...UInt8.max where byte != plain[0] {
+                    var text = plain
+                    text[place] = byte
+                    let isPlain = (0x20..<0x80).contains(byte) && byte != 0x22 && byte != 0x5C
+                    #expect(Bytes(text).endOfPlainText(from: 0) == (isPlain ? count : place))
+                    #expect(Bytes(text).isTextWithoutControls == (0x20..<0x7F).contains(byte))
+                    #expect(Bytes(text) != Bytes(plain))
+                }
+            }
+        }
+    }
+
+    @Test func `a table that drops old entries finds all the others, whether it grows or stays`() {
+        var (table, random) = (FingerprintTable(), SeededRandom(seed: 5))
+        // Many share their first slot, and the last slots' runs go round the end.
+        let fingerprints = (0..<20_000).map {
+            UInt32(truncatingIfNeeded: random.next()) | ($0 % 9 == 0 ? 0xFFC0_0000 : 0)
+        }
+        for (number, fingerprint) in fingerprints.enumerated() {
+            if table.isCrowded {
+                let kept = max(number - 1000, 0)..<number
+                table.rebuild { kept.contains(Int($0)) }
+                let found = kept.filter { old in table.first(fingerprints[old]) { $0 == old ? $0 : nil } != nil }
+                #expect(table.count == kept.count && found.count == kept.count)
+            }
+            table.insert(fingerprint, UInt32(number))
+        }
+    }
+
+    @Test func `endings leave the cache once they are stored, and can still be read`() throws {
+        let store = MemoryStore()
+        let rows = try Rows(store: store, hash: KeyedHash(key: "0123456789abcdef"), budget: 1 << 20)
+        let (ending, entity) = (Table.endings.key("e"), Table.entities.key("p/k"))
+        for key in [ending, entity] { rows.write(key, value: "old") }
+        var commit = Commit()
+        #expect(rows.sweep(from: Bytes(), bytes: .max, into: &commit) == nil)
+        store.commit(commit)
+        rows.finishSweep(wasCommitted: true)
+
+        // Only what is no longer cached shows a change made behind the cache's back.
+        commit.rows = [ending, entity].map { Row(sealing: "new", at: $0) }
+        store.commit(commit)
+        #expect(try [ending, entity].map { try rows.value(at: $0) } == ["new", "old"])
+    }
+}
