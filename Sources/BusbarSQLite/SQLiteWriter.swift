@@ -15,6 +15,7 @@ package final class SQLiteWriter: StoreWriter {
     private let append: Statement
     private let remove: Statement
     private let put: Statement
+    private let putMany: Statement
     private let putLarge: Statement
     private let pointToLarge: Statement
     private let reserve: Reserve?
@@ -27,6 +28,8 @@ package final class SQLiteWriter: StoreWriter {
     /// A checkpoint between commits has failed, perhaps in its sync, after which nothing may be written.
     private var failure: StoreError?
 
+    /// Starting and ending a statement costs as much as writing a row.
+    private static let rowsAtOnce = 32
     private static let logLimitPages: Int32 = 2000
     /// Moving a full log holds commits up for tens of milliseconds. Large commits fill it so often that this shows, and
     /// they mean that many commands are in flight: enough to keep the engine busy while this much is moved.
@@ -54,6 +57,8 @@ package final class SQLiteWriter: StoreWriter {
         remove = try Statement("DELETE FROM rows WHERE key = ?", on: connection)
         let upsert = "ON CONFLICT DO UPDATE SET value = excluded.value"
         put = try Statement("INSERT INTO rows VALUES (?, ?) \(upsert)", on: connection)
+        let many = repeatElement("(?, ?)", count: Self.rowsAtOnce).joined(separator: ", ")
+        putMany = try Statement("INSERT INTO rows VALUES \(many) \(upsert)", on: connection)
         putLarge = try Statement("INSERT INTO large_rows VALUES (?, ?) \(upsert)", on: connection)
         pointToLarge = try Statement(
             "INSERT INTO rows VALUES (?, NULL) \(upsert) WHERE value IS NOT NULL", on: connection)
@@ -124,11 +129,7 @@ package final class SQLiteWriter: StoreWriter {
             try append.run(.number(block.position), .number(block.seq), .bytes(block.summary), .bytes(block.records))
         }
         for key in commit.removals { try remove.run(.bytes(key)) }
-        for row in commit.rows {
-            let isLarge = row.value.count > Schema.largestInlineValue
-            try (isLarge ? putLarge : put).run(.bytes(row.key), .bytes(row.value))
-            if isLarge { try pointToLarge.run(.bytes(row.key)) }
-        }
+        try write(commit.rows)
         do {
             try end.run()
         } catch {
@@ -140,6 +141,26 @@ package final class SQLiteWriter: StoreWriter {
                 error.kind == .full
                 && (!reachedLog || (try? connection.execute("PRAGMA user_version = \(StoreFormat.version)")) != nil)
             throw isVoid ? error : StoreError(.inDoubt, error.description)
+        }
+    }
+
+    private func write(_ rows: [Row]) throws(StoreError) {
+        var start = 0
+        while start < rows.count {
+            let run = rows[start...].prefix(Self.rowsAtOnce).prefix { $0.value.count <= Schema.largestInlineValue }
+            if run.count == Self.rowsAtOnce {
+                var values: [Statement.Value] = []
+                values.reserveCapacity(2 * run.count)
+                for row in run { values.append(contentsOf: [.bytes(row.key), .bytes(row.value)]) }
+                try putMany.query(values) { _ in true }
+            } else {
+                for row in run { try put.run(.bytes(row.key), .bytes(row.value)) }
+            }
+            start = run.endIndex
+            guard run.isEmpty else { continue }
+            try putLarge.run(.bytes(rows[start].key), .bytes(rows[start].value))
+            try pointToLarge.run(.bytes(rows[start].key))
+            start += 1
         }
     }
 

@@ -59,6 +59,7 @@ package final class Ledger {
         let ids = IDIndex(hash: hash, floor: max(checkpoint.idFloor, pruned.position), sinceMilliseconds: since)
         try store.forEachBlock(after: ids.floor, withRecords: false) { block throws(StoreError) in
             var count = 0
+            try block.forEachID { _, fingerprint in ids.expect(fingerprint) }
             try block.forEachID { position, fingerprint in
                 ids.insert(fingerprint, at: position)
                 count += 1

@@ -98,6 +98,19 @@ struct PostgresServer {
     }
 
     @Test(arguments: OpenStore.Kind.allCases)
+    func `many rows in one commit replace small and large ones alike`(kind: OpenStore.Kind) throws {
+        let store = try OpenStore(kind)
+        for round in 0..<3 {
+            let rows = (100..<300).map { number in
+                let length = (number + 7 * round) % 45 == 0 ? 600 : 1
+                return Row(key: Bytes("\(number)"), value: Bytes(String(repeating: "\(round)", count: length)))
+            }
+            try store.commit { $0.rows = rows }
+            #expect(try store.reader.rows(from: "", below: "9", limit: 999, bytes: .max) == rows)
+        }
+    }
+
+    @Test(arguments: OpenStore.Kind.allCases)
     func `blocks are found by position and by seq until they are pruned`(kind: OpenStore.Kind) throws {
         let store = try OpenStore(kind)
         let blocks = [(3, 2), (4, 2), (9, 7)].map {

@@ -6,7 +6,7 @@ extension Buffer {
     mutating func appendReply(
         _ record: borrowing Record, for client: Client, isDuplicate: Bool = false, flow: Bytes? = nil
     ) {
-        append(record.kind == .refusal ? #"{"ok":false,"id":"# : #"{"ok":true,"id":"#)
+        if record.kind == .refusal { append(#"{"ok":false,"id":"#) } else { append(#"{"ok":true,"id":"#) }
         append(quoted: record.id)
         if record.isChange { member("seq", integer: record.seq) }
         if record.kind == .success {
@@ -55,8 +55,10 @@ extension Buffer {
     }
 
     private mutating func appendStateAndNotices(of record: borrowing Record) {
-        member("state", json: record.view.isEmpty ? "null" : record.view)
-        member("notices", json: record.notices.isEmpty ? "[]" : record.notices)
+        member("state")
+        if record.view.isEmpty { append("null") } else { append(record.view) }
+        member("notices")
+        if record.notices.isEmpty { append("[]") } else { append(record.notices) }
     }
 }
 

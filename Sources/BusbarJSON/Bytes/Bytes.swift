@@ -93,7 +93,7 @@ package struct Bytes: @unchecked Sendable {
 
     /// The eight bytes from `offset` on, the first lowest, with zeros for those past the end.
     @inlinable @inline(__always)
-    func word(at offset: Int) -> UInt64 {
+    package func word(at offset: Int) -> UInt64 {
         let (first, rest) = (UnsafeRawPointer(start) + offset, count &- offset)
         func load<Part: FixedWidthInteger & BitwiseCopyable>(_ type: Part.Type, at place: Int) -> UInt64 {
             UInt64(first.loadUnaligned(fromByteOffset: place, as: type).littleEndian) &<< (8 &* place)

@@ -1,5 +1,3 @@
-import CPrefetch
-
 /// Maps 32-bit fingerprints to 32-bit numbers, in eight bytes each. Different things may share a fingerprint, so the
 /// caller confirms each match against whatever the number points at.
 struct FingerprintTable {
@@ -92,9 +90,4 @@ struct FingerprintTable {
     private func home(of slot: UInt64) -> Int { Int(truncatingIfNeeded: slot &>> shift) }
 
     private func next(_ index: Int) -> Int { (index &+ 1) & (slots.count &- 1) }
-}
-
-@inline(__always)
-func prefetch<Element>(_ array: borrowing [Element], at index: Int) {
-    array.withUnsafeBufferPointer { prefetch($0.baseAddress?.advanced(by: index)) }
 }

@@ -15,6 +15,10 @@ struct SortedList<Element> {
             return
         }
         let chunk = min(Self.partition(lasts, isBefore), chunks.count - 1)
+        // In a long list the chunk is seldom in the processor's caches, and a search would wait for it step by step.
+        if chunks.count > 256 {
+            for index in stride(from: 0, to: Self.chunkLimit, by: 4) { prefetch(chunks[chunk], at: index) }
+        }
         let offset = Self.partition(chunks[chunk], isBefore)
         chunks[chunk].insert(element, at: offset)
         if offset == chunks[chunk].count - 1 { lasts[chunk] = element }

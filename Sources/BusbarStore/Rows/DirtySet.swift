@@ -10,12 +10,7 @@ struct DirtySet {
         let slot: RowCache.Slot
 
         init(_ key: Bytes, slot: RowCache.Slot) {
-            var (high, low): (UInt64, UInt64) = (0, 0)
-            for offset in 0..<8 {
-                high = high << 8 | UInt64(offset < key.count ? key[offset] : 0)
-                low = low << 8 | UInt64(offset &+ 8 < key.count ? key[offset &+ 8] : 0)
-            }
-            (self.high, self.low, self.slot) = (high, low, slot)
+            (high, low, self.slot) = (key.word(at: 0).byteSwapped, key.word(at: 8).byteSwapped, slot)
         }
 
         @inline(__always)
