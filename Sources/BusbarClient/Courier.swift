@@ -17,6 +17,8 @@ final class Courier {
         var retryAt: Deadline?
         /// A repeat that went out just before the call's deadline may be answered until this.
         var grace: Deadline?
+        /// Whether an attempt was out on a connection that ended.
+        var mayHaveRun = false
 
         var isOverdue: Bool { call.deadline.hasPassed && (retryAt != nil || grace?.hasPassed != false) }
     }
@@ -90,6 +92,9 @@ final class Courier {
 
     private func hangUp(_ endpoint: String, because trouble: String) {
         troubles[endpoint] = trouble
+        for (serial, entry) in pending where line?.isEstablished == true && entry.retryAt == nil {
+            pending[serial]?.mayHaveRun = true
+        }
         line = nil
         if endpoint == endpoints[nextEndpoint % endpoints.count] { nextEndpoint += 1 }
         reconnectAt = Deadline(after: .milliseconds(100))
@@ -132,18 +137,20 @@ final class Courier {
         }
     }
 
-    /// An error that says "not run" no longer holds once the call has gone out again.
+    /// An error that says "not run" holds only if every attempt got one.
     private func lastWord(on entry: Pending) -> BusError {
-        if let error = entry.lastError, entry.retryAt != nil || error.code == .unknownOutcome { return error }
-        let earlier = entry.lastError.map { " An earlier attempt got \($0)" } ?? ""
+        if let error = entry.lastError, error.code == .unknownOutcome || entry.retryAt != nil && !entry.mayHaveRun {
+            return error
+        }
+        let other = entry.lastError.map { " Another attempt got \($0)" } ?? ""
         if let line, line.isEstablished {
             let message =
                 "The daemon at \(line.endpoint) is up, but did not finish the command in time. It may be waiting for a "
                 + "worker."
-            return BusError(.noAnswer, message + earlier, id: entry.call.id)
+            return BusError(.noAnswer, message + other, id: entry.call.id)
         }
         let places = endpoints.map { endpoint in endpoint + (troubles[endpoint].map { " (\($0))" } ?? "") }
         let message = "No daemon answered at \(places.joined(separator: ", "))."
-        return BusError(.noAnswer, message + earlier, reason: BusError.unreachable, id: entry.call.id)
+        return BusError(.noAnswer, message + other, reason: BusError.unreachable, id: entry.call.id)
     }
 }

@@ -108,7 +108,9 @@ package final class Daemon {
             sockets.readOthers()
             try serveCommands()
             if isStopping, node.isSettled {
-                storage.close()
+                do throws(StoreError) { try storage.close(log: log) } catch {
+                    throw Exit(.syncFailed, "\(error) The next start will finish moving the log into the store.")
+                }
                 return log.write(.info, "Stopped.", always: true)
             }
 

@@ -63,7 +63,8 @@ package final class PostgresWriter: StoreWriter {
                 AND state_change < now() - interval '\(Self.lease.milliseconds + 1000) milliseconds'
             """
         let state = """
-            SELECT leader, (SELECT value FROM \(table) WHERE key = $1), (SELECT coalesce(max(seq), 0) FROM \(journal)) FROM \(store)
+            SELECT leader, (SELECT value FROM \(table) WHERE key = $1), (SELECT coalesce(max(seq), 0) FROM \(journal))
+            FROM \(store)
             """
         guard let row = try session.run([Query(stalled), Query(state, .bytes(Identity.rowKey))]).first else {
             return ("", nil, 0)
@@ -75,7 +76,8 @@ package final class PostgresWriter: StoreWriter {
     /// a point-in-time recovery and a restored dump each change it.
     package func lineage() throws(StoreError) -> Bytes {
         let sql = """
-            SELECT system_identifier || '/' || left(pg_walfile_name(pg_current_wal_lsn()), 8) || '/' || '\(store)'::regclass::oid
+            SELECT system_identifier || '/' || left(pg_walfile_name(pg_current_wal_lsn()), 8)
+                || '/' || '\(store)'::regclass::oid
             FROM pg_control_system()
             """
         return try session.row(Query(sql))?[0] ?? Bytes()

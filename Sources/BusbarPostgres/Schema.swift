@@ -24,7 +24,8 @@ enum Schema {
                 IF NOT EXISTS (SELECT FROM pg_namespace WHERE nspname = '\(address.schema)') THEN
                     CREATE SCHEMA "\(address.schema)";
                 END IF;
-                IF NOT EXISTS (SELECT FROM pg_tables WHERE schemaname = '\(address.schema)' AND tablename = 'store') THEN
+                IF NOT EXISTS (SELECT FROM pg_tables WHERE schemaname = '\(address.schema)' AND tablename = 'store')
+                THEN
                     CREATE TABLE \(store) (format bigint NOT NULL, epoch bigint NOT NULL, leader bytea NOT NULL);
                     INSERT INTO \(store) VALUES (\(StoreFormat.version), 0, '');
                     CREATE TABLE \(journal) (

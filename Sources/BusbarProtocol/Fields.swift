@@ -100,7 +100,7 @@ struct Fields {
         return [Name.expect, .expires, .wait, .meta].allSatisfy { read($0, in: body, into: &options) } ? options : nil
     }
 
-    /// Returns whether the field is left out or well formed.
+    /// Returns whether the field is left out or well formed. `Request` asks the same of the first four, more quickly.
     private func read(_ name: Name, in body: Bytes, into options: inout Options) -> Bool {
         guard has(name) else { return true }
         let (value, text) = (RawJSON(trusted: body.slice(values[name.rawValue])), text(name, in: body))

@@ -1,8 +1,6 @@
 import BusbarJSON
 import BusbarStore
-import BusbarSystem
 import CSQLite
-import Glibc
 
 /// Makes all of a store's writes and log checkpoints, on one connection: in SQLite up to 3.51.2, one connection's
 /// checkpoint racing another's write can lose commits.
@@ -19,21 +17,12 @@ package final class SQLiteWriter: StoreWriter {
     private let putLarge: Statement
     private let pointToLarge: Statement
     private let reserve: Reserve?
-    /// The pages in the write-ahead log, as of the last commit.
-    private var logPages: Int32 = 0
-    /// The first commit begins with a checkpoint, which syncs whatever a crash left in the log.
-    private var checkpointAtPages: Int32 = 0
-    /// The pages that the last commit added to the log, and those added since the last checkpoint.
-    private var newPages: (last: Int32, all: Int32) = (0, 0)
+    private let log: WriteAheadLog
     /// A checkpoint between commits has failed, perhaps in its sync, after which nothing may be written.
     private var failure: StoreError?
 
     /// Starting and ending a statement costs as much as writing a row.
     private static let rowsAtOnce = 32
-    private static let logLimitPages: Int32 = 2000
-    /// Moving a full log holds commits up for tens of milliseconds. Large commits fill it so often that this shows, and
-    /// they mean that many commands are in flight: enough to keep the engine busy while this much is moved.
-    private static let early: (commitPages: Int32, logPages: Int32) = (10, 160)
 
     /// Opens the file, and makes it a store if it is empty.
     init(path: String, reserve: Reserve?) throws(StoreError) {
@@ -62,22 +51,14 @@ package final class SQLiteWriter: StoreWriter {
         putLarge = try Statement("INSERT INTO large_rows VALUES (?, ?) \(upsert)", on: connection)
         pointToLarge = try Statement(
             "INSERT INTO rows VALUES (?, NULL) \(upsert) WHERE value IS NOT NULL", on: connection)
-        // The hook replaces SQLite's own checkpoints, whose failures it would keep to itself.
-        sqlite3_wal_hook(
-            connection.handle,
-            { writer, _, _, pages in
-                Unmanaged<SQLiteWriter>.fromOpaque(writer!).takeUnretainedValue().note(logPages: pages)
-                return SQLITE_OK
-            }, Unmanaged.passUnretained(self).toOpaque())
+        log = WriteAheadLog(of: connection)
     }
 
     /// Whether the next commit will first move the log into the file, which takes a while.
-    package var isCheckpointDue: Bool { logPages >= checkpointAtPages }
+    package var isCheckpointDue: Bool { log.isCheckpointDue }
 
     /// Whether a checkpoint now would be a short one that spares a long one.
-    package var isCheckpointHandy: Bool {
-        newPages.last >= Self.early.commitPages && newPages.all >= Self.early.logPages
-    }
+    package var isCheckpointHandy: Bool { log.isCheckpointHandy }
 
     /// Makes a checkpoint between commits, when nobody is waiting for one yet.
     package func checkpointAhead() throws(StoreError) {
@@ -92,9 +73,9 @@ package final class SQLiteWriter: StoreWriter {
     package func commit(_ commit: Commit) throws(StoreError) {
         if let failure { throw failure }
         if isCheckpointDue {
-            let isFirst = checkpointAtPages == 0
+            let isFirst = log.awaitsFirstCheckpoint
             try checkpoint()
-            if isFirst, reserve != nil { try layOutLog() }
+            if isFirst, reserve != nil { try log.layOut() }
         }
         do {
             try transact(commit)
@@ -112,12 +93,6 @@ package final class SQLiteWriter: StoreWriter {
         // A log that is only reset would be replayed at the next opening, and hide any damage to the file's own pages.
         try checkpoint(mode: SQLITE_CHECKPOINT_TRUNCATE)
         busbar_sqlite3_skip_checkpoint_on_close(connection.handle, 0)
-    }
-
-    private func note(logPages pages: Int32) {
-        // There are fewer than before if SQLite has begun the log again.
-        let added = pages > logPages ? pages - logPages : pages
-        (logPages, newPages) = (pages, (added, newPages.all + added))
     }
 
     private func transact(_ commit: Commit) throws(StoreError) {
@@ -164,33 +139,7 @@ package final class SQLiteWriter: StoreWriter {
         }
     }
 
-    /// Fills the log's file with zeros up to its usual size, if there is room. A sync that only overwrites has no
-    /// metadata to write, and takes about half as long. SQLite reads no further than its last valid frame, and has no
-    /// locks on this file that closing it could drop.
-    private func layOutLog() throws(StoreError) {
-        let (path, page) = (connection.path + "-wal", Bytes([UInt8](repeating: 0, count: 4096)))
-        let missing = Int64(Self.logLimitPages + 100) * 4120 - Path.size(of: path)
-        guard missing > 0, Path.room(at: path) > 8 * missing, let log = try? File(path, flags: O_WRONLY | O_APPEND)
-        else { return }
-        for _ in 0..<missing / 4096 { try? log.write(page) }
-        try StoreError.translating { () throws(SystemError) in try log.sync() }
-    }
-
-    /// A reader that stays, such as a backup, is waited for only briefly. The log then grows until it has gone.
     private func checkpoint(mode: Int32 = SQLITE_CHECKPOINT_RESTART) throws(StoreError) {
-        sqlite3_busy_timeout(connection.handle, 20)
-        let status = sqlite3_wal_checkpoint_v2(connection.handle, nil, mode, nil, nil)
-        sqlite3_busy_timeout(connection.handle, 5000)
-        newPages = (0, 0)
-        if mode != SQLITE_CHECKPOINT_PASSIVE {
-            if status == SQLITE_OK { logPages = 0 }
-            checkpointAtPages = logPages + Self.logLimitPages
-        }
-        if status == SQLITE_OK { reserve?.restore() }
-        do {
-            if status & 0xFF != SQLITE_BUSY { try connection.check(status) }
-        } catch {
-            guard error.kind == .full else { throw error }
-        }
+        if try log.checkpoint(mode: mode) { reserve?.restore() }
     }
 }

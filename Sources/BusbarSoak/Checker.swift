@@ -161,10 +161,8 @@ package struct Checker {
     private mutating func settle(_ id: Bytes, acknowledged: Int64, journaled: Int64?) {
         commands[id] = nil
         guard acknowledged != journaled else { return }
-        note(
-            .lost,
-            "\(id) was acknowledged as seq \(acknowledged), and the journal has it \(journaled.map { "at \($0)" } ?? "nowhere")"
-        )
+        let place = journaled.map { "at \($0)" } ?? "nowhere"
+        note(.lost, "\(id) was acknowledged as seq \(acknowledged), and the journal has it \(place)")
     }
 
     private mutating func checkTransfer(_ command: Bytes, id: Bytes, cause: Bytes, key: Bytes, balance: Int64) {

@@ -28,8 +28,8 @@ struct Checkpointer {
             isWanted = false
         }
         guard let (goal, next) = sweep else { return }
-        // A step outpaces what commands have dirtied since the last one, so the sweep is sure to end. Where replies wait
-        // for it, it is short enough to be written while the next commands run.
+        // A step outpaces what commands have dirtied since the last one, so the sweep is sure to end. Where replies
+        // wait for it, it is short enough to be written while the next commands run.
         let least = commit.blocks.isEmpty ? tuning.sweepBytes : tuning.sweepBytes / 8 + 1
         let bytes = least + 2 * max(rows.dirtyBytes - dirtyBytesAtLastStep, 0)
         dirtyBytesAtLastStep = rows.dirtyBytes

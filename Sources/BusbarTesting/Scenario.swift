@@ -140,7 +140,8 @@ public struct Scenario<Subject: Plugin>: Sendable {
                 sourceLocation: location)
         } else if !isSame {
             Issue.record(
-                "Not the expected \(subject).\n  expected: \(expected ?? "nothing")\n  actual:   \(actual ?? "nothing")",
+                "Not the expected \(subject).\n  expected: \(expected ?? "nothing")\n"
+                    + "  actual:   \(actual ?? "nothing")",
                 sourceLocation: location)
         }
         return self

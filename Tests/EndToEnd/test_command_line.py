@@ -152,6 +152,15 @@ def test_a_daemon_that_is_only_slow_is_not_called_absent(new_bus):
     assert (done.returncode, "is up" in done.stderr, "Start one" in done.stderr) == (69, True, False), done.stderr
 
 
+def answer_busy(daemon, times, until):
+    busy = json.dumps({"ok": False, "error": {"code": "busy", "message": "Not now.", "retry": True}}).encode()
+    while not until():
+        if daemon.poll(10):
+            *envelope, _ = daemon.recv_multipart()
+            if (times := times - 1) >= 0:
+                daemon.send_multipart([*envelope, busy])
+
+
 @pytest.mark.parametrize(("answers", "status"), [(1, 69), (1000, 1)], ids=["then silence", "every time"])
 def test_busy_is_the_last_word_only_if_it_answers_the_last_attempt(new_bus, answers, status):
     bus = new_bus()
@@ -159,14 +168,25 @@ def test_busy_is_the_last_word_only_if_it_answers_the_last_attempt(new_bus, answ
         daemon.linger = 0
         daemon.bind(bus.commands)
         sending = pool.submit(bus.run, "send", "kv.delete", "k", "--timeout", "0.8")
-        while not sending.done():
-            if daemon.poll(10) and (frames := daemon.recv_multipart()) and (answers := answers - 1) >= 0:
-                error = {"code": "busy", "message": "Not now.", "retry": True}
-                daemon.send_multipart([*frames[:-1], json.dumps({"ok": False, "error": error}).encode()])
+        answer_busy(daemon, answers, until=sending.done)
     assert (sending.result().returncode, "Not now." in sending.result().stdout + sending.result().stderr) == (
         status,
         True,
     )
+
+
+def test_busy_is_not_the_last_word_on_a_command_that_was_out_when_a_connection_ended(new_bus):
+    bus = new_bus()
+    with zmq.Context() as context, ThreadPoolExecutor() as pool:
+        context.linger = 0
+        with zmq.Context() as doomed, doomed.socket(zmq.ROUTER) as daemon:
+            daemon.bind(bus.commands)
+            sending = pool.submit(bus.run, "send", "kv.delete", "k", "--timeout", "2")
+            assert daemon.poll(20_000)
+        with context.socket(zmq.ROUTER) as daemon:
+            daemon.bind(bus.commands)
+            answer_busy(daemon, 1000, until=sending.done)
+    assert (sending.result().returncode, "Not now." in sending.result().stderr) == (69, True)
 
 
 def test_connect_beats_the_environment_and_moves_on_to_an_endpoint_that_answers(bus):

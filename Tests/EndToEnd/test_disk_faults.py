@@ -129,6 +129,17 @@ def test_a_failed_sync_in_a_checkpoint_between_commits_needs_no_further_command_
     assert len(journal(disk.boot())) == count
 
 
+def test_a_failed_sync_at_a_stop_exits_74_and_loses_nothing(new_disk):
+    disk = new_disk()
+    disk.boot().must("counter.add", "till", {"amount": 1})
+    disk.set("fail", FILE)
+    assert disk.bus.down() == 74
+
+    disk.clear("fail")
+    disk.cut_power()
+    assert len(journal(disk.boot())) == 1
+
+
 def test_a_daemon_that_cannot_sync_at_its_start_exits_74(new_disk):
     disk = new_disk()
     disk.boot().must("counter.add", "till", {"amount": 1})

@@ -197,6 +197,16 @@ def test_a_tool_makes_no_store_where_there_is_none(new_bus, arguments):
     assert list(bus.folder.rglob("*.db*")) == []
 
 
+def test_a_stop_says_so_if_a_reader_keeps_the_log(bus):
+    client = bus.connect()
+    count_to(client, 1)
+    with closing(sqlite3.connect(f"file:{bus.data}/busbar.db?mode=ro", uri=True)) as reader:
+        reader.executescript("BEGIN; SELECT count(*) FROM journal")
+        client.must("counter.add", "till", ONE)
+        assert bus.down() == 0
+    assert "stays in" in bus.log
+
+
 def test_after_a_clean_stop_the_one_file_holds_everything(bus, new_bus):
     count_to(bus.connect(), 3)
     assert bus.down() == 0

@@ -92,7 +92,8 @@ struct Help {
                         + "\(quoted(subcommand.summary))"
                 ]
                     + subcommand.flags.map {
-                        "complete -c \(name) -n '__fish_seen_subcommand_from \(subcommand.name)' -l \($0.name.dropFirst(2))\($0.placeholder == nil ? "" : " -r") -d \(quoted($0.help))"
+                        "complete -c \(name) -n '__fish_seen_subcommand_from \(subcommand.name)' "
+                            + "-l \($0.name.dropFirst(2))\($0.placeholder == nil ? "" : " -r") -d \(quoted($0.help))"
                     }
             }
             return lines.joined(separator: "\n")

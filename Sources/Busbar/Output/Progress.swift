@@ -13,8 +13,8 @@ final class Progress {
         var bar = ""
         if let total, total > 0 {
             let percent = Int(min(done * 100 / total, 100))
-            bar =
-                "[\(String(repeating: "#", count: percent / 4))\(String(repeating: "-", count: 25 - percent / 4))] \(percent)% "
+            let (filled, empty) = (String(repeating: "#", count: percent / 4), 25 - percent / 4)
+            bar = "[\(filled)\(String(repeating: "-", count: empty))] \(percent)% "
         }
         try? File.standardError.write("\r\u{1B}[K\(bar)\(label())")
     }

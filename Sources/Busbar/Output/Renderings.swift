@@ -53,9 +53,8 @@ extension Output {
             let style: Style = status == "done" ? .green : status == "pending" ? .yellow : .red
             let detail = [step["seq"].map { "seq \($0)" }, "id \(step.cell("id"))", step["error"]?.cell("message")]
                 .compactMap(\.self)
-            lines.append(
-                "\(branch)\(paint(step.cell("command"), .cyan)) \(paint(step.cell("key"), .bold))  \(paint(status, style))  \(paint(detail.joined(separator: ", "), .dim))"
-            )
+            let subject = "\(paint(step.cell("command"), .cyan)) \(paint(step.cell("key"), .bold))"
+            lines.append("\(branch)\(subject)  \(paint(status, style))  \(paint(detail.joined(separator: ", "), .dim))")
             // A long chain would otherwise run off the right of any screen.
             let indent = margin.count > 60 ? "… " : margin
             for (index, child) in (children[step.cell("id")] ?? []).reversed().enumerated() {

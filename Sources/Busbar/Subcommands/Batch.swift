@@ -64,9 +64,8 @@ final class Batch {
         }
         progress.clear()
         let applied = counts.printed - counts.duplicates - counts.failures
-        output.note(
-            "\(counts.printed) request\(counts.printed == 1 ? "" : "s"): \(applied) done, \(counts.duplicates) already done, \(counts.failures) failed."
-        )
+        let total = "\(counts.printed) request\(counts.printed == 1 ? "" : "s")"
+        output.note("\(total): \(applied) done, \(counts.duplicates) already done, \(counts.failures) failed.")
         if let readError { throw readError }
         if counts.failures > 0 { throw Exit(.failure, "") }
     }

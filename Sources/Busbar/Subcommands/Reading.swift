@@ -128,7 +128,8 @@ extension Subcommand {
             let names = plugins.map { $0.cell("name") } + routes.map { $0.cell("to") }
             let node = { (name: String) in "p\(names.firstIndex(of: name) ?? 0)[\"\(name.printable)\"]" }
             let edges = routes.map {
-                "    \(node($0.cell("from"))) \($0["on"] == "refusal" ? "-. refusal .->" : "-->") \(node($0.cell("to")))"
+                let arrow = $0["on"] == "refusal" ? "-. refusal .->" : "-->"
+                return "    \(node($0.cell("from"))) \(arrow) \(node($0.cell("to")))"
             }
             return output.line((["flowchart LR"] + edges).joined(separator: "\n"))
         }

@@ -80,7 +80,8 @@ extension Output {
         }
         return [
             table(columns.map { $0.uppercased() }, rows), "",
-            "\(report.cell("commands")) commands in \(report.cell("seconds")) s, \(report.cell("rate")) a second, with seed \(report.cell("seed"))",
+            "\(report.cell("commands")) commands in \(report.cell("seconds")) s, \(report.cell("rate")) a second, "
+                + "with seed \(report.cell("seed"))",
             "latency in ms: \(line("latency_ms"))", "faults: \(line("faults"))",
             paint("violations: \(line("violations"))", report["ok"] == true ? .green : .red),
         ].joined(separator: "\n")

@@ -35,8 +35,8 @@ final class LocalStorage: Storage {
             try lock.withLock { _ throws(StoreError) in try writer.checkpointAhead() }
         }
 
-        func finish() {
-            lock.withLock { _ in try? writer.finish() }
+        func finish() throws(StoreError) {
+            try lock.withLock { _ throws(StoreError) in try writer.finish() }
         }
     }
 
@@ -82,5 +82,9 @@ final class LocalStorage: Storage {
     func resign() -> Bool { false }
 
     /// Leaves the whole store in its one file, for whoever copies that.
-    func close() { writer.finish() }
+    func close(log: Log) throws(StoreError) {
+        try writer.finish()
+        guard Path.size(of: name + "-wal") > 0 else { return }
+        log.write(.warning, "Part of the store stays in \(name)-wal, since the disk is full or a reader is at work.")
+    }
 }

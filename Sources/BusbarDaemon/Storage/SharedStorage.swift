@@ -118,5 +118,5 @@ final class SharedStorage: Storage {
     }
 
     /// The lead passes on when the process ends, and its connection with it.
-    func close() {}
+    func close(log: Log) {}
 }

@@ -30,5 +30,5 @@ protocol Storage: AnyObject {
     func resign() -> Bool
 
     /// Tidies up for a clean stop. No commit is under way.
-    func close()
+    func close(log: Log) throws(StoreError)
 }

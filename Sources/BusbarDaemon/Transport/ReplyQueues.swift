@@ -41,8 +41,8 @@ final class ReplyQueues {
     private(set) var retryInterval: Duration?
 
     private static let windowBytes = 512 << 10
-    /// Counting a reply costs about as much as sending it. Replies leave in order, so one can count for those before it,
-    /// and each connection's count falls short by less than this.
+    /// Counting a reply costs about as much as sending it. Replies leave in order, so one can count for those before
+    /// it, and each connection's count falls short by less than this.
     private static let countingStep = 4 << 10
     /// What libzmq spends on a message besides its bytes.
     private static let overhead = 192

@@ -3,7 +3,7 @@ import BusbarKit
 import BusbarProtocol
 import BusbarStore
 
-/// The second half of a command's way: from its use case's outcome, through the routes, to a record and a reply.
+/// The last part of a command's way: from its use case's outcome, through the routes, to a record and a reply.
 extension Engine {
     func conclude(_ job: Job, on entity: Entity, _ outcome: Result<Verdict, any Error>) {
         do {

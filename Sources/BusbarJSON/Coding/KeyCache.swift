@@ -33,7 +33,8 @@ struct KeyCache: ~Copyable {
         entries = Array(repeating: Entry(), count: size)
     }
 
-    /// Lends the ``Kept`` of a key type, a node and a name. The caller knows what it holds.
+    /// Lends the ``Kept`` of a key type, a node and a name. Nothing checks what it holds, so each cache must
+    /// keep one kind of value for a key type.
     @inline(__always)
     mutating func kept(for keyType: Any.Type, node: Int, name: Bytes = Bytes(), make: () -> AnyObject)
         -> Unmanaged<AnyObject>

@@ -45,6 +45,7 @@ package final class ValueDecoder {
     ) throws(JSONError) -> Value {
         begin(data, isCase: true, strict: strict, root: "data")
         caseName = name
+        defer { caseName = Bytes() }
         nodes[0].children = 1..<2
         nodes.append(Node(name: 0..<0, value: 0..<text.count, parent: 0))
         return try finish(type)
