@@ -139,10 +139,8 @@ public struct Scenario<Subject: Plugin>: Sendable {
                 "An event threw \"\(error)\". If it should, expect that first, with then(refused:).",
                 sourceLocation: location)
         } else if !isSame {
-            Issue.record(
-                "Not the expected \(subject).\n  expected: \(expected ?? "nothing")\n"
-                    + "  actual:   \(actual ?? "nothing")",
-                sourceLocation: location)
+            let values = "  expected: \(expected ?? "nothing")\n  actual:   \(actual ?? "nothing")"
+            Issue.record("Not the expected \(subject).\n\(values)", sourceLocation: location)
         }
         return self
     }

@@ -27,7 +27,7 @@ class Sizes:
     """Of every count of commands, entities and timers."""
 
 
-FULL = Sizes(rounds=3, warm_up=0.5, seconds=2.5, divisor=1)
+FULL = Sizes(rounds=5, warm_up=0.5, seconds=2.5, divisor=1)
 QUICK = Sizes(rounds=1, warm_up=0.1, seconds=0.5, divisor=200)
 
 
