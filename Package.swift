@@ -9,15 +9,21 @@ let inlineAsync: [SwiftSetting] = [.enableUpcomingFeature("NonisolatedNonsending
 /// check.
 let unchecked: [SwiftSetting] = [.unsafeFlags(["-enforce-exclusivity=unchecked"], .when(configuration: .release))]
 
+/// libzmq's thread frees the replies that the engine's has made, which glibc's allocator does under a lock that both
+/// want. Debug builds keep glibc's, since the sanitizers cannot work with jemalloc.
+let allocator: [LinkerSetting] = [.linkedLibrary("jemalloc", .when(configuration: .release))]
+
 func system(_ name: String, debian package: String) -> Target {
     .systemLibrary(name: name, path: "Sources/C/\(name)", providers: [.apt([package])])
 }
 
-func module(_ name: String, in folder: String? = nil, _ dependencies: [Target.Dependency] = []) -> Target {
+func module(
+    _ name: String, in folder: String? = nil, _ dependencies: [Target.Dependency] = [], linking: [LinkerSetting] = []
+) -> Target {
     // Plugins and the example are kept out of `package` declarations, so that they prove the public API enough.
     .target(
         name: name, dependencies: dependencies, path: folder.map { "Sources/\($0)" }, packageAccess: folder == nil,
-        swiftSettings: inlineAsync + (folder == nil ? unchecked : []))
+        swiftSettings: inlineAsync + (folder == nil ? unchecked : []), linkerSettings: linking)
 }
 
 func program(_ name: String, in folder: String? = nil, _ dependencies: [Target.Dependency], isInside: Bool = false)
@@ -54,7 +60,6 @@ let package = Package(
         system("CPostgres", debian: "libpq-dev"),
         system("CSodium", debian: "libsodium-dev"),
         system("CXXHash", debian: "libxxhash-dev"),
-        system("CJemalloc", debian: "libjemalloc-dev"),
         system("CSystemd", debian: "libsystemd-dev"),
         system("CHTTP", debian: "libmicrohttpd-dev"),
         system("CLinux", debian: "libc6-dev"),
@@ -79,8 +84,8 @@ let package = Package(
             [
                 "BusbarEngine", "BusbarJSON", "BusbarKit", "BusbarPostgres", "BusbarProtocol", "BusbarSQLite",
                 "BusbarStore",
-                "BusbarSystem", "ZeroMQ", "Dashboard", "CHTTP", "CJemalloc", "CLinux", "CSodium", "CSystemd", "CTOML",
-            ]),
+                "BusbarSystem", "ZeroMQ", "Dashboard", "CHTTP", "CLinux", "CSodium", "CSystemd", "CTOML",
+            ], linking: allocator),
         module("BusbarClient", ["BusbarJSON", "BusbarKit", "BusbarProtocol", "BusbarSystem", "ZeroMQ"]),
         module("BusbarSoak", ["BusbarJSON", "BusbarSystem", "ZeroMQ"]),
         module(

@@ -5,7 +5,6 @@ import BusbarProtocol
 import BusbarSQLite
 import BusbarStore
 import BusbarSystem
-import CJemalloc
 
 /// The shell around the engine: one thread that reads the sockets, gives the node its turn, and passes commits to the
 /// store.

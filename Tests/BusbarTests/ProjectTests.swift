@@ -23,7 +23,7 @@ struct ProjectTests {
         "BusbarTesting": core.union(["BusbarEngine", "BusbarSystem", "Testing"]),
         "BusbarDaemon": core.union([
             "BusbarEngine", "BusbarPostgres", "BusbarSQLite", "BusbarSystem", "ZeroMQ", "Dashboard", "CHTTP", "CLinux",
-            "CJemalloc", "CSodium", "CSystemd", "CTOML", "Glibc",
+            "CSodium", "CSystemd", "CTOML", "Glibc",
         ]),
         "Busbar": core.union(plugins).union([
             "BusbarClient", "BusbarDaemon", "BusbarPostgres", "BusbarSoak", "BusbarSQLite", "BusbarSystem", "ZeroMQ",
