@@ -11,7 +11,7 @@ extension BusClient {
     ///
     /// - Parameter concurrency: How many commands may be running here at once.
     public func serve(_ plugin: some Plugin, concurrency: Int = 256) async throws {
-        let worker = Worker(host: try plugin.host(), client: self)
+        let worker = Worker(host: try PluginHost(plugin), client: self)
         do { try await worker.announce() } catch is CancellationError { return }
         let capacity = min(max(concurrency, 1), Limit.pageItems)
         let running = Running()
@@ -48,7 +48,7 @@ private final class Running: Sendable {
 }
 
 private struct Worker: Sendable {
-    let host: any PluginHost
+    let host: PluginHost
     let client: BusClient
 
     /// Tells the daemon of the commands, and throws if it would store the arguments of a secret one.
@@ -99,7 +99,8 @@ private struct Worker: Sendable {
         do {
             return report(
                 of: try await host.run(
-                    command.name, data: (task["data"] ?? [:]).raw, state: state, context: context, coders: Coders()))
+                    EncodedCommand(name: command.name, data: (task["data"] ?? [:]).raw, state: state), context, Coders()
+                ))
         } catch let refusal as Refusal {
             return ["refuse": ["reason": .string(refusal.reason), "message": .string(refusal.message)]]
         } catch let error as UndecodableCommand {

@@ -11,7 +11,7 @@ public func expectSnapshot<Subject: Plugin>(
     of plugin: Subject, states: [Subject.State], notices: [Subject.Notice] = [], privateEvents: [Subject.Event] = [],
     sourceLocation: SourceLocation = #_sourceLocation, filePath: String = #filePath
 ) throws {
-    let commands = try zip(plugin.host().commands, Subject.commands).map { description, command -> JSON in
+    let commands = try zip(PluginHost(plugin).commands, Subject.commands).map { description, command -> JSON in
         [
             "example": try JSON(encoding: command.example), "schema": description.schema,
             "secret": .bool(command.isSecret),

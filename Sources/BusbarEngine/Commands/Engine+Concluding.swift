@@ -5,19 +5,16 @@ import BusbarStore
 
 /// The last part of a command's way: from its use case's outcome, through the routes, to a record and a reply.
 extension Engine {
-    func conclude(_ job: Job, on entity: Entity, _ outcome: Result<Verdict, any Error>) {
-        do {
-            switch outcome {
-            case .success(let verdict): try commit(verdict, of: job, on: entity)
-            case .failure(let refusal as Refusal): try commit(refusal, of: job)
-            case .failure(let error): throw error
-            }
-        } catch let timeout as WorkerDesk.Timeout {
-            fail(job, timeout.fault, wasAttempt: timeout.wasHandedOut)
-        } catch {
-            let fault = fault(for: error, in: job)
-            fail(job, fault, wasAttempt: fault.code == .internal, detail: fault.code == .internal ? "\(error)" : "")
-        }
+    func conclude(_ job: Job, on entity: Entity, with verdict: borrowing Verdict) {
+        guard !job.isOver else { return }
+        do { try commit(verdict, of: job, on: entity) } catch { fail(job, after: error) }
+    }
+
+    /// Concludes a job whose use case has thrown.
+    func conclude(_ job: Job, after error: any Error) {
+        guard !job.isOver else { return }
+        guard let refusal = error as? Refusal else { return fail(job, after: error) }
+        do { try commit(refusal, of: job) } catch { fail(job, after: error) }
     }
 
     private func commit(_ verdict: Verdict, of job: Job, on entity: Entity) throws {
@@ -153,6 +150,14 @@ extension Engine {
             bus.environment.log(.error, "\(job.label) failed: \(error)")
             return Fault(.internal, "The command failed. The daemon's log has the details.")
         }
+    }
+
+    private func fail(_ job: Job, after error: any Error) {
+        if let timeout = error as? WorkerDesk.Timeout {
+            return fail(job, timeout.fault, wasAttempt: timeout.wasHandedOut)
+        }
+        let fault = fault(for: error, in: job)
+        fail(job, fault, wasAttempt: fault.code == .internal, detail: fault.code == .internal ? "\(error)" : "")
     }
 
     /// Ends a job with nothing committed. `wasAttempt` says that a follow-up's use case had its chance.

@@ -30,12 +30,9 @@ extension Engine {
     private func runUntilSuspended() async {
         while let (job, entity) = nextToRun() {
             schedule.inline = (job, entity.view.count + entity.hidden.count)
-            let outcome: Result<Verdict, any Error>
-            do { outcome = .success(try await run(job, on: entity)) } catch { outcome = .failure(error) }
-            let didSuspend = schedule.inline?.job !== job
-            if !didSuspend { schedule.inline = nil }
-            if !job.isOver { conclude(job, on: entity, outcome) }
-            if didSuspend { return }
+            do { conclude(job, on: entity, with: try await run(job, on: entity)) } catch { conclude(job, after: error) }
+            guard schedule.inline?.job === job else { return }
+            schedule.inline = nil
         }
     }
 
@@ -99,8 +96,8 @@ extension Engine {
         guard case .swift(let host) = job.plugin?.service else {
             return try await askWorkers(job, state: state, version: entity.version)
         }
-        let name = job.request.command.name
-        return try await host.run(name, data: job.request.data, state: state, context: context, coders: bus.coders)
+        let command = EncodedCommand(name: job.request.command.name, data: job.request.data, state: state)
+        return try await host.run(command, context, bus.coders)
     }
 
     @inline(never)

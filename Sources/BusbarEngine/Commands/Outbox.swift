@@ -7,6 +7,12 @@ final class Outbox {
     private final class Batch {
         var replies = Buffer()
         var held: [(job: Job, end: Int, error: ErrorCode?)] = []
+        /// The large results among them, by their places in `held`. In `replies` each would be copied again whenever
+        /// that grew, into pages that the kernel must first clear.
+        var largeResults: [Int: Bytes] = [:]
+        var largeBytes = 0
+
+        var byteCount: Int { replies.count + largeBytes }
     }
 
     private let bus: Bus
@@ -19,19 +25,25 @@ final class Outbox {
 
     /// Past this, no more commands start until a commit has made room.
     private static let batchBytes = 8 << 20
+    private static let largeResultBytes = 16 << 10
 
     init(bus: Bus, journal: Journal) {
         self.bus = bus
         self.journal = journal
     }
 
-    var isFull: Bool { journal.unsealedBytes + open.replies.count + sealed.replies.count / 2 >= Self.batchBytes }
+    var isFull: Bool { journal.unsealedBytes + open.byteCount + sealed.byteCount / 2 >= Self.batchBytes }
+
+    /// The batch that leaves once all records so far are durable, unless they are already.
+    @inline(__always)
+    private var newest: Batch? {
+        journal.synced.position < journal.end.position ? journal.hasUnsealedRecords ? open : sealed : nil
+    }
 
     /// Sends the reply that `write` appends, as soon as what it may show is durable.
     @inline(__always)
     func answer(_ job: Job, error: ErrorCode? = nil, _ write: (inout Buffer) -> Void) {
-        guard journal.synced.position < journal.end.position else { return answerAtOnce(job, error: error, write) }
-        let batch = journal.hasUnsealedRecords ? open : sealed
+        guard let batch = newest else { return answerAtOnce(job, error: error, write) }
         write(&batch.replies)
         batch.held.append((job, batch.replies.count, error))
     }
@@ -44,7 +56,12 @@ final class Outbox {
     }
 
     func answer(_ job: Job, result: Bytes) {
-        answer(job) { $0.appendReply(id: job.request.id) { $0.append(result) } }
+        guard result.count >= Self.largeResultBytes, let batch = newest else {
+            return answer(job) { $0.appendReply(id: job.request.id) { $0.append(result) } }
+        }
+        batch.largeResults[batch.held.count] = result
+        batch.largeBytes += result.count
+        batch.held.append((job, batch.replies.count, nil))
     }
 
     func fail(_ job: Job, _ fault: Fault) {
@@ -61,10 +78,15 @@ final class Outbox {
     func release() {
         let batch = sealed
         var start = 0
-        for (job, end, error) in batch.held {
-            batch.replies.lend(start..<end) { bus.deliver($0, to: job, error: error) }
+        for (place, (job, end, error)) in batch.held.enumerated() {
+            if start == end, let result = batch.largeResults.removeValue(forKey: place) {
+                answerAtOnce(job) { $0.appendReply(id: job.request.id) { $0.append(result) } }
+            } else {
+                batch.replies.lend(start..<end) { bus.deliver($0, to: job, error: error) }
+            }
             start = end
         }
+        batch.largeBytes = 0
         batch.held.removeAll(keepingCapacity: batch.held.count <= 8192)
         batch.replies.removeAll()
     }

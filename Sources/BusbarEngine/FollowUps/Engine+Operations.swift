@@ -58,7 +58,7 @@ extension Engine {
         try Fault.rejectRepeats(in: send.data)
         if case .swift(let host) = plugin.service {
             do {
-                try host.check(command.name, data: send.data, coders: bus.coders)
+                try host.check(EncodedCommand(name: command.name, data: send.data, state: nil), bus.coders)
             } catch {
                 throw Fault(.badData, "data." + error.cause.description)
             }

@@ -5,7 +5,7 @@ import BusbarProtocol
 /// A plugin that the bus serves.
 final class Served {
     enum Service {
-        case swift(any PluginHost)
+        case swift(PluginHost)
         case workers(Settings.Workers)
         /// A reload has removed it.
         case retired
@@ -47,17 +47,17 @@ final class Served {
 
 /// An application's wiring, checked, and joined with the worker plugins that the configuration declares.
 package final class Registry {
-    private let hosts: [any PluginHost]
+    private let hosts: [PluginHost]
     let routes: [Route]
     let middleware: Middleware?
     private(set) var plugins: [Served] = []
 
     /// Throws if the wiring contradicts itself.
     package init(_ wiring: Wiring, builtIns: [any Plugin] = []) throws(PluginFault) {
-        var hosts: [any PluginHost] = []
+        var hosts: [PluginHost] = []
         let replaced = wiring.plugins.map(\.pluginName)
         for plugin in wiring.plugins + builtIns.filter({ !replaced.contains($0.pluginName) }) {
-            let (name, host) = (plugin.pluginName, try plugin.host())
+            let (name, host) = (plugin.pluginName, try PluginHost(plugin))
             guard TextForm.plugin.admits(Bytes(name)), name != "bus" else {
                 throw PluginFault(
                     "A plugin is named \(name.quoted). A name must be \(TextForm.plugin.expectation), and not \"bus\".")

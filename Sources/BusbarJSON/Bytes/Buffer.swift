@@ -111,7 +111,8 @@ package struct Buffer: ~Copyable {
 
     @usableFromInline @inline(never)
     mutating func grow(by extra: Int) {
-        reallocate(capacity: max(capacity * 2, used + extra))
+        // A large value is mostly followed by a few closing bytes, which should not make it move again.
+        reallocate(capacity: max(capacity * 2, used + extra + 64))
     }
 
     private mutating func reallocate(capacity newCapacity: Int) {

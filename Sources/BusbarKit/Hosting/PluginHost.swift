@@ -16,13 +16,15 @@ package struct CommandDescription: Sendable {
 }
 
 /// A command's name or arguments do not fit the plugin's events.
+@usableFromInline
 package struct UndecodableCommand: Error {
     package let cause: JSONError
 }
 
 /// A plugin cannot go on for a reason that its author or operator must mend.
+@usableFromInline
 package struct PluginFault: Error, CustomStringConvertible {
-    package let description: String
+    @usableFromInline package let description: String
 
     package init(_ description: String) {
         self.description = description
@@ -31,21 +33,38 @@ package struct PluginFault: Error, CustomStringConvertible {
 
 /// A Swift plugin with its types erased: JSON in, JSON out. The engine and the Swift worker both run plugins through
 /// it.
-package protocol PluginHost: AnyObject, Sendable {
-    var end: Route.End { get }
-    var commands: [CommandDescription] { get }
+package final class PluginHost: Sendable {
+    package let end: Route.End
+    package let commands: [CommandDescription]
+    /// Runs one command.
+    package let run: _UseCase.Run
+    /// Throws if a command would not decode.
+    package let check: @Sendable (EncodedCommand, Coders) throws(UndecodableCommand) -> Void
 
-    /// Throws if the command would not decode.
-    func check(_ name: Bytes, data: RawJSON, coders: Coders) throws(UndecodableCommand)
-
-    /// Runs one command. `state` is `nil` if the entity does not exist.
-    func run(_ name: Bytes, data: RawJSON, state: EncodedState?, context: CommandContext, coders: Coders) async throws
-        -> Verdict
-}
-
-extension Plugin {
     /// Throws if the plugin's declarations contradict each other.
-    package func host() throws(PluginFault) -> any PluginHost {
-        try TypedHost(plugin: self)
+    package init<Hosted: Plugin>(_ plugin: Hosted) throws(PluginFault) {
+        guard Hosted.schemaVersion >= 1 else {
+            throw PluginFault("The plugin \(Hosted.name) has a schemaVersion below 1.")
+        }
+        do {
+            commands = try Self.describe(Hosted.commands)
+        } catch {
+            throw PluginFault("The plugin \(Hosted.name) has a bad entry in its commands: \(error)")
+        }
+        end = Route.End(plugin)
+        run = plugin._useCase.run
+        check = { command, coders throws(UndecodableCommand) in _ = try coders.event(Hosted.Event.self, of: command) }
+    }
+
+    private static func describe<Event: Codable>(_ commands: [Command<Event>]) throws -> [CommandDescription] {
+        var described: [CommandDescription] = []
+        for command in commands {
+            let (name, data) = try ValueEncoder().encodeCase(command.example)
+            _ = try ValueDecoder().decode(Event.self, case: name, data: data, strict: true)
+            guard !described.contains(where: { $0.name == name }) else { throw PluginFault("\(name) is listed twice.") }
+            let schema = command.schema ?? SchemaProbe.schema(of: Event.self, case: name.string, example: JSON(data))
+            described.append(.init(name: name, summary: command.summary, schema: schema, isSecret: command.isSecret))
+        }
+        return described
     }
 }

@@ -27,6 +27,7 @@ package struct EncodedState: Sendable {
 
 /// What a successful use case wants committed, as JSON. A Swift plugin's decision and a worker's report both become
 /// one.
+@usableFromInline
 package struct Verdict: Sendable {
     /// The new state, if there is one.
     package var state: EncodedState?

@@ -1,6 +1,7 @@
 /// What a use case decided. An array literal of effects is one; the initialiser can say more.
 public struct Decision<Owner: Plugin>: Sendable, ExpressibleByArrayLiteral {
     /// All but the effects, which most decisions do without.
+    @usableFromInline
     package final class Extras: Sendable {
         package let result: (any Encodable & Sendable)?
         package let timers: [TimerChange<Owner.Event>]
@@ -10,9 +11,9 @@ public struct Decision<Owner: Plugin>: Sendable, ExpressibleByArrayLiteral {
         }
     }
 
-    package let effects: [Owner.Effect]
-    package let extras: Extras?
-    package let deletes: Bool
+    @usableFromInline package let effects: [Owner.Effect]
+    @usableFromInline package let extras: Extras?
+    @usableFromInline package let deletes: Bool
 
     /// - Parameters:
     ///   - effects: Applied in order. Any effect creates an entity that does not exist.
@@ -28,6 +29,7 @@ public struct Decision<Owner: Plugin>: Sendable, ExpressibleByArrayLiteral {
         self.deletes = delete
     }
 
+    @inlinable
     public init(arrayLiteral effects: Owner.Effect...) {
         (self.effects, extras, deletes) = (effects, nil, false)
     }

@@ -49,6 +49,11 @@ public protocol Plugin<Event, Notice>: Addressable {
 
     /// Turns a state stored as `version` into one of the next version. Older states pass through each step in turn.
     static func migrate(_ old: JSON, from version: Int) throws -> JSON
+
+    // swift-format-ignore: NoLeadingUnderscores
+    /// Not API: leave it to its default.
+    @_documentation(visibility: internal)
+    var _useCase: _UseCase { get }
 }
 
 extension Plugin {
