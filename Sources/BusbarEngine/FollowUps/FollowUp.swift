@@ -41,22 +41,48 @@ package struct FollowUp {
     package init(key rowKey: Bytes, value: Bytes) throws(StoreError) {
         var reader = BinaryReader(value)
         ticket = try Ticket(key: rowKey)
-        (id, command, key, data) = (try reader.field(), try reader.field(), try reader.field(), try reader.field())
-        (meta, source, cause, flow) = (try reader.field(), try reader.field(), try reader.field(), try reader.field())
-        (name, then, client) = (try reader.field(), try reader.field(), try reader.field())
-        (error, detail, parkedPredecessor) = (try reader.field(), try reader.field(), try reader.field())
-        (flowPosition, step, everyMilliseconds) = (try reader.number(), try reader.number(), try reader.number())
-        (attempts, crashes) = (try reader.number(), try reader.number())
+        id = try reader.field()
+        command = try reader.field()
+        key = try reader.field()
+        data = try reader.field()
+        meta = try reader.field()
+        source = try reader.field()
+        cause = try reader.field()
+        flow = try reader.field()
+        name = try reader.field()
+        then = try reader.field()
+        client = try reader.field()
+        error = try reader.field()
+        detail = try reader.field()
+        parkedPredecessor = try reader.field()
+        flowPosition = try reader.number()
+        step = try reader.number()
+        everyMilliseconds = try reader.number()
+        attempts = try reader.number()
+        crashes = try reader.number()
     }
 
     var row: Bytes {
         Buffer.build { row in
-            for field in [
-                id, command, key, data, meta, source, cause, flow, name, then, client, error, detail, parkedPredecessor,
-            ] {
-                row.append(field: field)
-            }
-            for number in [flowPosition, step, everyMilliseconds, attempts, crashes] { row.append(number: number) }
+            row.append(field: id)
+            row.append(field: command)
+            row.append(field: key)
+            row.append(field: data)
+            row.append(field: meta)
+            row.append(field: source)
+            row.append(field: cause)
+            row.append(field: flow)
+            row.append(field: name)
+            row.append(field: then)
+            row.append(field: client)
+            row.append(field: error)
+            row.append(field: detail)
+            row.append(field: parkedPredecessor)
+            row.append(number: flowPosition)
+            row.append(number: step)
+            row.append(number: everyMilliseconds)
+            row.append(number: attempts)
+            row.append(number: crashes)
         }
     }
 
@@ -80,7 +106,7 @@ struct Orders {
 
 /// A follow-up that has been loaded to run.
 final class Attempt {
-    var followUp: FollowUp
+    let followUp: FollowUp
     let waiting: Waiting
     /// The bytes that it counts for against its plugin's share.
     var charge = 0
@@ -90,7 +116,7 @@ final class Attempt {
     /// Whether it is neither done nor cancelled, so that those behind it must go on waiting.
     var holdsLane = false
 
-    init(_ followUp: FollowUp, waiting: Waiting) {
+    init(_ followUp: consuming FollowUp, waiting: Waiting) {
         self.followUp = followUp
         self.waiting = waiting
     }

@@ -10,32 +10,32 @@ extension FollowUps {
 
     /// Finishes the job if it is a follow-up, and carries out its orders.
     func settle(_ job: Job, orders: borrowing Orders, at time: Timestamp) throws(StoreError) -> [RowWrite] {
-        let own = job.attempt?.followUp
+        let own = job.attempt
         var ended: [NamedTimer] = []
         if timers.count > 0 || parked > parkedInFlows {
             let names = orders.cancelsAll ? nil : orders.cancels + orders.sends.map(\.name).filter { !$0.isEmpty }
-            ended = try named(names, of: job.entity).filter { $0.ticket != own?.ticket }
+            ended = try named(names, of: job.entity).filter { $0.ticket != own?.followUp.ticket }
         }
 
         var writes: [RowWrite] = []
-        if let own { remove(own, at: time, into: &writes) }
+        if let own { remove(own.followUp, at: time, into: &writes) }
         for timer in ended { cancel(timer, into: &writes) }
         // Of two timers with one name, the later counts.
         var lastWithName: [Bytes: Int] = [:]
         for (index, send) in orders.sends.enumerated() where !send.name.isEmpty { lastWithName[send.name] = index }
-        let isFirstInFlow = own?.ticket.isTimer ?? true
+        let isFirstInFlow = own?.followUp.ticket.isTimer ?? true
         for (index, send) in orders.sends.enumerated() where send.name.isEmpty || lastWithName[send.name] == index {
             let (ticket, id) = minter.mint(due: send.isTimer ? Timers.due(time + send.delay) : 0)
             var followUp = FollowUp(send, ticket: ticket, id: id)
             (followUp.source, followUp.cause, followUp.meta) = (job.entity, job.request.id, job.request.meta)
             if !ticket.isTimer {
-                followUp.flow = isFirstInFlow ? job.request.id : own?.flow ?? Bytes()
-                followUp.flowPosition = isFirstInFlow ? ticket.position : own?.flowPosition ?? 0
+                followUp.flow = isFirstInFlow ? job.request.id : own?.followUp.flow ?? Bytes()
+                followUp.flowPosition = isFirstInFlow ? ticket.position : own?.followUp.flowPosition ?? 0
                 followUp.step = flows.extend(followUp.flowPosition)
             }
             add(followUp, at: time, into: &writes)
         }
-        if let own, !own.ticket.isTimer { flows.finish(stepOf: own.flowPosition) }
+        if let own, !isFirstInFlow { flows.finish(stepOf: own.followUp.flowPosition) }
         return writes
     }
 

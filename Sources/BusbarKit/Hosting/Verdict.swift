@@ -71,7 +71,12 @@ package struct Outgoing: Sendable {
 
     init(_ event: some Encodable, plugin: String, key: Bytes, delay: Duration, encoder: ValueEncoder) throws {
         let (name, data) = try encoder.encodeCase(event)
-        self.init(command: Bytes(plugin + ".") + name, key: key, data: data, delay: delay)
+        let command = Buffer.build { command in
+            command.append(text: plugin)
+            command.append(".")
+            command.append(name)
+        }
+        self.init(command: command, key: key, data: data, delay: delay)
     }
 
     package var isTimer: Bool { delay > .zero || !name.isEmpty }

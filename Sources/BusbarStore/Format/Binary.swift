@@ -21,7 +21,7 @@ extension Buffer {
     /// Appends the low `width` bytes, most significant first, so that keys sort as their numbers do.
     @inline(__always)
     package mutating func append(bigEndian value: UInt64, width: Int) {
-        for place in (0..<width).reversed() { append(UInt8(truncatingIfNeeded: value &>> (8 &* place))) }
+        withUnsafeBytes(of: value.bigEndian) { append(contentsOf: UnsafeRawBufferPointer(rebasing: $0.suffix(width))) }
     }
 }
 
