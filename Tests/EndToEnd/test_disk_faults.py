@@ -25,7 +25,7 @@ def new_disk(new_bus, library):
 # A slow sync
 
 
-@pytest.mark.parametrize("size", [1, 5000], ids=["small commit", "large commit"])
+@pytest.mark.parametrize("size", [1, 5000, 50_000], ids=["small commit", "large commit", "large results"])
 def test_no_reply_read_or_change_shows_a_command_before_its_sync(new_disk, size):
     disk = new_disk()
     writer, value = disk.boot(), "x" * size
@@ -54,6 +54,28 @@ def test_no_reply_read_or_change_shows_a_command_before_its_sync(new_disk, size)
     assert replies["get"]["result"] == {"version": 1, "state": {"value": value}}
     assert replies["changes"]["result"]["next"] == 1
     wait_until(lambda: subscriber.recv_multipart()[0] == b"kv/door/")
+
+
+def test_large_and_small_results_that_wait_for_a_sync_each_reach_their_request_in_order(new_disk):
+    disk = new_disk()
+    client = disk.boot()
+    values = {"first large": "a" * 20_000, "small": "b", "second large": "c" * 300_000}
+    for key, value in values.items():
+        client.must("kv.set", key, {"value": value})
+
+    disk.set("stall", LOG)
+    client.post("counter.add", "door", {"amount": 1}, id="write")
+    wait_until(disk.is_stalled)
+    keys = ["first large", "second large", "small", "first large", "small", "second large"]
+    for number, key in enumerate(keys):
+        client.post("bus.get", data={"plugin": "kv", "key": key}, id=str(number))
+    assert not client.socket.poll(SILENCE_MS)
+
+    disk.clear("stall")
+    assert client.reply()["id"] == "write"
+    for number, key in enumerate(keys):
+        reply = client.reply()
+        assert (reply["id"], reply["result"]["state"]) == (str(number), {"value": values[key]})
 
 
 def test_a_worker_gets_no_task_that_rests_on_an_unsynced_report(new_disk):
