@@ -1,8 +1,8 @@
 import BusbarKit
 import BusbarProtocol
 import BusbarSystem
+import BusbarZeroMQ
 import FoundationEssentials
-import ZeroMQ
 
 /// A connection to a bus, which any number of tasks may share.
 ///

@@ -1,6 +1,6 @@
 import BusbarJSON
 import BusbarSystem
-import ZeroMQ
+import BusbarZeroMQ
 
 /// A client's thread: it sends each call, sends it again where that is safe, and moves between endpoints.
 final class Courier {

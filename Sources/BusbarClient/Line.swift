@@ -1,6 +1,6 @@
 import BusbarJSON
 import BusbarSystem
-import ZeroMQ
+import BusbarZeroMQ
 
 /// One connection to one endpoint. Any trouble ends it: a socket that was refused never tries again, and one that
 /// reconnects by itself does not say which requests were lost.

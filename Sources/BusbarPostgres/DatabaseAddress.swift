@@ -1,5 +1,5 @@
 import BusbarJSON
-import CPostgres
+import CBusbarPostgres
 
 /// Where a store is in PostgreSQL. It prints without its password.
 package struct DatabaseAddress: Equatable, Sendable, CustomStringConvertible {

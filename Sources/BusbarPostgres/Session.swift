@@ -1,7 +1,7 @@
 import BusbarJSON
 import BusbarStore
 import BusbarSystem
-import CPostgres
+import CBusbarPostgres
 import Glibc
 
 /// A connection to PostgreSQL, used by one thread at a time. No call waits for longer than its time-out.

@@ -1,7 +1,7 @@
 import BusbarJSON
 import BusbarStore
 import BusbarSystem
-import CSQLite
+import CBusbarSQLite
 import Glibc
 
 /// Copies a store to a single file and back. `progress` is told the bytes written, and about how many there will be.

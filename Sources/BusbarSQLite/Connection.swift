@@ -1,6 +1,6 @@
 import BusbarJSON
 import BusbarStore
-import CSQLite
+import CBusbarSQLite
 import Glibc
 
 /// A connection to an SQLite file, used by one thread at a time.

@@ -1,6 +1,6 @@
 import BusbarJSON
 import BusbarStore
-import CSQLite
+import CBusbarSQLite
 
 /// Reads a store's file through a connection that cannot write, so that it can never race the writer's checkpoints.
 package final class SQLiteReader: StoreReader {

@@ -1,6 +1,6 @@
 import BusbarJSON
 import BusbarStore
-import CSQLite
+import CBusbarSQLite
 
 /// Makes all of a store's writes and log checkpoints, on one connection: in SQLite up to 3.51.2, one connection's
 /// checkpoint racing another's write can lose commits.

@@ -1,7 +1,7 @@
 import BusbarJSON
 import BusbarStore
 import BusbarSystem
-import CSQLite
+import CBusbarSQLite
 import Glibc
 
 /// Watches a connection's write-ahead log, and moves it into the file in place of SQLite, which would keep a failure to

@@ -1,6 +1,6 @@
 import BusbarJSON
 import BusbarSystem
-import ZeroMQ
+import BusbarZeroMQ
 
 /// Keeps a number of commands in flight on one connection, each with a new id and a random key.
 package enum Benchmark {

@@ -1,6 +1,6 @@
 import BusbarJSON
 import BusbarSystem
-import ZeroMQ
+import BusbarZeroMQ
 
 /// Reads the whole journal with `bus.changes`, and shows it to the checker.
 final class Auditor: Peer {

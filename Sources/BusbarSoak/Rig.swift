@@ -1,6 +1,6 @@
 import BusbarJSON
 import BusbarSystem
-import ZeroMQ
+import BusbarZeroMQ
 
 /// What all the peers of a soak share. They take turns on one thread.
 final class Rig {

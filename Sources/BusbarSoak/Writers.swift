@@ -1,6 +1,6 @@
 import BusbarJSON
 import BusbarSystem
-import ZeroMQ
+import BusbarZeroMQ
 
 /// A client that sends a mix of commands to entities of its own, until each has an outcome.
 final class Writer: Peer {

@@ -1,5 +1,5 @@
 import BusbarJSON
-import CLinux
+import CBusbarLinux
 import Glibc
 import Synchronization
 

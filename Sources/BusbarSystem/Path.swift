@@ -1,4 +1,4 @@
-import CLinux
+import CBusbarLinux
 import Glibc
 
 /// Names in the file system.

@@ -14,23 +14,26 @@ struct ProjectTests {
     /// What each folder of Sources may import, besides Synchronization and FoundationEssentials.
     private static let arrows: [String: Set<String>] = [
         "BusbarJSON": [], "BusbarKit": ["BusbarJSON"], "BusbarProtocol": ["BusbarJSON"],
-        "BusbarStore": ["BusbarJSON", "CPrefetch", "CSodium", "CXXHash"], "BusbarEngine": core,
-        "BusbarSystem": ["BusbarJSON", "CLinux", "Glibc"], "ZeroMQ": ["BusbarJSON", "CZeroMQ", "Glibc"],
-        "BusbarSQLite": ["BusbarJSON", "BusbarStore", "BusbarSystem", "CSQLite", "Glibc"],
-        "BusbarPostgres": ["BusbarJSON", "BusbarStore", "BusbarSystem", "CPostgres", "Glibc"],
-        "BusbarClient": ["BusbarJSON", "BusbarKit", "BusbarProtocol", "BusbarSystem", "ZeroMQ"],
-        "BusbarSoak": ["BusbarJSON", "BusbarSystem", "ZeroMQ", "Glibc"],
+        "BusbarStore": ["BusbarJSON", "CBusbarPrefetch", "CBusbarSodium", "CBusbarXXHash"], "BusbarEngine": core,
+        "BusbarSystem": ["BusbarJSON", "CBusbarLinux", "Glibc"],
+        "BusbarZeroMQ": ["BusbarJSON", "CBusbarZeroMQ", "Glibc"],
+        "BusbarSQLite": ["BusbarJSON", "BusbarStore", "BusbarSystem", "CBusbarSQLite", "Glibc"],
+        "BusbarPostgres": ["BusbarJSON", "BusbarStore", "BusbarSystem", "CBusbarPostgres", "Glibc"],
+        "BusbarClient": ["BusbarJSON", "BusbarKit", "BusbarProtocol", "BusbarSystem", "BusbarZeroMQ"],
+        "BusbarSoak": ["BusbarJSON", "BusbarSystem", "BusbarZeroMQ", "Glibc"],
         "BusbarTesting": core.union(["BusbarEngine", "BusbarSystem", "Testing"]),
         "BusbarDaemon": core.union([
-            "BusbarEngine", "BusbarPostgres", "BusbarSQLite", "BusbarSystem", "ZeroMQ", "Dashboard", "CHTTP", "CLinux",
-            "CSodium", "CSystemd", "CTOML", "Glibc",
+            "BusbarEngine", "BusbarPostgres", "BusbarSQLite", "BusbarSystem", "BusbarZeroMQ", "BusbarDashboard",
+            "CBusbarHTTP", "CBusbarLinux",
+            "CBusbarSodium", "CBusbarSystemd", "CBusbarTOML", "Glibc",
         ]),
         "Busbar": core.union(plugins).union([
-            "BusbarClient", "BusbarDaemon", "BusbarPostgres", "BusbarSoak", "BusbarSQLite", "BusbarSystem", "ZeroMQ",
+            "BusbarClient", "BusbarDaemon", "BusbarPostgres", "BusbarSoak", "BusbarSQLite", "BusbarSystem",
+            "BusbarZeroMQ",
             "Glibc",
         ]),
         "BusbarMain": ["Busbar"], "Plugins": ["BusbarKit"], "Diner/Domain": [],
-        "Diner/Data": ["BusbarKit", "DinerDomain", "CSodium", "CZeroMQ", "Dispatch"],
+        "Diner/Data": ["BusbarKit", "DinerDomain", "CBusbarSodium", "CBusbarZeroMQ", "Dispatch"],
         "Diner/Plugins": ["BusbarKit", "DinerDomain"],
         "Diner/Flows": ["BusbarKit", "DinerOrder", "DinerPayment", "DinerSearch", "DinerStock"],
         "Diner/Catalogue": ["DinerData", "Glibc"],
@@ -62,6 +65,12 @@ struct ProjectTests {
                 Set(imports).subtracting(allowed).subtracting(["Synchronization", "FoundationEssentials"]) == [],
                 "in \(file)")
         }
+    }
+
+    /// Two packages in one build cannot have a module of the same name, and a user may well have a `CZeroMQ`.
+    @Test func `the library's modules bear the project's name`() {
+        let modules = ["Sources", "Sources/C"].flatMap { Path.entries(of: "\(Self.root)/\($0)") }
+        #expect(Set(modules.filter { !$0.contains("Busbar") }) == ["C", "Diner", "Plugins"])
     }
 
     @Test func `the configuration reference has exactly the keys that the code knows`() throws {

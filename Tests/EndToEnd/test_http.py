@@ -13,7 +13,7 @@ from harness import ROOT, assert_succeeded, fetch, unused_endpoint, unused_port,
 
 ALERTS = ROOT / "config/alerts.yml"
 MANUAL = ROOT / "docs/monitoring.md"
-SITE = ROOT / "Sources/Dashboard/site"
+SITE = ROOT / "Sources/BusbarDashboard/site"
 PASSWORD = "correct horse: é"
 WITH_PASSWORD = '[security]\nhttp_password_file = "http.password"\n'
 WITH_CLIENTS = '[clients.panel]\nuser = "nobody"\nread = [""]\n'

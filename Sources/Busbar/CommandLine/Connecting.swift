@@ -1,7 +1,7 @@
 import BusbarClient
 import BusbarDaemon
 import BusbarSystem
-import ZeroMQ
+import BusbarZeroMQ
 
 extension Flag {
     static let connect = Flag(

@@ -1,7 +1,7 @@
 import BusbarDaemon
 import BusbarSystem
+import BusbarZeroMQ
 import Glibc
-import ZeroMQ
 
 extension Flag {
     static let config = Flag("--config", "FILE", help: "The configuration, in TOML.")

@@ -3,8 +3,8 @@ import BusbarJSON
 import BusbarPostgres
 import BusbarProtocol
 import BusbarSystem
+import BusbarZeroMQ
 import Glibc
-import ZeroMQ
 
 /// Everything that the file and the flags say, checked.
 package struct Configuration {

@@ -1,6 +1,6 @@
 import BusbarJSON
 import BusbarSystem
-import CTOML
+import CBusbarTOML
 import Glibc
 
 /// A parsed TOML file, and the notes made while reading settings from it.

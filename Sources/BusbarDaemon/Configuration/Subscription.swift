@@ -1,6 +1,6 @@
 import BusbarJSON
 import BusbarProtocol
-import ZeroMQ
+import BusbarZeroMQ
 
 /// One `[[subscribe]]`.
 struct Subscription {

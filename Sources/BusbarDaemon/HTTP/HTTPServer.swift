@@ -1,6 +1,6 @@
 import BusbarJSON
 import BusbarSystem
-import CHTTP
+import CBusbarHTTP
 import Glibc
 
 struct HTTPRequest {

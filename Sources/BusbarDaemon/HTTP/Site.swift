@@ -1,8 +1,8 @@
+import BusbarDashboard
 import BusbarJSON
 import BusbarProtocol
 import BusbarSystem
-import CSodium
-import Dashboard
+import CBusbarSodium
 
 /// What the HTTP port serves: `/healthz`, `/metrics`, and the dashboard with the reads that it makes.
 final class Site: Sendable {

@@ -1,6 +1,6 @@
 import BusbarJSON
 import BusbarSystem
-import CSystemd
+import CBusbarSystemd
 import Glibc
 
 /// Speaks to systemd. Without it, nothing here has any effect.

@@ -1,5 +1,5 @@
 import BusbarSystem
-import CLinux
+import CBusbarLinux
 import Glibc
 import Synchronization
 

@@ -1,7 +1,7 @@
 import BusbarProtocol
 import BusbarSystem
+import BusbarZeroMQ
 import Glibc
-import ZeroMQ
 
 /// Makes the sockets that the daemon binds, each behind the gatekeeper, and under CURVE on tcp if there is a key.
 final class Binder {

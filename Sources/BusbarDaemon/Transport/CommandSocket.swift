@@ -1,7 +1,7 @@
 import BusbarEngine
 import BusbarJSON
 import BusbarProtocol
-import ZeroMQ
+import BusbarZeroMQ
 
 /// A ROUTER socket on which requests come in and replies go out.
 final class CommandSocket {

@@ -1,7 +1,7 @@
 import BusbarEngine
 import BusbarJSON
+import BusbarZeroMQ
 import Glibc
-import ZeroMQ
 
 /// The ZAP handler: libzmq asks it about every connection to a socket that the daemon binds.
 ///

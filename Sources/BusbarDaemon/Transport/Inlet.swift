@@ -2,7 +2,7 @@ import BusbarEngine
 import BusbarJSON
 import BusbarProtocol
 import BusbarSystem
-import ZeroMQ
+import BusbarZeroMQ
 
 /// A socket that takes requests and sends no replies: `push`, or one `[[subscribe]]`.
 final class Inlet {

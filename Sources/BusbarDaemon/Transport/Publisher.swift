@@ -1,5 +1,5 @@
 import BusbarJSON
-import ZeroMQ
+import BusbarZeroMQ
 
 /// The `changes` socket.
 final class Publisher {

@@ -2,7 +2,7 @@ import BusbarEngine
 import BusbarJSON
 import BusbarProtocol
 import BusbarStore
-import ZeroMQ
+import BusbarZeroMQ
 
 /// Sends replies without ever waiting for a client, and bounds the memory of those that a client does not read.
 ///

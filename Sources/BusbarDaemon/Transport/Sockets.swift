@@ -1,8 +1,8 @@
 import BusbarEngine
 import BusbarJSON
 import BusbarSystem
+import BusbarZeroMQ
 import Glibc
-import ZeroMQ
 
 /// All of the daemon's ZeroMQ sockets, and the waiting for them.
 final class Sockets {

@@ -1,4 +1,4 @@
-import CPrefetch
+import CBusbarPrefetch
 
 /// Has the processor start loading an element that will be read soon. An index past the end does no harm.
 @inline(__always)

@@ -1,6 +1,6 @@
 import BusbarJSON
-import CSodium
-import CXXHash
+import CBusbarSodium
+import CBusbarXXHash
 
 /// SipHash under a store's secret key, so that no client can choose keys or ids that collide.
 package struct KeyedHash: Sendable {

@@ -1,5 +1,5 @@
 import BusbarJSON
-import CPrefetch
+import CBusbarPrefetch
 
 /// Rows in memory, each in one allocation of its key and value.
 ///

@@ -1,4 +1,4 @@
-import CZeroMQ
+import CBusbarZeroMQ
 
 /// The little of libzmq that the catalogue and its client need: one text out, one text back. It blocks.
 final class RequestSocket {

@@ -1,4 +1,4 @@
-import CSodium
+import CBusbarSodium
 import DinerDomain
 
 /// Argon2id. It computes for tens of milliseconds, so `@concurrent` keeps it off the engine's thread.

@@ -1,5 +1,5 @@
 import BusbarJSON
-import CZeroMQ
+import CBusbarZeroMQ
 import Glibc
 import Synchronization
 

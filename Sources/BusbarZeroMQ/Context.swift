@@ -1,4 +1,4 @@
-import CZeroMQ
+import CBusbarZeroMQ
 import Glibc
 
 /// A libzmq call failed.

@@ -1,5 +1,5 @@
 import BusbarJSON
-import CZeroMQ
+import CBusbarZeroMQ
 
 /// A CURVE key, public or secret.
 package struct CurveKey: Hashable, Sendable {

@@ -1,5 +1,5 @@
 import BusbarJSON
-import CZeroMQ
+import CBusbarZeroMQ
 
 /// Tells what happens to a socket's connections. It must be read: left full, it would freeze libzmq's I/O thread.
 package final class Monitor {

@@ -1,5 +1,5 @@
 import BusbarJSON
-import CZeroMQ
+import CBusbarZeroMQ
 
 /// Waits until one of several sockets or descriptors has something to read.
 package struct Poller {

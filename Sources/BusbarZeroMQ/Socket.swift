@@ -1,5 +1,5 @@
 import BusbarJSON
-import CZeroMQ
+import CBusbarZeroMQ
 import Glibc
 
 /// A ZeroMQ socket. It belongs to one thread, and no call blocks: wait with a ``Poller``.
