@@ -24,13 +24,11 @@ struct ProjectTests {
         "BusbarTesting": core.union(["BusbarEngine", "BusbarSystem", "Testing"]),
         "BusbarDaemon": core.union([
             "BusbarEngine", "BusbarPostgres", "BusbarSQLite", "BusbarSystem", "BusbarZeroMQ", "BusbarDashboard",
-            "CBusbarHTTP", "CBusbarLinux",
-            "CBusbarSodium", "CBusbarSystemd", "CBusbarTOML", "Glibc",
+            "CBusbarHTTP", "CBusbarLinux", "CBusbarSodium", "CBusbarSystemd", "CBusbarTOML", "Glibc",
         ]),
         "Busbar": core.union(plugins).union([
             "BusbarClient", "BusbarDaemon", "BusbarPostgres", "BusbarSoak", "BusbarSQLite", "BusbarSystem",
-            "BusbarZeroMQ",
-            "Glibc",
+            "BusbarZeroMQ", "Glibc",
         ]),
         "BusbarMain": ["Busbar"], "Plugins": ["BusbarKit"], "Diner/Domain": [],
         "Diner/Data": ["BusbarKit", "DinerDomain", "CBusbarSodium", "CBusbarZeroMQ", "Dispatch"],
