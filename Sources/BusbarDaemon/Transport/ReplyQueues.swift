@@ -122,7 +122,7 @@ final class ReplyQueues {
 
     @inline(__always)
     private func transmit(_ reply: Reply, to peer: Peer) -> Bool {
-        guard socket.send(peer.routingID, more: true) == .sent else { return drop() }
+        guard case .sent = socket.send(peer.routingID, more: true) else { return drop() }
         for frame in reply.envelope { socket.send(frame, more: true) }
         let weight = reply.weight + (peer.uncountedBytes ?? 0)
         if weight < Self.countingStep, peer.uncountedBytes != nil {

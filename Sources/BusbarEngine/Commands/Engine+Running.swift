@@ -90,13 +90,10 @@ extension Engine {
     @inline(__always)
     private func useCase(_ job: Job, on entity: Entity, context: CommandContext) async throws -> Verdict {
         guard !job.isOver else { throw CancellationError() }
-        let state =
-            entity.exists
-            ? EncodedState(view: entity.view, hidden: entity.hidden, schemaVersion: Int(entity.schemaVersion)) : nil
         guard case .swift(let host) = job.plugin?.service else {
-            return try await askWorkers(job, state: state, version: entity.version)
+            return try await askWorkers(job, state: entity.state, version: entity.version)
         }
-        let command = EncodedCommand(name: job.request.command.name, data: job.request.data, state: state)
+        let command = EncodedCommand(name: job.request.command.name, data: job.request.data, state: entity.state)
         return try await host.run(command, context, bus.coders)
     }
 
@@ -114,5 +111,12 @@ extension Engine {
             if !job.isOver, let attempt = job.attempt { followUps.crashGuard.enter(attempt) }
         }
         return try await desk.perform(job, of: plugin, state: state, version: version)
+    }
+}
+
+extension Entity {
+    @inline(__always)
+    fileprivate var state: EncodedState? {
+        view.isEmpty ? nil : EncodedState(view: view, hidden: hidden, schemaVersion: Int(schemaVersion))
     }
 }

@@ -16,6 +16,9 @@ package struct Record {
         case operation
         /// An operator discarded this follow-up.
         case discard
+
+        /// The one that Swift would supply is generic code, which looks up metadata at each call.
+        package static func == (left: Kind, right: Kind) -> Bool { left.rawValue == right.rawValue }
     }
 
     package var kind: Kind
