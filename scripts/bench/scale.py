@@ -1,11 +1,11 @@
-"""Scenarios that watch one daemon while it holds very much, or nothing at all."""
+"""Scenarios that watch a daemon while it holds very much, or nothing at all."""
 
 import time
 from collections.abc import Iterator
 from dataclasses import replace
 
 import bystanders
-from generator import Load
+from generator import Load, Sample
 from processes import BenchError
 from rig import FAILED, Rig, Row, share, summary
 from systems import Busbar, request_text
@@ -14,20 +14,35 @@ MILLION = 1_000_000
 
 
 def growth(rig: Rig) -> Iterator[Row]:
-    with rig.busbar() as daemon:
-        samples = []
-        for changes, entities in (MILLION, 100_000), (10 * MILLION, 100_000), (12 * MILLION, MILLION):
-            load = Load(keys=rig.scaled(entities), count=rig.scaled(MILLION))
-            filling = rig.measure(daemon, replace(load, count=rig.scaled(changes) - daemon.stored(), in_order=True))
-            row: Row = {"Stored changes": daemon.stored(), "Entities": load.keys}
-            samples.append(sample := rig.measure(daemon, load))
-            yield row | summary([sample]) | share([sample], samples[:1]) | {FAILED: filling.failed + sample.failed}
+    """The stores take turns, since a machine's speed can drift by more than their sizes matter."""
+    few, many = (Load(keys=rig.scaled(keys), count=rig.scaled(MILLION)) for keys in (100_000, MILLION))
+
+    def on_small_store() -> Sample:
+        with rig.busbar() as daemon:
+            _fill(rig, daemon, few, few.count)
+            return rig.measure(daemon, few)
+
+    with rig.busbar() as long, rig.busbar() as wide:
+        _fill(rig, long, few, 10 * few.count)
+        _fill(rig, wide, many, 10 * many.count)
+        sizes = {"small": (few.count, few.keys), "long": (long.stored(), few.keys), "wide": (wide.stored(), many.keys)}
+        samples = rig.interleave(
+            {"small": on_small_store, "long": lambda: rig.measure(long, few), "wide": lambda: rig.measure(wide, many)}
+        )
+        for name, (changes, entities) in sizes.items():
+            row: Row = {"Stored changes": changes, "Entities": entities}
+            yield row | summary(samples[name]) | share(samples[name], samples["small"])
         yield {
-            "Stored changes": daemon.stored(),
-            "First answer after kill -9, s": _restart_seconds(daemon),
-            "Catch-up, changes/s": _catch_up_rate(daemon, rig.scaled(5 * MILLION)),
-            "Peak MiB": daemon.process.peak_mib(),
+            "Stored changes": wide.stored(),
+            "First answer after kill -9, s": _restart_seconds(wide),
+            "Catch-up, changes/s": _catch_up_rate(wide, rig.scaled(5 * MILLION)),
+            "Peak MiB": wide.process.peak_mib(),
         }
+
+
+def _fill(rig: Rig, daemon: Busbar, load: Load, changes: int) -> None:
+    if failed := rig.measure(daemon, replace(load, count=changes, in_order=True)).failed:
+        raise BenchError(f"{failed:,} commands failed while a store was being filled.")
 
 
 def _restart_seconds(daemon: Busbar) -> float:
