@@ -50,6 +50,30 @@ struct CollectionTests {
         }
     }
 
+    @Test(arguments: 0..<8 as Range<UInt64>)
+    func `a sorted list agrees with a set, as elements come and go singly and in runs`(seed: UInt64) {
+        var random = SeededRandom(seed: seed)
+        var (list, model) = (SortedList<Int>(), Set<Int>())
+        for _ in 0..<20 {
+            for _ in 0..<400 {
+                let number = random.number(below: 3000)
+                if random.oneIn(5) {
+                    let wasThere = list.remove(after: { $0 < number }, if: { $0 == number })
+                    #expect(wasThere == (model.remove(number) != nil))
+                } else if model.insert(number).inserted {
+                    list.insert(number) { $0 < number }
+                }
+            }
+            let (start, length) = (random.number(below: 3000), random.number(below: 1500))
+            let spared = random.oneIn(2) ? 7 : 1000
+            let run = model.filter { (start..<start + length).contains($0) && $0 % spared != 0 }
+            list.removeAll(run.count, after: { $0 < start }, where: run.contains)
+            model.subtract(run)
+            #expect(Array(list.elements { _ in false }) == model.sorted())
+            #expect(Array(list.elements { $0 < start }) == model.filter { $0 >= start }.sorted())
+        }
+    }
+
     @Test func `endings leave the cache once they are stored, and can still be read`() throws {
         let store = MemoryStore()
         let rows = try Rows(store: store, hash: KeyedHash(key: "0123456789abcdef"), budget: 1 << 20)

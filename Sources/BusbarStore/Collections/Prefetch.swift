@@ -5,3 +5,12 @@ import CBusbarPrefetch
 func prefetch<Element>(_ array: borrowing [Element], at index: Int) {
     array.withUnsafeBufferPointer { prefetch($0.baseAddress?.advanced(by: index)) }
 }
+
+/// Has the processor start loading all of an array.
+@inline(__always)
+func prefetch<Element>(allOf array: borrowing [Element]) {
+    let cacheLine = 64
+    array.withUnsafeBytes { bytes in
+        for offset in stride(from: 0, to: bytes.count, by: cacheLine) { prefetch(bytes.baseAddress! + offset) }
+    }
+}

@@ -16,9 +16,7 @@ struct SortedList<Element> {
         }
         let chunk = min(Self.partition(lasts, isBefore), chunks.count - 1)
         // In a long list the chunk is seldom in the processor's caches, and a search would wait for it step by step.
-        if chunks.count > 256 {
-            for index in stride(from: 0, to: Self.chunkLimit, by: 4) { prefetch(chunks[chunk], at: index) }
-        }
+        if chunks.count > 256 { prefetch(allOf: chunks[chunk]) }
         let offset = Self.partition(chunks[chunk], isBefore)
         chunks[chunk].insert(element, at: offset)
         if offset == chunks[chunk].count - 1 { lasts[chunk] = element }
@@ -37,13 +35,34 @@ struct SortedList<Element> {
         let offset = Self.partition(chunks[chunk], isBefore)
         guard matches(chunks[chunk][offset]) else { return false }
         chunks[chunk].remove(at: offset)
-        if let last = chunks[chunk].last {
-            lasts[chunk] = last
-        } else {
-            chunks.remove(at: chunk)
-            lasts.remove(at: chunk)
-        }
+        didShrink(chunk..<chunk + 1)
         return true
+    }
+
+    /// Removes every element that `matches`, in one pass. All `count` of them must lie at or after that place.
+    mutating func removeAll(_ count: Int, after isBefore: (Element) -> Bool, where matches: (Element) -> Bool) {
+        let first = Self.partition(lasts, isBefore)
+        var (end, left) = (first, count)
+        while left > 0 {
+            let before = chunks[end].count
+            chunks[end].removeAll(where: matches)
+            (end, left) = (end + 1, left - (before - chunks[end].count))
+        }
+        didShrink(first..<end)
+    }
+
+    /// Drops those of the chunks that are empty now, and notes how the others end.
+    private mutating func didShrink(_ range: Range<Int>) {
+        var kept = range.lowerBound
+        for chunk in range {
+            guard let last = chunks[chunk].last else { continue }
+            chunks.swapAt(kept, chunk)
+            lasts[kept] = last
+            kept += 1
+        }
+        guard kept < range.upperBound else { return }
+        chunks.removeSubrange(kept..<range.upperBound)
+        lasts.removeSubrange(kept..<range.upperBound)
     }
 
     /// The elements from that place on.

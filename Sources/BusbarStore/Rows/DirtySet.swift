@@ -37,6 +37,13 @@ struct DirtySet {
         members.remove(after: { [cache] in $0.isBefore(old, key: key, in: cache) }, if: { $0.slot == slot })
     }
 
+    /// Removes the rows that have become clean: `count` of them, none before `key`.
+    mutating func removeClean(_ count: Int, from key: Bytes) {
+        let (start, cache) = (Member(key, slot: 0), cache)
+        members.removeAll(
+            count, after: { $0.isBefore(start, key: key, in: cache) }, where: { cache[statusAt: $0.slot] == .clean })
+    }
+
     func slots(from key: Bytes) -> some Sequence<RowCache.Slot> {
         let start = Member(key, slot: 0)
         return members.elements { $0.isBefore(start, key: key, in: cache) }.lazy.map(\.slot)

@@ -61,10 +61,13 @@ final class RowCache {
     /// call makes the first for its own row, and the others for the rows of the last two calls.
     func expect(_ fingerprint: UInt32) {
         index.expect(fingerprint)
-        if let slot = expected.slot { prefetch(entries[Int(slot)].bytes) }
+        if let slot = expected.slot { expectBytes(at: slot) }
         expected = (fingerprint, index.first(expected.fingerprint) { $0 })
         if let slot = expected.slot { prefetch(entries, at: Int(slot)) }
     }
+
+    /// Starts loading a row's key and value.
+    func expectBytes(at slot: Slot) { prefetch(entries[Int(slot)].bytes) }
 
     func has(_ key: Bytes, at slot: Slot) -> Bool {
         Int(slot) < entries.count && Int(entries[Int(slot)].keyCount) == key.count

@@ -115,7 +115,8 @@ package final class Rows {
             cache.replace(at: slot, key: key, value: value)
             markDirty(slot, key: key, isUnstored: isUnstored)
         } else if status == .unstored, value == nil {
-            markClean(slot, key: key)
+            dirty.remove(slot, key: key)
+            dirtyBytes -= cache.cost(at: slot)
             cache.remove(at: slot)
         } else {
             dirtyBytes -= cache.cost(at: slot)
@@ -127,11 +128,19 @@ package final class Rows {
 
     /// Adds dirty rows from `key` on to the commit, about `bytes` of them. Returns where to go on, or `nil` at the end.
     func sweep(from key: Bytes, bytes: Int, into commit: inout Commit) -> Bytes? {
-        var taken = 0
+        // The rows lie scattered. A pass that does nothing else lets the processor load many of them at once.
+        var (slots, taken, next): ([RowCache.Slot], Int, Bytes?) = ([], 0, nil)
         for slot in dirty.slots(from: key) {
-            let key = cache.key(at: slot)
-            guard taken < bytes else { return key }
+            guard taken < bytes else {
+                next = cache.key(at: slot)
+                break
+            }
             taken += cache.cost(at: slot)
+            cache.expectBytes(at: slot)
+            slots.append(slot)
+        }
+        for slot in slots {
+            let key = cache.key(at: slot)
             if let value = cache.value(at: slot) {
                 commit.rows.append(Row(sealing: value, at: key))
             } else {
@@ -140,32 +149,26 @@ package final class Rows {
             cache[statusAt: slot] = .writing
             writing.append((slot, key))
         }
-        return nil
+        return next
     }
 
     /// Ends the last sweep's commit. A row that has changed again since stays dirty either way.
     func finishSweep(wasCommitted: Bool) {
-        for (slot, key) in writing where cache[statusAt: slot] == .writing {
-            guard wasCommitted else {
-                cache[statusAt: slot] = .dirty
-                continue
-            }
-            markClean(slot, key: key)
+        defer { writing.removeAll() }
+        writing.removeAll { cache[statusAt: $0.slot] != .writing }
+        for (slot, _) in writing { cache[statusAt: slot] = wasCommitted ? .clean : .dirty }
+        guard wasCommitted, let first = writing.first else { return }
+        dirty.removeClean(writing.count, from: first.key)
+        for (slot, key) in writing {
+            dirtyBytes -= cache.cost(at: slot)
             if !cache.hasValue(at: slot) || !Self.isWorthKeeping(key) { cache.remove(at: slot) }
         }
-        writing.removeAll()
     }
 
     private func markDirty(_ slot: RowCache.Slot, key: Bytes, isUnstored: Bool) {
         cache[statusAt: slot] = isUnstored ? .unstored : .dirty
         dirty.insert(slot, key: key)
         dirtyBytes += cache.cost(at: slot)
-    }
-
-    private func markClean(_ slot: RowCache.Slot, key: Bytes) {
-        cache[statusAt: slot] = .clean
-        dirty.remove(slot, key: key)
-        dirtyBytes -= cache.cost(at: slot)
     }
 
     /// Evicts clean rows if the cache is over its budget.
