@@ -63,7 +63,7 @@ let package = Package(
         system("CBusbarSystemd", debian: "libsystemd-dev"),
         system("CBusbarHTTP", debian: "libmicrohttpd-dev"),
         system("CBusbarLinux", debian: "libc6-dev"),
-        .systemLibrary(name: "CBusbarPrefetch", path: "Sources/C/CBusbarPrefetch"),
+        .systemLibrary(name: "CBusbarMemory", path: "Sources/C/CBusbarMemory"),
         .target(name: "CBusbarTOML", path: "Sources/C/CBusbarTOML", linkerSettings: [.linkedLibrary("tomlplusplus")]),
 
         module("BusbarJSON"),
@@ -72,7 +72,7 @@ let package = Package(
         module("CounterPlugin", in: "Plugins/Counter", ["BusbarKit"]),
         module("KVPlugin", in: "Plugins/KV", ["BusbarKit"]),
         module("LeasePlugin", in: "Plugins/Lease", ["BusbarKit"]),
-        module("BusbarStore", ["BusbarJSON", "CBusbarPrefetch", "CBusbarSodium", "CBusbarXXHash"]),
+        module("BusbarStore", ["BusbarJSON", "CBusbarMemory", "CBusbarSodium", "CBusbarXXHash"]),
         module("BusbarEngine", ["BusbarJSON", "BusbarKit", "BusbarProtocol", "BusbarStore"]),
         module("BusbarSystem", ["BusbarJSON", "CBusbarLinux"]),
         module("BusbarZeroMQ", ["BusbarJSON", "CBusbarZeroMQ"]),

@@ -14,7 +14,7 @@ struct ProjectTests {
     /// What each folder of Sources may import, besides Synchronization and FoundationEssentials.
     private static let arrows: [String: Set<String>] = [
         "BusbarJSON": [], "BusbarKit": ["BusbarJSON"], "BusbarProtocol": ["BusbarJSON"],
-        "BusbarStore": ["BusbarJSON", "CBusbarPrefetch", "CBusbarSodium", "CBusbarXXHash"], "BusbarEngine": core,
+        "BusbarStore": ["BusbarJSON", "CBusbarMemory", "CBusbarSodium", "CBusbarXXHash"], "BusbarEngine": core,
         "BusbarSystem": ["BusbarJSON", "CBusbarLinux", "Glibc"],
         "BusbarZeroMQ": ["BusbarJSON", "CBusbarZeroMQ", "Glibc"],
         "BusbarSQLite": ["BusbarJSON", "BusbarStore", "BusbarSystem", "CBusbarSQLite", "Glibc"],

@@ -60,7 +60,8 @@ struct FingerprintTable {
         while kept > (1 << bits) / 16 * 9 { bits += 1 }
         count = 0
         guard 1 << bits != slots.count else { return purge(keeping: isKept) }
-        let old = exchange(&slots, with: [UInt64](repeating: 0, count: 1 << bits))
+        let old = exchange(&slots, with: Array(inHugePagesWithCapacity: 1 << bits))
+        slots += repeatElement(0, count: 1 << bits)
         shift = 64 - bits
         for slot in old where slot != 0 && isKept(UInt32(truncatingIfNeeded: slot)) { insert(slot: slot) }
     }

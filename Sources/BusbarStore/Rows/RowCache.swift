@@ -1,5 +1,5 @@
 import BusbarJSON
-import CBusbarPrefetch
+import CBusbarMemory
 
 /// Rows in memory, each in one allocation of its key and value.
 ///
@@ -66,8 +66,12 @@ final class RowCache {
         if let slot = expected.slot { prefetch(entries, at: Int(slot)) }
     }
 
-    /// Starts loading a row's key and value.
-    func expectBytes(at slot: Slot) { prefetch(entries[Int(slot)].bytes) }
+    /// Starts loading a row's key and value. Even a short row may lie across two of the processor's cache lines.
+    func expectBytes(at slot: Slot) {
+        let entry = entries[Int(slot)]
+        prefetch(entry.bytes)
+        prefetch(entry.bytes?.advanced(by: Int(entry.capacity) - 1))
+    }
 
     func has(_ key: Bytes, at slot: Slot) -> Bool {
         Int(slot) < entries.count && Int(entries[Int(slot)].keyCount) == key.count
@@ -106,6 +110,7 @@ final class RowCache {
     func add(_ key: Bytes, fingerprint: UInt32, value: Bytes?) -> Slot {
         if freeSlots.isEmpty {
             freeSlots.append(Slot(entries.count))
+            if entries.count == entries.capacity { growEntries() }
             entries.append(Entry())
         }
         let slot = freeSlots.removeLast()
@@ -115,6 +120,11 @@ final class RowCache {
         index.insert(fingerprint, slot)
         replace(at: slot, key: key, value: value)
         return slot
+    }
+
+    private func growEntries() {
+        let old = exchange(&entries, with: Array(inHugePagesWithCapacity: 2 * entries.count))
+        entries += old
     }
 
     func replace(at slot: Slot, key: Bytes, value: Bytes?) {

@@ -1,4 +1,4 @@
-import CBusbarPrefetch
+import CBusbarMemory
 
 /// Has the processor start loading an element that will be read soon. An index past the end does no harm.
 @inline(__always)
@@ -12,5 +12,15 @@ func prefetch<Element>(allOf array: borrowing [Element]) {
     let cacheLine = 64
     array.withUnsafeBytes { bytes in
         for offset in stride(from: 0, to: bytes.count, by: cacheLine) { prefetch(bytes.baseAddress! + offset) }
+    }
+}
+
+extension Array {
+    /// An empty array for a large table that is read at random. In small pages, finding an element's page would take
+    /// as long as loading the element, and no prefetch hides that.
+    init(inHugePagesWithCapacity capacity: Int) {
+        self.init(unsafeUninitializedCapacity: capacity) { memory, _ in
+            prefer_huge_pages(memory.baseAddress, capacity * MemoryLayout<Element>.stride)
+        }
     }
 }
