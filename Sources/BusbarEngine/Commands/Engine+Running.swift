@@ -117,6 +117,6 @@ extension Engine {
 extension Entity {
     @inline(__always)
     fileprivate var state: EncodedState? {
-        view.isEmpty ? nil : EncodedState(view: view, hidden: hidden, schemaVersion: Int(schemaVersion))
+        exists ? EncodedState(view: view, hidden: hidden, schemaVersion: Int(schemaVersion)) : nil
     }
 }
