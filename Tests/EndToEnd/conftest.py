@@ -2,7 +2,7 @@ import pytest
 from harness import Bus
 from postgres import Server
 
-pytest.register_assert_rewrite("faulty_disk")
+pytest.register_assert_rewrite("command_line", "faulty_disk")
 
 
 @pytest.fixture
