@@ -12,7 +12,7 @@ from types import SimpleNamespace
 
 import zmq
 
-ROOT = Path(__file__).resolve().parents[2]
+ROOT = Path(__file__).resolve().parents[3]
 BINARIES = Path(os.environ.get("BUSBAR_BINARIES", ROOT / ".build/release"))
 
 ONE = {"amount": 1}

@@ -1,5 +1,5 @@
 # Cases for `promtool test rules`, for the alerts whose expressions do more than compare a gauge.
-rule_files: [../../config/alerts.yml]
+rule_files: [../../../config/alerts.yml]
 
 tests:
   - name: A standby is no fault until the leader stops committing

@@ -123,7 +123,7 @@ def test_the_manual_lists_every_metric_with_its_type(web):
 
 def test_the_alert_rules_are_valid_and_fire_when_they_should():
     promtool("check", "rules", ALERTS)
-    promtool("test", "rules", ROOT / "Tests/EndToEnd/alert_cases.yml")
+    promtool("test", "rules", ROOT / "Tests/EndToEnd/Monitoring/alert_cases.yml")
 
 
 def test_the_alert_rules_use_metrics_that_exist(web):
