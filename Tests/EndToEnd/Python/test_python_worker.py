@@ -6,8 +6,8 @@ import threading
 from typing import Annotated
 
 import pytest
-from harness import ONE, wait_until
-from python_kit import busbar, in_background, program, serving
+from harness import ONE, ROOT, wait_until
+from python_kit import busbar, in_background, program, script, serving
 
 OVEN = "[workers.oven]"
 
@@ -208,3 +208,28 @@ def test_a_script_says_what_is_wrong_with_its_plugin_or_its_options(bus):
     with program(bus, sys.executable, "-c", SCRIPT, "--connect", "localhost") as worker:
         assert worker.wait(20) == 2
         assert "'localhost' is not an endpoint" in worker.stderr.read()
+
+
+SLOW_SUBPROCESS = """
+import subprocess, busbar
+
+oven = busbar.Worker("oven")
+
+@oven.command
+def bake(task):
+    return subprocess.check_output("echo begun >&2; read line; echo $line", shell=True, text=True)
+
+oven.main()
+"""
+
+
+def test_the_units_stop_signals_only_the_worker_and_a_tasks_subprocess_finishes(new_bus):
+    assert "\nKillMode=mixed\n" in (ROOT / "systemd/busbar-worker@.service").read_text()
+    bus = new_bus(OVEN).up()
+    with script(bus, SLOW_SUBPROCESS) as worker, busbar.Client(bus.commands) as client:
+        baking = in_background(client.send, "oven.bake", "o")
+        assert "begun\n" in worker.stderr
+        worker.terminate()
+        worker.stdin.write("baked\n")
+        worker.stdin.flush()
+        assert (baking.result(20).result, worker.wait(20)) == ("baked\n", 0)

@@ -5,6 +5,7 @@ import importlib
 import os
 import subprocess
 import sys
+import textwrap
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -99,8 +100,22 @@ def serving(worker, endpoints, **options):
 def program(bus, *command):
     """A child process that finds the daemon and the package through its environment."""
     env = os.environ | {"BUSBAR_CONNECT": bus.commands, "PYTHONPATH": str(SOURCE)}
-    with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen(command, env=env, text=True, **pipes) as process:
         try:
             yield process
         finally:
             process.kill()
+
+
+def script(bus, source):
+    """A child process that runs this Python source, which may be indented."""
+    return program(bus, sys.executable, "-W", "error::ResourceWarning", "-c", textwrap.dedent(source))
+
+
+def output_of(bus, source):
+    """What the source prints. It must end well, and write nothing to standard error."""
+    with script(bus, source) as process:
+        output, errors = process.communicate(timeout=60)
+    assert (process.returncode, errors) == (0, ""), errors
+    return output.strip()

@@ -1,10 +1,12 @@
 """Clients and workers for Busbar, a durable command bus for ZeroMQ."""
 
 from ._arguments import Range
-from ._async_client import AsyncClient, AsyncMirror
-from ._client import Client, Mirror
+from ._async_client import AsyncClient
+from ._async_mirror import AsyncMirror
+from ._client import Client
 from ._errors import BadRequest, BusError, Conflict, Expired, Forbidden, Gone, NotFound, Refused, Timeout, Unavailable
 from ._messages import Change, Command, Entity, Notice, Reply
+from ._mirror import Mirror
 from ._task import Task
 from ._worker import Worker
 

@@ -1,65 +1,19 @@
 """The asyncio client. Its methods are those of `Client`, where they are described."""
 
 import asyncio
-import math
 import os
-import time
 import weakref
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any, Literal
 
+from ._async_mirror import AsyncMirror
 from ._calls import Call, Pipeline, bus_call, check_timeout, command_call
 from ._errors import Gone
-from ._link import Link, Socket
+from ._loop_connection import LoopConnection
 from ._messages import Change, Command, Entity, Reply, new_id, reply_of
-from ._readers import PAGE, Follower, Listing, Replica
-from ._target import Target, find_target
-
-
-class _Driver:
-    """Has an event loop give a link its turns."""
-
-    def __init__(self, target: Target) -> None:
-        self.loop = asyncio.get_running_loop()
-        self._link = Link(target, self._watch, self._unwatch)
-        self._next_turn: asyncio.Handle | None = None
-        self._is_turn_due = False
-
-    def submit(self, call: Call) -> None:
-        self._link.submit(call)
-        self._turn_soon()
-
-    def abandon(self, calls: Iterable[Call]) -> None:
-        for call in calls:
-            if not call.is_over:
-                self._link.session.abandon(call, time.monotonic())
-                self._turn_soon()
-
-    def close(self) -> None:
-        if self._next_turn:
-            self._next_turn.cancel()
-        self._link.session.close()
-
-    def _watch(self, socket: Socket) -> None:
-        self.loop.add_reader(socket.fileno(), self._turn)
-
-    def _unwatch(self, socket: Socket) -> None:
-        self.loop.remove_reader(socket.fileno())
-
-    def _turn_soon(self) -> None:
-        """One turn serves all that the tasks submit in this round of the loop."""
-        if not self._is_turn_due:
-            if self._next_turn:
-                self._next_turn.cancel()
-            self._next_turn, self._is_turn_due = self.loop.call_soon(self._turn), True
-
-    def _turn(self) -> None:
-        pause = self._link.turn()
-        if self._next_turn:
-            self._next_turn.cancel()
-        self._is_turn_due = False
-        self._next_turn = None if pause == math.inf else self.loop.call_later(pause, self._turn)
+from ._readers import PAGE, Follower, Listing
+from ._target import find_target
 
 
 class AsyncClient:
@@ -78,7 +32,7 @@ class AsyncClient:
     ) -> None:
         self._timeout = check_timeout(timeout)
         self._target = find_target(endpoints, server_key, secret_key_file)
-        self._driver: _Driver | None = None
+        self._connection: LoopConnection | None = None
         self._is_closed = False
 
     async def __aenter__(self) -> "AsyncClient":
@@ -90,8 +44,7 @@ class AsyncClient:
     def close(self) -> None:
         """Closes the connection. Whatever is still waiting raises `RuntimeError`."""
         self._is_closed = True
-        if self._driver:
-            self._close_driver()
+        self._disconnect()
 
     async def send(
         self,
@@ -114,12 +67,14 @@ class AsyncClient:
 
     async def send_many(self, commands: Iterable[Command], *, window: int = 1000, check: bool = True) -> list[Reply]:
         """Sends commands with up to `window` under way, and returns the replies in order. See `Client.send_many`."""
-        pipeline, driver, over = Pipeline(commands, window, self._timeout), self._current_driver(), asyncio.Event()
+        pipeline = Pipeline(commands, window, self._timeout)
+        connection = self._current_connection()
+        over = asyncio.Event()
         try:
-            pipeline.start(driver.submit, over.set)
+            pipeline.start(connection.submit, over.set)
             await over.wait()
         finally:
-            driver.abandon(pipeline.calls)
+            connection.abandon(pipeline.calls)
         return pipeline.replies(check)
 
     async def call(self, verb: str, /, **arguments: Any) -> Any:
@@ -156,80 +111,37 @@ class AsyncClient:
 
     def mirror(
         self, plugin: str, prefix: str = "", *, on_change: Callable[[str, Any], object] | None = None
-    ) -> "AsyncMirror":
+    ) -> AsyncMirror:
         """A live dictionary of entities' states, for use in `async with`. See `Client.mirror`."""
-        return AsyncMirror(self, plugin, prefix, on_change)
+        return AsyncMirror(self._complete, self._timeout, plugin, prefix, on_change)
 
-    def _current_driver(self) -> _Driver:
+    def _current_connection(self) -> LoopConnection:
         if self._is_closed:
             raise RuntimeError("The client is closed.")
-        if self._driver and self._driver.loop is not asyncio.get_running_loop():
-            if not self._driver.loop.is_closed():
-                raise RuntimeError("The client is in use by another event loop.")
-            self._close_driver()
-            self._driver = None
-        if self._driver is None:
-            self._driver = _Driver(self._target)
-            # The monitor must be stopped before its sockets are collected.
-            self._close_driver: Callable[[], object] = weakref.finalize(self, self._driver.close)
-        return self._driver
+        if self._connection and (self._connection.is_inherited or self._connection.loop.is_closed()):
+            self._disconnect()
+        if self._connection is None:
+            self._connection = LoopConnection(self._target)
+            # A client that is dropped closes its connection. At exit it stays open, because an exit handler may use it.
+            self._finalizer = weakref.finalize(self, self._connection.close)
+            self._finalizer.atexit = False
+        elif self._connection.loop is not asyncio.get_running_loop():
+            raise RuntimeError("The client is in use by another event loop.")
+        return self._connection
+
+    def _disconnect(self) -> None:
+        if self._connection:
+            self._finalizer.detach()
+            self._connection.close()
+            self._connection = None
 
     async def _complete(self, call: Call) -> Call:
-        driver, over = self._current_driver(), asyncio.Event()
+        connection = self._current_connection()
+        over = asyncio.Event()
         call.when_over = lambda _: over.set()
-        driver.submit(call)
+        connection.submit(call)
         try:
             await over.wait()
         finally:
-            driver.abandon([call])
+            connection.abandon([call])
         return call
-
-
-class AsyncMirror(Replica):
-    """`Mirror`, kept current by a task. `AsyncClient.mirror` makes one."""
-
-    def __init__(
-        self, client: AsyncClient, plugin: str, prefix: str, on_change: Callable[[str, Any], object] | None
-    ) -> None:
-        super().__init__(plugin, prefix, on_change)
-        self._client = client
-        self._news = asyncio.Event()
-
-    async def __aenter__(self) -> "AsyncMirror":
-        self._check_unused()
-        while not self._is_ready:
-            await self._step()
-        self._task = asyncio.create_task(self._keep_up())
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        self._task.cancel()
-        self._has_ended = True
-        self._tell()
-        await asyncio.wait([self._task])
-
-    async def wait_until(self, condition: Callable[[], object], timeout: float | None = None) -> bool:
-        """Waits until `condition()` is true, testing it after each update. Returns `False` if time runs out first."""
-        deadline = None if timeout is None else time.monotonic() + timeout
-        while not self._meets(condition):
-            try:
-                await asyncio.wait_for(self._news.wait(), deadline and deadline - time.monotonic())
-            except asyncio.TimeoutError:
-                return False
-        return True
-
-    async def _step(self) -> None:
-        self._accept(await self._client._complete(self._next_call(self._client._timeout)))
-        self._tell()
-
-    def _tell(self) -> None:
-        self._news.set()
-        self._news = asyncio.Event()
-
-    async def _keep_up(self) -> None:
-        try:
-            while True:
-                await self._step()
-        except Exception as error:
-            self._fail(error)
-            self._tell()

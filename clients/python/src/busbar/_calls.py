@@ -10,29 +10,29 @@ from ._errors import BadRequest, BusError, error_of
 from ._json import Object, encode
 from ._messages import Command, Reply, new_id, reply_of
 
-# At a larger frame the daemon's libzmq drops the connection without a word, and with it everyone else's requests.
+# At a larger frame the daemon's libzmq drops the connection with no reply, and every request in flight on it.
 FRAME_LIMIT = (8 << 20) - 64
 FLOW_WAIT = 30.0
 
 
 @dataclass(eq=False, slots=True)
 class Call:
-    """The session moves it along, sets `reply` or `error` in the end, and then calls `when_over`."""
+    """One request, through all its attempts. In the end the dispatcher sets `reply` or `error`, and calls `end`."""
 
     id: str
     body: bytes
     timeout: float
-    lane: tuple[str, str] | None = None
-    """The entity, if it is a plugin's command."""
+    entity: tuple[str, str] | None = None
+    """The plugin and the key, if this is a plugin's command."""
     when_over: Callable[["Call"], object] | None = None
 
     token: bytes = b""
-    """The envelope frame of the attempt that is out, which comes back in front of its reply."""
+    """The envelope frame of the latest attempt, which comes back in front of its reply."""
     deadline: float = math.inf
-    due: float = 0.0
+    retry_at: float = math.inf
     retries: int = 0
-    crashes: int = 0
-    setback: BusError | None = None
+    internal_errors: int = 0
+    last_error: BusError | None = None
     """The latest error that was worth a retry."""
 
     is_over: bool = False
@@ -43,6 +43,11 @@ class Call:
         if len(self.body) > FRAME_LIMIT:
             message = f"The request has {len(self.body)} bytes, and a connection carries at most {FRAME_LIMIT}."
             raise BadRequest("too_large", message, id=self.id)
+
+    def end(self) -> None:
+        self.is_over = True
+        if self.when_over:
+            self.when_over(self)
 
     def success(self) -> Object:
         """The reply of a call that is over. Raises unless it is ok."""
@@ -90,11 +95,11 @@ class Pipeline:
         self.calls = [command_call(command, timeout) for command in commands]
         self._window = window
         self._finished = 0
-        self._lost: Call | None = None
+        self._unanswered: Call | None = None
 
     @property
     def is_over(self) -> bool:
-        return self._lost is not None or self._finished == len(self.calls)
+        return self._unanswered is not None or self._finished == len(self.calls)
 
     def start(self, submit: Callable[[Call], object], when_over: Callable[[], object] = lambda: None) -> None:
         """Submits the first window of calls, and then another call whenever one gets its reply."""
@@ -111,12 +116,12 @@ class Pipeline:
         def note(call: Call) -> None:
             self._finished += 1
             if call.reply is None:
-                self._lost = self._lost or call
+                self._unanswered = self._unanswered or call
             admit(1)
 
         admit(self._window)
 
     def replies(self, check: bool) -> list[Reply]:
-        if self._lost:
-            self._lost.success()
+        if self._unanswered:
+            self._unanswered.success()
         return [reply_of(call.success() if check else call.reply or {}) for call in self.calls]

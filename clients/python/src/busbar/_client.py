@@ -1,67 +1,18 @@
 """The blocking client."""
 
-import math
 import os
-import threading
-import time
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from datetime import datetime
 from typing import Any, Literal
 
-import zmq
-
 from ._calls import Call, Pipeline, bus_call, check_timeout, command_call
 from ._errors import Gone
-from ._link import Link
 from ._messages import Change, Command, Entity, Reply, new_id, reply_of
-from ._readers import PAGE, Follower, Listing, Replica
-from ._target import Target, find_target
-
-# How soon a waiting thread notices that another has closed the client or told it to stop.
-_GLANCE = 0.1
-
-
-class _Pool:
-    """Lends each waiting thread a connection of its own, since ZeroMQ's sockets cannot be shared."""
-
-    def __init__(self, target: Target) -> None:
-        self.is_closed = False
-        self._target = target
-        self._idle: list[Link] = []
-        self._process = os.getpid()
-        self._lock = threading.RLock()
-
-    @contextmanager
-    def lend(self) -> Iterator[Link]:
-        self._forget_inherited()
-        with self._lock:
-            if self.is_closed:
-                raise RuntimeError("The client is closed.")
-            link = self._idle.pop() if self._idle else Link(self._target)
-        try:
-            yield link
-        except BaseException:
-            # A KeyboardInterrupt can strike between a message's frames.
-            link.session.close()
-            raise
-        with self._lock:
-            self._idle.append(link)
-            if self.is_closed:
-                self.close()
-
-    def close(self) -> None:
-        self._forget_inherited()
-        with self._lock:
-            self.is_closed = True
-            while self._idle:
-                self._idle.pop().session.close()
-
-    def _forget_inherited(self) -> None:
-        """After a fork the sockets are the parent's, and must be neither used nor closed."""
-        if self._process != os.getpid():
-            self._idle, self._process, self._lock = [], os.getpid(), threading.RLock()
+from ._mirror import Mirror
+from ._pool import Pool
+from ._readers import PAGE, Follower, Listing
+from ._target import find_target
 
 
 class Client:
@@ -84,9 +35,9 @@ class Client:
         secret_key_file: str | os.PathLike[str] | None = None,
     ) -> None:
         self._timeout = check_timeout(timeout)
-        self._pool = _Pool(find_target(endpoints, server_key, secret_key_file))
-        # The monitor must be stopped before its sockets are collected.
-        weakref.finalize(self, self._pool.close)
+        self._pool = Pool(find_target(endpoints, server_key, secret_key_file))
+        # A client that is dropped closes its connections. At exit it stays open, because an exit handler may use it.
+        weakref.finalize(self, self._pool.close).atexit = False
 
     def __enter__(self) -> "Client":
         return self
@@ -134,9 +85,9 @@ class Client:
         `error`. A `Timeout` is raised at once; the same commands can then be sent again.
         """
         pipeline = Pipeline(commands, window, self._timeout)
-        with self._pool.lend() as link:
-            pipeline.start(link.submit)
-            self._wait(link, pipeline.calls, lambda: pipeline.is_over)
+        with self._pool.lend() as connection:
+            pipeline.start(connection.submit)
+            connection.wait(pipeline.calls, lambda: pipeline.is_over or self._pool.is_closed)
         return pipeline.replies(check)
 
     def call(self, verb: str, /, **arguments: Any) -> Any:
@@ -180,84 +131,15 @@ class Client:
         while True:
             yield from follower.accept(self._complete(follower.next_call(self._timeout)))
 
-    def mirror(
-        self, plugin: str, prefix: str = "", *, on_change: Callable[[str, Any], object] | None = None
-    ) -> "Mirror":
+    def mirror(self, plugin: str, prefix: str = "", *, on_change: Callable[[str, Any], object] | None = None) -> Mirror:
         """A live dictionary of the states of the entities whose keys begin with `prefix`, for use in `with`.
 
         `on_change(key, state)` is called for each entity at the start and for each change, with `None` for a deletion.
         """
-        return Mirror(self, plugin, prefix, on_change)
+        return Mirror(self._complete, self._timeout, plugin, prefix, on_change)
 
     def _complete(self, call: Call, unless: Callable[[], bool] = lambda: False) -> Call:
-        with self._pool.lend() as link:
-            link.submit(call)
-            self._wait(link, [call], lambda: call.is_over or unless())
+        with self._pool.lend() as connection:
+            connection.submit(call)
+            connection.wait([call], lambda: call.is_over or self._pool.is_closed or unless())
         return call
-
-    def _wait(self, link: Link, calls: list[Call], is_enough: Callable[[], bool]) -> None:
-        pause = link.turn()
-        while not is_enough() and not self._pool.is_closed:
-            if link.sockets:
-                watched = [(socket, zmq.POLLIN) for socket in link.sockets]
-                zmq.zmq_poll(watched, math.ceil(min(pause, _GLANCE) * 1000))
-            else:
-                time.sleep(min(pause, _GLANCE))
-            pause = link.turn()
-        if not all(call.is_over for call in calls):
-            # Without the connection, a long poll that was left behind is handed nothing.
-            for call in calls:
-                call.when_over = None
-            link.session.close()
-
-
-class Mirror(Replica):
-    """A read-only dictionary from key to state that a thread keeps current. `Client.mirror` makes one.
-
-    It waits out outages, and takes a new snapshot when changes are gone. If anything else stops it, such as a revoked
-    right or an exception in `on_change`, reading raises that error.
-    """
-
-    def __init__(
-        self, client: Client, plugin: str, prefix: str, on_change: Callable[[str, Any], object] | None
-    ) -> None:
-        super().__init__(plugin, prefix, on_change)
-        self._client = client
-        self._news = threading.Condition()
-        self._stopping = threading.Event()
-        self._thread = threading.Thread(target=self._keep_up, name=f"busbar mirror of {plugin}", daemon=True)
-
-    def __enter__(self) -> "Mirror":
-        self._check_unused()
-        while not self._is_ready:
-            self._step()
-        self._thread.start()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._stopping.set()
-        self._thread.join()
-        with self._news:
-            self._has_ended = True
-            self._news.notify_all()
-
-    def wait_until(self, condition: Callable[[], object], timeout: float | None = None) -> bool:
-        """Waits until `condition()` is true, testing it after each update. Returns `False` if time runs out first."""
-        with self._news:
-            return self._news.wait_for(lambda: self._meets(condition), timeout)
-
-    def _step(self) -> None:
-        call = self._client._complete(self._next_call(self._client._timeout), unless=self._stopping.is_set)
-        if not self._stopping.is_set():
-            with self._news:
-                self._accept(call)
-                self._news.notify_all()
-
-    def _keep_up(self) -> None:
-        try:
-            while not self._stopping.is_set():
-                self._step()
-        except Exception as error:
-            with self._news:
-                self._fail(error)
-                self._news.notify_all()

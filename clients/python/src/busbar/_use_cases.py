@@ -1,4 +1,4 @@
-"""A plugin's use cases: from a task to its report, with no daemon in sight."""
+"""A plugin's use cases: how a task becomes its report. Nothing here talks to the daemon."""
 
 import inspect
 import re
@@ -13,7 +13,7 @@ from ._json import NESTING_LIMIT, Object, encode, nests_too_deep
 from ._messages import Reply, reply_of
 from ._task import Task
 
-# Half a frame, so that a report always fits beside those that are already waiting.
+# This is half a frame, so that a report always fits beside those that are already waiting.
 REPORT_LIMIT = 4 << 20
 
 _PLUGIN_NAME = re.compile(r"[a-z][a-z0-9_-]{0,31}")
@@ -54,7 +54,7 @@ class UseCases:
         if not parameters or hints.get(parameters[0].name, Task) is not Task:
             raise TypeError(f"{command} must take a Task as its first parameter.")
         if [hints.get(parameter.name) for parameter in parameters[1:]] == [Reply]:
-            # Only the daemon's own word counts as a reply, so no client may send this command.
+            # A client could make a reply up, so only the daemon may send this command.
             self._by_name[name] = _UseCase(function, _shape_of_reply(parameters[1].name), is_private=True)
             return
         try:
@@ -96,7 +96,7 @@ class UseCases:
             result = case.function(task, **arguments)
         except Refused as refusal:
             return {"refuse": {"reason": refusal.reason, "message": refusal.message}}
-        return self._verdict(task, result, existed=given["state"] is not None)
+        return self._success_report(task, result, existed=given["state"] is not None)
 
     def _upgraded(self, state: Any, version: int) -> Any:
         if version > len(self._upgrades) + 1:
@@ -107,10 +107,10 @@ class UseCases:
                 raise TypeError("An upgrade must return the new state.")
         return state
 
-    def _verdict(self, task: Task, result: object, existed: bool) -> Object:
+    def _success_report(self, task: Task, result: object, existed: bool) -> Object:
         report: Object = {}
         if task.state is not None:
-            # The daemon sees for itself whether this is a change.
+            # The state is always reported. The daemon compares it with the old one to see whether it has changed.
             report["state"] = task.state
             if self._view:
                 report["view"] = self._view(task.state)

@@ -2,17 +2,17 @@
 
 import argparse
 import logging
-import signal
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from typing import Any, NoReturn, TypeVar, overload
 
 from ._client import Client
 from ._errors import BusError
-from ._shift import Shift, log
+from ._signals import on_first_signal
 from ._use_cases import UseCases
+from ._work_loop import WorkLoop, log
 
 _Function = TypeVar("_Function", bound=Callable[..., object])
 
@@ -73,8 +73,8 @@ class Worker:
         with ExitStack() as stack:
             stack.callback(setattr, self, "_is_stopping", False)
             if threading.current_thread() is threading.main_thread():
-                stack.enter_context(_on_first_signal(self.stop))
-            Shift(self._use_cases, client or stack.enter_context(Client()), batch, lambda: self._is_stopping).run()
+                stack.enter_context(on_first_signal(self.stop))
+            WorkLoop(self._use_cases, client or stack.enter_context(Client()), batch, lambda: self._is_stopping).run()
 
     def stop(self) -> None:
         """Has `run` finish and report the tasks in hand, and return. Safe from any thread or a signal handler."""
@@ -107,24 +107,3 @@ class Worker:
 def _check_batch(batch: int) -> None:
     if not 1 <= batch <= 10_000:
         raise ValueError(f"batch must be from 1 to 10000, not {batch}.")
-
-
-@contextmanager
-def _on_first_signal(action: Callable[[], None]) -> Iterator[None]:
-    """A second signal has its usual effect, so a use case that hangs can still be interrupted."""
-    previous = {number: signal.getsignal(number) for number in (signal.SIGTERM, signal.SIGINT)}
-
-    def restore() -> None:
-        for number, handler in previous.items():
-            signal.signal(number, signal.SIG_DFL if handler is None else handler)
-
-    def handle(*_: object) -> None:
-        restore()
-        action()
-
-    for number in previous:
-        signal.signal(number, handle)
-    try:
-        yield
-    finally:
-        restore()

@@ -1,32 +1,38 @@
-"""The session on a scripted wire and clock."""
+"""The dispatcher on a scripted transport and clock."""
 
 import json
 
 import pytest
 from busbar import Command, Timeout, Unavailable
 from busbar._calls import bus_call, command_call
-from busbar._route import Trouble
-from busbar._session import Session
+from busbar._dispatcher import Dispatcher
+from busbar._failover import Failure
 from busbar._target import Target
 
 A, B, C = "tcp://a:1", "tcp://b:1", "tcp://c:1"
 
 
 class Scene:
+    is_looking_up = False
+
     def __init__(self, *endpoints):
         self.now = 100.0
+        self.is_reachable = True
+        self.is_connecting = False
         self.opened = []
         self.sent = []
-        self.session = Session(Target(endpoints or (A,)), self)
+        self.dispatcher = Dispatcher(Target(endpoints or (A,)), self)
 
     def open(self, endpoint):
         self.opened.append(endpoint)
+        self.is_connecting = True
 
     def send(self, token, body):
         self.sent.append((token, json.loads(body)))
 
     def close(self):
         self.sent.clear()
+        self.is_connecting = False
 
     @property
     def out(self):
@@ -34,7 +40,7 @@ class Scene:
 
     def submit(self, id, key="k", timeout=30):
         call = command_call(Command("counter.add", key, id=id), timeout)
-        self.session.submit(call, self.now)
+        self.dispatcher.submit(call, self.now)
         self.wait(0)
         return call
 
@@ -42,19 +48,24 @@ class Scene:
         token, _ = self.sent.pop(self.out.index(id))
         error = {"code": code, "message": "No.", "retry": retry, **details}
         reply = {"ok": False, "id": id, "error": error} if code else {"ok": True, "id": id, "result": result or {}}
-        self.session.received(token, json.dumps(reply).encode(), self.now)
+        self.dispatcher.received(token, json.dumps(reply).encode(), self.now)
         self.wait(0)
 
-    def lose(self, trouble=Trouble.DROPPED):
-        self.session.lost(trouble, self.now)
+    def lose(self, failure=Failure.DROPPED):
+        self.dispatcher.lost(failure, self.now)
         self.wait(0)
 
     def wait(self, seconds):
-        """Wakes the session only when it asks to be."""
+        """Wakes the dispatcher only when it asks to be."""
         end = self.now + seconds
-        while self.session.wake_at <= end:
-            self.now = max(self.now, self.session.wake_at)
-            self.session.advance(self.now)
+        while True:
+            if self.is_connecting and self.is_reachable:
+                self.is_connecting = False
+                self.dispatcher.connected()
+            if self.dispatcher.wake_at > end:
+                break
+            self.now = max(self.now, self.dispatcher.wake_at)
+            self.dispatcher.advance(self.now)
         self.now = end
 
 
@@ -116,7 +127,7 @@ def test_a_hint_that_leads_nowhere_does_not_hide_the_other_endpoints():
     scene = Scene(A, B)
     scene.submit("1")
     scene.answer("1", "not_leader", leader=C)
-    scene.lose(Trouble.UNREACHABLE)
+    scene.lose(Failure.UNREACHABLE)
     assert scene.opened == [A, C, B]
 
 
@@ -140,7 +151,7 @@ def test_a_frozen_daemon_is_left_after_three_seconds():
 def test_a_long_poll_stays_with_a_daemon_that_answers_pings():
     scene = Scene(A, B)
     call = bus_call("changes", {"wait_ms": 60_000}, timeout=1)
-    scene.session.submit(call, scene.now)
+    scene.dispatcher.submit(call, scene.now)
     for _ in range(40):
         scene.wait(1.2)
         scene.answer("ping", result={"role": "leader"})
@@ -161,7 +172,7 @@ def test_attempts_to_connect_slow_down():
     scene.submit("1")
     for _ in range(1000):
         if scene.out:
-            scene.lose(Trouble.UNREACHABLE)
+            scene.lose(Failure.UNREACHABLE)
         scene.wait(0.01)
     assert 20 <= len(scene.opened) <= 30
 
@@ -199,8 +210,8 @@ def test_the_clock_of_a_command_starts_when_its_turn_comes():
 def test_an_abandoned_command_is_never_sent_and_its_late_reply_is_ignored():
     scene = Scene()
     first, second, third = scene.submit("1"), scene.submit("2"), scene.submit("3")
-    scene.session.abandon(second, scene.now)
-    scene.session.abandon(first, scene.now)
+    scene.dispatcher.abandon(second, scene.now)
+    scene.dispatcher.abandon(first, scene.now)
     scene.answer("1")
     assert (scene.out, first.reply, third.is_over) == (["3"], None, False)
 
@@ -209,7 +220,7 @@ def test_an_abandoned_command_is_never_sent_and_its_late_reply_is_ignored():
 def test_a_peer_that_is_no_busbar_fails_the_call(body):
     scene = Scene()
     call = scene.submit("1")
-    scene.session.received(scene.sent[0][0], body, scene.now)
+    scene.dispatcher.received(scene.sent[0][0], body, scene.now)
     assert call.error.code == "bad_reply"
 
 
@@ -218,7 +229,7 @@ def test_a_ping_that_went_with_a_closed_connection_is_not_held_against_the_next(
     scene.submit("1")
     scene.wait(1.5)
     assert scene.out == ["1", "ping"]
-    scene.session.close()
+    scene.dispatcher.close()
     scene.wait(60)
     scene.submit("2")
     scene.wait(0.5)

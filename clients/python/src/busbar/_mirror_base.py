@@ -1,0 +1,177 @@
+"""What a mirror holds, what it asks next and what it makes of the answer. Its subclasses do the waiting."""
+
+import os
+from collections.abc import Callable, ItemsView, Iterator, Mapping, ValuesView
+from typing import Any
+
+from ._calls import Call, bus_call
+from ._errors import Gone, Unavailable
+from ._json import Object, is_same
+from ._readers import PAGE, Listing, check_callback, log, poll_wait_ms
+
+
+class MirrorBase(Mapping[str, Any]):
+    """The states of a plugin's entities by key, kept up by a snapshot and then the changes after it.
+
+    A snapshot's pages are from different moments. It is shown only once the changes have caught up with the last.
+    """
+
+    def __init__(
+        self, timeout: float, plugin: str, prefix: str, on_change: Callable[[str, Any], object] | None
+    ) -> None:
+        check_callback("on_change", on_change)
+        self._timeout = timeout
+        self._plugin = plugin
+        self._prefix = prefix
+        self._on_change = on_change
+        self._process = os.getpid()
+        self._shown: Object = {}
+        self._seq = 0
+        self._is_filled = False
+        self._has_ended = False
+        self._failure: Exception | None = None
+        self._start_over()
+
+    @property
+    def seq(self) -> int:
+        """Every change up to this one is in the mirror."""
+        if self._is_filled:
+            self._check_current()
+        return self._seq
+
+    def __getitem__(self, key: str) -> Any:
+        return self._states()[key]
+
+    # Mapping's own `in` and `get` would take a KeyError that stopped the mirror for a missing key.
+    def __contains__(self, key: object) -> bool:
+        return key in self._states()
+
+    def get(self, key: str, default: Any = None) -> Any:
+        """An entity's state, or `default` if it does not exist."""
+        return self._states().get(key, default)
+
+    def __len__(self) -> int:
+        return len(self._states())
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._states().copy())
+
+    def items(self) -> ItemsView[str, Any]:
+        """The keys and states of this moment."""
+        return self._states().copy().items()
+
+    def values(self) -> ValuesView[Any]:
+        """The states of this moment."""
+        return self._states().copy().values()
+
+    def _states(self) -> Object:
+        self._check_current()
+        return self._shown
+
+    @property
+    def _is_inherited(self) -> bool:
+        """Whether this process was forked inside the `with` block, and so lacks what keeps the mirror current."""
+        return not self._has_ended and self._process != os.getpid()
+
+    def _check_current(self) -> None:
+        if self._failure:
+            # Without this, the traceback would grow at every read.
+            raise self._failure.with_traceback(self._failure_traceback)
+        if not self._is_filled:
+            raise RuntimeError("A mirror is filled when its `with` block begins.")
+        if self._is_inherited:
+            raise RuntimeError("A mirror is not kept current in a forked child. Make another there with `mirror`.")
+
+    def _begin(self) -> None:
+        if self._is_filled:
+            raise RuntimeError("A mirror serves only one `with` block. Make another with `mirror`.")
+        self._process = os.getpid()
+
+    def _meets(self, condition: Callable[[], object]) -> bool:
+        """Raises if no update can come, even when the condition does not read the mirror."""
+        self._check_current()
+        if condition():
+            return True
+        if self._has_ended:
+            raise RuntimeError("The mirror's `with` block has ended, so it will not change again.")
+        return False
+
+    def _fail(self, error: BaseException) -> None:
+        if not isinstance(error, Exception):
+            # A `SystemExit` or a cancellation must not end whoever reads the mirror.
+            cause = error
+            error = RuntimeError(f"The mirror was stopped by {type(cause).__name__}.")
+            error.__cause__ = cause
+        log.error("The mirror of %s has stopped: %s", self._plugin, error)
+        self._failure_traceback = error.__traceback__
+        self._failure = error
+
+    def _start_over(self) -> None:
+        self._snapshot: Object | None = {}
+        self._listing = Listing(self._plugin, self._prefix)
+        self._store: str | None = None
+        self._after = 0
+        self._listed_at = 0
+
+    def _next_call(self) -> Call:
+        if not self._listing.is_over:
+            return self._listing.next_call(self._timeout)
+        wait_ms = poll_wait_ms(self._timeout) if self._snapshot is None else 0
+        place = {"after": self._after, "store": self._store, "wait_ms": wait_ms}
+        return bus_call("changes", {"topic": f"{self._plugin}/{self._prefix}", "limit": PAGE, **place}, self._timeout)
+
+    def _accept(self, call: Call) -> None:
+        try:
+            page = call.result()
+        except Gone as gone:
+            log.info("Taking a new snapshot of %s. %s", self._plugin, gone.message)
+            self._start_over()
+            return
+        except Unavailable as error:
+            if not self._is_filled:
+                raise
+            log.warning("Still trying to mirror %s. %s", self._plugin, error.message)
+            return
+        if self._listing.is_over:
+            self._take_changes(page)
+        else:
+            self._take_entities(page)
+        if self._snapshot is not None and self._listing.is_over and self._after >= self._listed_at:
+            self._show(self._snapshot)
+
+    def _take_entities(self, page: Object) -> None:
+        if self._store is None:
+            self._store, self._after = page["store"], page["head"]
+        if self._store != page["store"] or self._snapshot is None:
+            self._start_over()
+            return
+        self._snapshot.update((entity.key, entity.state) for entity in self._listing.take(page))
+        self._listed_at = page["head"]
+
+    def _take_changes(self, page: Object) -> None:
+        states = self._shown if self._snapshot is None else self._snapshot
+        for change in page["changes"]:
+            key, state = change["key"], change["state"]
+            # The topic of the key `a` is `PLUGIN/a/`, which the prefix `a/` matches too.
+            if not key.startswith(self._prefix):
+                continue
+            if state is None:
+                states.pop(key, None)
+            else:
+                states[key] = state
+            if self._snapshot is None and self._on_change:
+                self._on_change(key, state)
+        self._after = page["next"]
+        if self._snapshot is None:
+            self._seq = self._after
+
+    def _show(self, states: Object) -> None:
+        before = self._shown
+        self._shown = states
+        self._snapshot = None
+        self._seq = self._after
+        self._is_filled = True
+        if self._on_change:
+            for key in sorted(before.keys() | states.keys()):
+                if not is_same(before.get(key), states.get(key)):
+                    self._on_change(key, states.get(key))
