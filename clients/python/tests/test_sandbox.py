@@ -127,3 +127,44 @@ def test_true_in_place_of_1_is_a_change_and_another_order_of_members_is_not():
     states = [{"on": [1], "at": 0}, {"at": 0, "on": [1]}, {"at": 0, "on": [True]}]
     assert [box.send("store.set", "k", {"state": state}).seq for state in states] == [1, None, 2]
     assert box.state("store", "k")["on"][0] is True
+
+
+def safe_with(**options):
+    safe = Worker("safe", **options)
+    safe.command(name="look")(lambda task: None)
+    safe.command(name="scrap")(lambda task: setattr(task, "state", None))
+    box = Sandbox(safe)
+    box.put("safe", "s", {"open": False, "code": "1234"}, view={"open": False})
+    return box
+
+
+def test_a_worker_without_a_view_does_not_publish_what_an_earlier_one_hid():
+    box = safe_with()
+    with pytest.raises(RuntimeError, match="To stop hiding"):
+        box.send("safe.look", "s")
+    assert box.send("safe.scrap", "s").version == 0
+
+
+def test_a_view_equal_to_the_state_ends_the_hiding():
+    assert safe_with(view=lambda state: state).send("safe.look", "s").state == {"open": False, "code": "1234"}
+
+
+def test_a_repeated_id_gets_its_outcome_unless_the_data_differ():
+    box = Sandbox(door, bell)
+    first = box.send("door.open", "d", {"seconds": 5}, id="visit")
+    again = box.send("door.open", "d", {"seconds": 5.0}, id="visit")
+    assert (again.duplicate, again.seq, again.state, box.state("bell", "hall")) == (True, first.seq, first.state, 1)
+    with pytest.raises(BadRequest, match="id_reused"):
+        box.send("door.open", "d", {"seconds": 6}, id="visit")
+    assert not box.send("door.open", "d", {"seconds": 6}, id="visit", client="another").duplicate
+
+
+def test_a_refusal_uses_its_id_up_and_bad_data_does_not():
+    box = Sandbox(bell)
+    with pytest.raises(BadRequest, match="bad_data"):
+        box.send("bell.ring", "hall", {"loudly": True}, id="a")
+    box.put("bell", "hall", 2)
+    for _ in range(2):
+        with pytest.raises(Refused, match="worn_out"):
+            box.send("bell.ring", "hall", id="a")
+        box.put("bell", "hall", 0)

@@ -14,6 +14,7 @@ from enum import Enum
 from typing import Annotated, Any, Literal
 
 from ._json import Object, is_same, member_name, parse_time
+from ._numbers import ExactFloat, exact_value, parse_float
 
 
 @dataclass(frozen=True)
@@ -25,10 +26,11 @@ class Range:
 
 
 class Mismatch(Exception):
-    """A value does not fit. Its path grows at the front as the exception travels outward."""
+    """A value does not fit. Each enclosing array or object adds its own step to the front of `path`."""
 
     def __init__(self, complaint: str, path: str = "") -> None:
-        self.complaint, self.path = complaint, path
+        self.complaint = complaint
+        self.path = path
 
     def __str__(self) -> str:
         return f"data{self.path} {self.complaint}"
@@ -36,6 +38,8 @@ class Mismatch(Exception):
 
 @dataclass(frozen=True)
 class Shape:
+    """How the values of one annotation are checked, converted and described."""
+
     expectation: str
     """Words to follow "must be"."""
     schema: Object
@@ -127,15 +131,14 @@ def _shape_of(hint: Any, within: tuple[type, ...]) -> Shape:
 def _integer(value: Any) -> Any:
     if type(value) is int:
         return value
-    # Past 2**53 a float has already lost digits.
+    # An `ExactFloat` has a fraction or is past 2**53, where a float's bits no longer say what its digits do.
     return int(value) if type(value) is float and value.is_integer() and abs(value) < 2**53 else _WRONG
 
 
 def _number(value: Any) -> Any:
-    try:
-        return float(value) if type(value) in (int, float) and math.isfinite(value) else _WRONG
-    except OverflowError:
-        return _WRONG
+    # An integer goes by way of its digits, so that one which a float would round keeps them.
+    number = parse_float(str(value)) if type(value) is int else value
+    return number if type(number) in (float, ExactFloat) and math.isfinite(number) else _WRONG
 
 
 def _time(value: Any) -> Any:
@@ -167,12 +170,18 @@ def _bounded(number: Shape, bounds: Range) -> Shape:
     limits = {name: limit for name, limit in (("minimum", low), ("maximum", high)) if limit is not None}
     if not limits:
         return number
-    words = f"of at most {high}" if low is None else f"of at least {low}" if high is None else f"from {low} to {high}"
+    if low is None:
+        words = f"of at most {high}"
+    elif high is None:
+        words = f"of at least {low}"
+    else:
+        words = f"from {low} to {high}"
+    lowest = exact_value(-math.inf if low is None else low)
+    highest = exact_value(math.inf if high is None else high)
 
     def convert(value: Any) -> Any:
         value = number.convert(value)
-        fits = value is not _WRONG and (low is None or value >= low) and (high is None or value <= high)
-        return value if fits else _WRONG
+        return value if value is not _WRONG and lowest <= exact_value(value) <= highest else _WRONG
 
     return Shape(f"{number.expectation} {words}", number.schema | limits, convert)
 

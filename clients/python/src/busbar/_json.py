@@ -1,13 +1,17 @@
-"""JSON as the daemon takes it: UTF-8, with no NaN and no lone surrogate."""
+"""JSON as the daemon takes it: UTF-8, with no NaN and no lone surrogate, and with every digit of a number kept."""
 
 import dataclasses
 import json
+import math
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import datetime, timezone
 from decimal import Decimal
 from enum import Enum
 from typing import Any
+
+from ._numbers import ExactFloat, exact_floats_exist, exact_value, parse_float
 
 Object = dict[str, Any]
 
@@ -30,7 +34,13 @@ def parse_time(text: str) -> datetime:
     return datetime.fromisoformat(f"{day}T{clock}.{fraction or '':0<6.6}{offset or '+00:00'}")
 
 
+class _HasDecimal(Exception):
+    """The standard encoder has met a number that only `_write_exactly` can write."""
+
+
 def _plain(value: object) -> object:
+    if isinstance(value, Decimal):
+        raise _HasDecimal
     if isinstance(value, datetime):
         if value.utcoffset() is None:
             raise ValueError(f"The time {value} has no time zone.")
@@ -47,21 +57,63 @@ def _plain(value: object) -> object:
 _encoder = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_plain)
 
 
+def _write_exactly(value: object) -> str:
+    """Writes what `_encoder` does, but more slowly. That one cannot be told how to write a number."""
+    if type(value) in (int, ExactFloat) or (type(value) is float and math.isfinite(value)):
+        return repr(value)
+    if isinstance(value, Decimal):
+        if not value.is_finite():
+            raise ValueError(f"JSON cannot hold the number {value}.")
+        return str(value)
+    if isinstance(value, dict):
+        return "{" + ",".join([f"{_write_name(name)}:{_write_exactly(each)}" for name, each in value.items()]) + "}"
+    if isinstance(value, list | tuple):
+        return "[" + ",".join([_write_exactly(each) for each in value]) + "]"
+    if value is None or isinstance(value, str | int | float):
+        return _encoder.encode(value)
+    return _write_exactly(_plain(value))
+
+
+def _write_name(name: object) -> str:
+    return _encoder.encode(name) if isinstance(name, str) else _encoder.encode({name: 0})[1:-3]
+
+
+def _write(value: object) -> str:
+    if not exact_floats_exist():
+        with suppress(_HasDecimal):
+            return _encoder.encode(value)
+    try:
+        return _write_exactly(value)
+    except RecursionError:
+        raise ValueError("A value contains itself, or nests too deep for JSON.") from None
+
+
 def encode(value: object) -> bytes:
     """Raises `TypeError` or `ValueError` for what JSON cannot hold."""
-    text = _encoder.encode(value)
+    text = _write(value)
     try:
         return text.encode()
     except UnicodeEncodeError as error:
         raise ValueError(f"A string has the lone surrogate {text[error.start]!a}, which JSON cannot hold.") from None
 
 
+def _parse_long_integer(digits: str) -> int | Decimal:
+    try:
+        return int(digits)
+    except ValueError:
+        return Decimal(digits)
+
+
+_decoder = json.JSONDecoder(parse_float=parse_float)
+_decoder_of_long_integers = json.JSONDecoder(parse_float=parse_float, parse_int=_parse_long_integer)
+
+
 def decode(text: bytes) -> Any:
     try:
-        return json.loads(text)
+        return _decoder.decode(text.decode())
     except ValueError:
         # Python refuses integers of more than 4,300 digits. One such value must not make a whole page unreadable.
-        return json.loads(text, parse_int=lambda digits: int(digits) if len(digits) < 640 else Decimal(digits))
+        return _decoder_of_long_integers.decode(text.decode())
 
 
 def is_same(one: object, other: object) -> bool:
@@ -70,7 +122,11 @@ def is_same(one: object, other: object) -> bool:
         return one.keys() == other.keys() and all(is_same(value, other[name]) for name, value in one.items())
     if isinstance(one, list) and isinstance(other, list):
         return len(one) == len(other) and all(map(is_same, one, other))
-    return one == other and isinstance(one, bool) == isinstance(other, bool)
+    if isinstance(one, bool) or isinstance(other, bool):
+        return one is other
+    if isinstance(one, int | float | Decimal) and isinstance(other, int | float | Decimal):
+        return exact_value(one) == exact_value(other)
+    return one == other
 
 
 def nests_too_deep(text: bytes) -> bool:

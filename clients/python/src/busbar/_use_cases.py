@@ -96,7 +96,7 @@ class UseCases:
             result = case.function(task, **arguments)
         except Refused as refusal:
             return {"refuse": {"reason": refusal.reason, "message": refusal.message}}
-        return self._success_report(task, result, existed=given["state"] is not None)
+        return self._success_report(task, result, given)
 
     def _upgraded(self, state: Any, version: int) -> Any:
         if version > len(self._upgrades) + 1:
@@ -107,7 +107,7 @@ class UseCases:
                 raise TypeError("An upgrade must return the new state.")
         return state
 
-    def _success_report(self, task: Task, result: object, existed: bool) -> Object:
+    def _success_report(self, task: Task, result: object, given: Object) -> Object:
         report: Object = {}
         if task.state is not None:
             # The state is always reported. The daemon compares it with the old one to see whether it has changed.
@@ -116,9 +116,14 @@ class UseCases:
                 report["view"] = self._view(task.state)
                 if report["view"] is None:
                     raise TypeError("view must not return None, which would show the whole state.")
+            elif given.get("has_view"):
+                raise RuntimeError(
+                    "The entity has a view, but this worker has none and would publish what that hides. "
+                    "Give Worker a view. To stop hiding, give it view=lambda state: state."
+                )
             if self._upgrades:
                 report["state_version"] = len(self._upgrades) + 1
-        elif existed:
+        elif given["state"] is not None:
             report["delete"] = True
         if result is not None:
             report["result"] = result
