@@ -110,7 +110,9 @@ def program(bus, *command):
 
 def script(bus, source):
     """A child process that runs this Python source, which may be indented."""
-    return program(bus, sys.executable, "-W", "error::ResourceWarning", "-c", textwrap.dedent(source))
+    # Python 3.12 warns of any fork in a process with threads, and libzmq has some.
+    warnings = ["-Werror::ResourceWarning", "-Wignore:This process:DeprecationWarning"]
+    return program(bus, sys.executable, *warnings, "-c", textwrap.dedent(source))
 
 
 def output_of(bus, source):
