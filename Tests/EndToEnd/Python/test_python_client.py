@@ -10,7 +10,7 @@ from datetime import datetime, timezone
 
 import pytest
 from harness import ONE, unused_endpoint, wait_until
-from python_kit import SOURCE, busbar, in_background, on_both_clients
+from python_kit import SOURCE, busbar, in_background, on_both_clients, serving
 
 
 def test_the_package_under_test_is_the_one_in_this_checkout():
@@ -122,6 +122,29 @@ def test_a_time_out_suggests_a_missing_worker_or_the_wrong_socket(new_bus, conne
         client.send("oven.heat", "o", timeout=1.9)
     with connect(bus.changes, timeout=0.5) as client, pytest.raises(busbar.Timeout, match="commands socket"):
         client.call("ping")
+
+
+@on_both_clients
+def test_a_command_that_timed_out_is_not_run_by_a_worker_that_comes_later(new_bus, connect):
+    bus = new_bus("[workers.valve]").up()
+    valve = busbar.Worker("valve")
+    valve.command(name="turn")(lambda task: setattr(task, "state", (task.state or 0) + 1))
+    with connect(bus.commands) as client:
+        client.call("ping")
+        with pytest.raises(busbar.Timeout, match=r"did not begin, and never will.*is one running"):
+            client.send("valve.turn", "v", timeout=0.5)
+        with serving(valve, bus.commands):
+            assert client.send("valve.turn", "v").state == 1
+
+
+@on_both_clients
+def test_a_command_is_not_kept_for_a_connection_that_is_made_after_its_time_out(bus, connect):
+    with connect(bus.commands) as client:
+        bus.process.send_signal(signal.SIGSTOP)
+        with pytest.raises(busbar.Timeout, match="did not begin"):
+            client.send("counter.add", "c", ONE, timeout=0.3)
+        bus.process.send_signal(signal.SIGCONT)
+        assert client.send("counter.add", "c", ONE).state == {"value": 1}
 
 
 @on_both_clients

@@ -1,11 +1,13 @@
 """The dispatcher on a scripted transport and clock."""
 
 import json
+import math
+from datetime import datetime, timezone
 
 import pytest
-from busbar import Command, Timeout, Unavailable
+from busbar import Command, Expired, Timeout, Unavailable
 from busbar._calls import bus_call, command_call
-from busbar._dispatcher import Dispatcher
+from busbar._dispatcher import GRACE, Dispatcher
 from busbar._failover import Failure
 from busbar._target import Target
 
@@ -38,8 +40,14 @@ class Scene:
     def out(self):
         return [request.get("id", "ping") for _, request in self.sent]
 
-    def submit(self, id, key="k", timeout=30):
-        call = command_call(Command("counter.add", key, id=id), timeout)
+    @property
+    def request(self):
+        """The one request that is in flight, pings aside."""
+        (request,) = (request for _, request in self.sent if "id" in request)
+        return request
+
+    def submit(self, id, key="k", timeout=30, **options):
+        call = command_call(Command("counter.add", key, id=id, **options), timeout)
         self.dispatcher.submit(call, self.now)
         self.wait(0)
         return call
@@ -181,7 +189,7 @@ def test_a_time_out_names_the_last_error_and_fails_the_commands_behind_it():
     scene = Scene()
     first, second = scene.submit("1", timeout=0.5), scene.submit("2")
     scene.answer("1", "busy")
-    scene.wait(0.5)
+    scene.wait(0.5 + GRACE)
     with pytest.raises(Timeout, match=r"within 0\.5 s.*last said busy") as caught:
         first.success()
     assert caught.value.id == "1"
@@ -194,7 +202,7 @@ def test_a_time_out_names_the_last_error_and_fails_the_commands_behind_it():
 def test_a_time_out_blames_the_daemon_only_once_a_ping_has_gone_unanswered(timeout, cause):
     scene = Scene()
     call = scene.submit("1", timeout=timeout)
-    scene.wait(timeout)
+    scene.wait(timeout + GRACE)
     assert cause in call.error.message
 
 
@@ -234,3 +242,102 @@ def test_a_ping_that_went_with_a_closed_connection_is_not_held_against_the_next(
     scene.submit("2")
     scene.wait(0.5)
     assert (scene.opened, scene.out) == ([A, A], ["2"])
+
+
+def test_each_attempt_carries_the_time_left_when_its_connection_is_established():
+    scene = Scene()
+    scene.is_reachable = False
+    scene.submit("1", timeout=10)
+    scene.wait(4)
+    assert scene.out == []
+    scene.is_reachable = True
+    scene.wait(0)
+    assert scene.request["expires_ms"] == 6000
+    scene.wait(0.5)
+    scene.lose()
+    assert scene.request["expires_ms"] == 5500
+
+
+@pytest.mark.parametrize(
+    ("verb", "timeout", "expected"),
+    [
+        *((verb, 2, 2000) for verb in ("schedule", "unschedule", "bus.retry", "discard")),
+        ("get", 2, None),
+        ("schedule", math.inf, None),
+    ],
+)
+def test_only_a_request_with_an_effect_and_a_time_out_carries_the_time_left(verb, timeout, expected):
+    scene = Scene()
+    scene.dispatcher.submit(bus_call(verb, {}, timeout), scene.now)
+    scene.wait(0)
+    assert scene.request.get("expires_ms") == expected
+
+
+def test_an_outcome_that_comes_within_the_grace_counts():
+    scene = Scene()
+    call = scene.submit("1", timeout=0.5)
+    scene.wait(0.7)
+    scene.answer("1")
+    assert call.success()["ok"]
+
+
+def test_a_command_that_the_daemon_says_nothing_of_is_in_doubt_after_the_grace():
+    scene = Scene()
+    call = scene.submit("1", timeout=0.5)
+    scene.wait(0.5 + GRACE)
+    assert "may or may not have been applied" in call.error.message
+
+
+LATER = datetime(2100, 1, 1, tzinfo=timezone.utc)
+
+
+@pytest.mark.parametrize("expires", [None, LATER])
+def test_an_expiry_at_the_time_out_is_a_time_out_of_a_command_that_never_began(expires):
+    scene = Scene()
+    call = scene.submit("1", timeout=0.5, expires=expires)
+    scene.wait(0.5)
+    scene.answer("1", "expired", retry=False)
+    with pytest.raises(Timeout, match="did not begin, and never will"):
+        call.success()
+
+
+def test_the_callers_own_expiry_is_not_a_time_out():
+    scene = Scene()
+    call = scene.submit("1", timeout=0.5, expires=LATER)
+    scene.wait(0.4)
+    scene.answer("1", "expired", retry=False)
+    with pytest.raises(Expired):
+        call.success()
+
+
+def test_an_expiry_says_nothing_of_an_attempt_that_went_to_another_daemon():
+    scene = Scene(A, B)
+    call = scene.submit("1", timeout=0.5)
+    scene.lose()
+    scene.wait(0.5)
+    scene.answer("1", "expired", retry=False)
+    assert "may or may not have been applied" in call.error.message
+
+
+@pytest.mark.parametrize(
+    ("setback", "fate"),
+    [
+        (Scene.lose, "may or may not"),
+        (lambda scene: scene.answer("1", "busy"), "was not applied"),
+        (lambda scene: scene.answer("1", "not_leader"), "did not begin"),
+    ],
+)
+def test_nothing_is_sent_again_within_the_grace(setback, fate):
+    scene = Scene(A, B)
+    call = scene.submit("1", timeout=0.5)
+    scene.wait(0.6)
+    setback(scene)
+    assert (scene.out, fate in call.error.message) == ([], True)
+
+
+def test_a_command_that_was_never_sent_needs_no_grace():
+    scene = Scene()
+    scene.is_reachable = False
+    call = scene.submit("1", timeout=0.5)
+    scene.wait(0.5)
+    assert "did not begin" in call.error.message

@@ -11,8 +11,13 @@ from ._json import Object, encode
 from ._messages import Command, Reply, new_id, reply_of
 
 # At a larger frame the daemon's libzmq drops the connection with no reply, and every request in flight on it.
-FRAME_LIMIT = (8 << 20) - 64
+# The margin is for CURVE, and for the fields that each attempt adds.
+FRAME_LIMIT = (8 << 20) - 128
 FLOW_WAIT = 30.0
+# A longer time-out is as good as none, and might be more than the daemon takes for `expires_ms`.
+_LONGEST_EXPIRY = 10 * 365 * 86_400
+# These are the bus commands whose outcomes are stored under their ids, as those of a plugin's commands are.
+_VERBS_WITH_EFFECT = frozenset({"schedule", "unschedule", "retry", "discard"})
 
 
 @dataclass(eq=False, slots=True)
@@ -24,12 +29,18 @@ class Call:
     timeout: float
     entity: tuple[str, str] | None = None
     """The plugin and the key, if this is a plugin's command."""
+    has_effect: bool = False
+    """Whether the request must be applied at most once, and not after its time-out."""
+    has_expires: bool = False
+    """Whether the caller gave the command an `expires` of its own."""
     when_over: Callable[["Call"], object] | None = None
 
     token: bytes = b""
     """The envelope frame of the latest attempt, which comes back in front of its reply."""
     deadline: float = math.inf
     retry_at: float = math.inf
+    unanswered: int = 0
+    """How many attempts may have taken effect without a reply to say so."""
     retries: int = 0
     internal_errors: int = 0
     last_error: BusError | None = None
@@ -43,6 +54,19 @@ class Call:
         if len(self.body) > FRAME_LIMIT:
             message = f"The request has {len(self.body)} bytes, and a connection carries at most {FRAME_LIMIT}."
             raise BadRequest("too_large", message, id=self.id)
+
+    @property
+    def sends_time_left(self) -> bool:
+        return self.has_effect and self.timeout <= _LONGEST_EXPIRY
+
+    def begin_attempt(self, token: bytes, now: float) -> bytes:
+        """Returns the body to send now."""
+        added = b""
+        if self.sends_time_left:
+            added += b',"expires_ms":%d' % max(math.ceil((self.deadline - now) * 1000), 1)
+        self.token = token
+        self.unanswered += 1
+        return b"%b%b}" % (self.body[:-1], added) if added else self.body
 
     def end(self) -> None:
         self.is_over = True
@@ -76,13 +100,17 @@ def command_call(command: Command, timeout: float) -> Call:
     if command.wait != "commit":
         request["wait"] = command.wait
         timeout += FLOW_WAIT
-    return Call(command.id, encode(request), timeout, (str(command.command).partition(".")[0], str(command.key)))
+    entity = (str(command.command).partition(".")[0], str(command.key))
+    return Call(command.id, encode(request), timeout, entity, has_effect=True, has_expires="expires" in request)
 
 
 def bus_call(verb: str, arguments: Mapping[str, object], timeout: float) -> Call:
-    id, wait_ms = new_id(), arguments.get("wait_ms")
-    request = {"command": f"bus.{verb.removeprefix('bus.')}", "id": id, "data": arguments}
-    return Call(id, encode(request), timeout + (max(wait_ms, 0) / 1000 if isinstance(wait_ms, int | float) else 0))
+    verb = verb.removeprefix("bus.")
+    id = new_id()
+    if isinstance(wait_ms := arguments.get("wait_ms"), int | float):
+        timeout += max(wait_ms, 0) / 1000
+    body = encode({"command": f"bus.{verb}", "id": id, "data": arguments})
+    return Call(id, body, timeout, has_effect=verb in _VERBS_WITH_EFFECT)
 
 
 class Pipeline:

@@ -21,7 +21,7 @@ class Client:
     Args:
         endpoints: One endpoint, or several of the same bus. Default: `$BUSBAR_CONNECT`, else the packaged socket if it
             exists, else `tcp://127.0.0.1:7450`.
-        timeout: For how many seconds a request is retried. The default outlasts a failover.
+        timeout: For how many seconds a request is retried, and may still begin. The default outlasts a failover.
         server_key: The daemon's public key in Z85, for CURVE.
         secret_key_file: This client's key, from `busbar keygen`.
     """

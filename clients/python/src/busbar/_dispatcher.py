@@ -18,6 +18,8 @@ PING_TIMEOUT = 2.0
 PING_TIMEOUT_WITHOUT_ALTERNATIVE = 15.0
 # The error `internal` may be retried, but it most often comes from a bug that will not go away.
 INTERNAL_ERROR_LIMIT = 3
+# After a command's time-out, the client waits this long for the daemon to say whether the command has begun.
+GRACE = 0.25
 
 _PING_TOKEN = b"?"
 _PING = b'{"command":"bus.ping"}'
@@ -123,6 +125,8 @@ class Dispatcher:
         self._open_at = now + self._failover.move_on(failure, leader)
         self._unsent[:0] = self._in_flight.values()
         self._in_flight.clear()
+        # A call that was past its time-out, and only waiting for the daemon's last word, ends now.
+        self._check_calls_at = now
 
     def _disconnect(self) -> None:
         self._transport.close()
@@ -172,22 +176,25 @@ class Dispatcher:
         for call in self._unsent:
             if not call.is_over:
                 self._attempt_count += 1
-                call.token = b"%x" % self._attempt_count
-                self._in_flight[call.token] = call
-                self._transport.send(call.token, call.body)
+                token = b"%x" % self._attempt_count
+                self._in_flight[token] = call
+                self._transport.send(token, call.begin_attempt(token, now))
         self._unsent.clear()
 
     def _check_calls(self, now: float) -> None:
         """Ends the calls whose time is up, and queues those whose retry is due."""
         self._check_calls_at = math.inf
         for call in list(self._active):
-            if now >= call.deadline:
+            ends_at = call.deadline
+            if call.sends_time_left and call.token in self._in_flight:
+                ends_at += GRACE
+            if now >= ends_at:
                 self._time_out(call, now)
                 continue
             if now >= call.retry_at:
                 call.retry_at = math.inf
                 self._unsent.append(call)
-            self._check_calls_at = min(self._check_calls_at, call.deadline, call.retry_at)
+            self._check_calls_at = min(self._check_calls_at, ends_at, call.retry_at)
         self._unsent = [call for call in self._unsent if not call.is_over]
 
     # A call's steps
@@ -202,12 +209,19 @@ class Dispatcher:
         if reply is None:
             call.error = BusError("bad_reply", f"{self._failover.endpoint} does not answer like Busbar.", id=call.id)
             self._finish(call, now)
-        elif reply["ok"] or not reply["error"].get("retry"):
-            self._failover.note_success()
-            call.reply = reply
-            self._finish(call, now)
-        else:
+            return
+        error = None if reply["ok"] else reply["error"]
+        if not error or error["code"] != "unknown_outcome":
+            call.unanswered -= 1
+        if error and error.get("retry"):
             self._retry(call, reply, now)
+            return
+        self._failover.note_success()
+        if error and error["code"] == "expired" and _has_run_out_of_time(call, now):
+            self._time_out(call, now)
+            return
+        call.reply = reply
+        self._finish(call, now)
 
     def _retry(self, call: Call, reply: Object, now: float) -> None:
         error = error_of(reply)
@@ -223,7 +237,7 @@ class Dispatcher:
         call.last_error = error
         call.retry_at = now + backoff(call.retries)
         call.retries += 1
-        self._check_calls_at = min(self._check_calls_at, call.retry_at)
+        self._check_calls_at = min(self._check_calls_at, call.deadline, call.retry_at)
         # A daemon that has lost its database says only `unavailable`. Its role tells whether to try another.
         if error.code == "unavailable" and self._failover.has_alternative:
             self._ping(now)
@@ -243,7 +257,7 @@ class Dispatcher:
 
     def _time_out(self, call: Call, now: float) -> None:
         cause = self._likely_cause(call, now)
-        call.error = _timeout(call, f"No outcome within {call.timeout:g} s. {cause}")
+        call.error = _timeout(call, f"No outcome within {call.timeout:g} s. {_fate(call)}{cause}")
         # The caller may send this command again, and those that were to follow it must not get ahead of it.
         queue = self._queues[call.entity] if call.entity else deque()
         waiting = list(queue)
@@ -265,6 +279,24 @@ class Dispatcher:
             else:
                 del self._queues[call.entity]
         call.end()
+
+
+def _has_run_out_of_time(call: Call, now: float) -> bool:
+    """Whether an `expired` comes from the call's time-out, rather than from the caller's own `expires`."""
+    # The daemon's clock may run a little faster than this one.
+    drift = 0.002 + call.timeout / 1000
+    return call.sends_time_left and (not call.has_expires or now >= call.deadline - drift)
+
+
+def _fate(call: Call) -> str:
+    """What is known of a command that has timed out."""
+    if not call.has_effect:
+        return ""
+    if call.unanswered:
+        return "The command may or may not have been applied. "
+    if call.last_error:
+        return "The command was not applied, and never will be. "
+    return "The command did not begin, and never will. "
 
 
 def _timeout(call: Call, message: str) -> Timeout:

@@ -84,7 +84,10 @@ class Unavailable(BusError):
 
 
 class Timeout(Unavailable):
-    """Time ran out. The command may or may not have been applied: send it again with `id` to learn which."""
+    """Time ran out. The message says so if the command is known not to have been applied.
+
+    Otherwise it may or may not have been: send it again with `id` to learn which.
+    """
 
 
 _CLASSES: dict[str, type[BusError]] = {
