@@ -94,7 +94,7 @@ def test_follow_notices_another_history_even_when_its_head_is_as_high(bus, conne
         assert next(strict).key == next(lenient).key == "old"
         start_another_history(bus)
         put(client, new=1, newer=2)
-        with pytest.raises(busbar.Gone, match="another history"):
+        with pytest.raises(busbar.Gone):
             next(strict)
         assert (next(lenient).key, [gap.reason for gap in gaps]) == ("new", ["other_store"])
 

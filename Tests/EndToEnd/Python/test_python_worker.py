@@ -119,6 +119,20 @@ def test_a_view_hides_state_and_upgrades_run_once(new_bus):
     assert states == [{"above": False}, {"above": False}, {"above": True}]
 
 
+def test_a_worker_without_a_view_publishes_nothing_that_was_hidden_until_it_asks_to(new_bus, caplog):
+    bus = new_bus(OVEN).up()
+    with busbar.Client(bus.commands) as client:
+        with serving(new_oven(view=lambda state: "hidden"), bus.commands):
+            client.send("oven.count", "o", ONE)
+        with serving(new_oven(), bus.commands), pytest.raises(busbar.Unavailable):
+            client.send("oven.count", "o", ONE)
+        assert client.get("oven", "o").state == "hidden"
+        assert "view=lambda state: state" in caplog.text
+        for expected, options in [(2, {"view": lambda state: state}), (3, {})]:
+            with serving(new_oven(**options), bus.commands):
+                assert client.send("oven.count", "o", ONE).state == expected
+
+
 def test_a_bad_outcome_fails_only_its_own_task(new_bus, caplog):
     bus = new_bus(OVEN).up()
     good = [f"good-{number}" for number in range(300)]

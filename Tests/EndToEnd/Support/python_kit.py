@@ -2,6 +2,7 @@
 
 import asyncio
 import importlib
+import json
 import os
 import subprocess
 import sys
@@ -11,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import pytest
+import zmq
 from harness import ROOT
 
 SOURCE = ROOT / "clients/python/src"
@@ -121,3 +123,38 @@ def output_of(bus, source):
         output, errors = process.communicate(timeout=60)
     assert (process.returncode, errors) == (0, ""), errors
     return output.strip()
+
+
+class ScriptedDaemon:
+    """A ROUTER socket at which a test reads each request and decides on its reply."""
+
+    def __init__(self):
+        self._context = zmq.Context()
+        self._socket = self._context.socket(zmq.ROUTER)
+        self._socket.rcvtimeo = 20_000
+        self.commands = f"tcp://127.0.0.1:{self._socket.bind_to_random_port('tcp://127.0.0.1')}"
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._context.destroy(linger=0)
+
+    def take(self):
+        """The next request other than a ping."""
+        while True:
+            *self._envelope, body = self._socket.recv_multipart()
+            if (request := json.loads(body))["command"] != "bus.ping":
+                return request
+            self.answer(role="leader")
+
+    def answer(self, **result):
+        """Gives the request that was taken last this result."""
+        self._reply({"ok": True, "result": result})
+
+    def fail(self, code, **details):
+        """Gives it an error that may be retried."""
+        self._reply({"ok": False, "error": {"code": code, "message": "No.", "retry": True, **details}})
+
+    def _reply(self, reply):
+        self._socket.send_multipart([*self._envelope, json.dumps(reply).encode()])

@@ -5,7 +5,7 @@ import math
 from datetime import datetime, timezone
 
 import pytest
-from busbar import Command, Expired, Timeout, Unavailable
+from busbar import Command, Expired, Forbidden, IdExpired, Timeout, Unavailable, _doubtful_ids
 from busbar._calls import bus_call, command_call
 from busbar._dispatcher import GRACE, Dispatcher
 from busbar._failover import Failure
@@ -47,7 +47,9 @@ class Scene:
         return request
 
     def submit(self, id, key="k", timeout=30, **options):
-        call = command_call(Command("counter.add", key, id=id, **options), timeout)
+        return self.start(command_call(Command("counter.add", key, id=id, **options), timeout))
+
+    def start(self, call):
         self.dispatcher.submit(call, self.now)
         self.wait(0)
         return call
@@ -268,8 +270,7 @@ def test_each_attempt_carries_the_time_left_when_its_connection_is_established()
 )
 def test_only_a_request_with_an_effect_and_a_time_out_carries_the_time_left(verb, timeout, expected):
     scene = Scene()
-    scene.dispatcher.submit(bus_call(verb, {}, timeout), scene.now)
-    scene.wait(0)
+    scene.start(bus_call(verb, {}, timeout))
     assert scene.request.get("expires_ms") == expected
 
 
@@ -341,3 +342,97 @@ def test_a_command_that_was_never_sent_needs_no_grace():
     call = scene.submit("1", timeout=0.5)
     scene.wait(0.5)
     assert "did not begin" in call.error.message
+
+
+@pytest.mark.parametrize(
+    ("setback", "has_age"),
+    [
+        (Scene.lose, True),
+        (lambda scene: scene.wait(3), True),
+        (lambda scene: scene.answer("1", "unknown_outcome"), True),
+        (lambda scene: scene.answer("1", "busy"), False),
+        (lambda scene: scene.answer("1", "not_leader"), False),
+    ],
+)
+def test_an_attempt_carries_the_ids_age_if_an_earlier_one_may_have_taken_effect(setback, has_age):
+    scene = Scene(A, B)
+    scene.submit("1")
+    assert "age_ms" not in scene.request
+    setback(scene)
+    scene.wait(0.1)
+    assert ("age_ms" in scene.request) == has_age
+
+
+def test_the_age_counts_from_the_first_attempt_is_rounded_up_and_stays_after_a_clear_error():
+    scene = Scene()
+    scene.is_reachable = False
+    scene.submit("1")
+    scene.wait(2)
+    scene.is_reachable = True
+    scene.wait(0.2501)
+    scene.lose()
+    assert scene.request["age_ms"] == 251
+    scene.answer("1", "busy")
+    scene.wait(0.1)
+    assert scene.request["age_ms"] == 271
+
+
+@pytest.mark.parametrize(("verb", "has_age"), [("schedule", True), ("get", False)])
+def test_a_bus_command_carries_an_age_only_if_it_has_an_effect(verb, has_age):
+    scene = Scene()
+    scene.start(bus_call(verb, {}, 30))
+    scene.lose()
+    assert ("age_ms" in scene.request) == has_age
+
+
+def test_an_id_that_was_left_in_doubt_has_its_age_in_any_client_until_it_has_an_outcome():
+    first, second = Scene(), Scene()
+    first.dispatcher.abandon(first.submit("1"), first.now)
+    second.wait(60)
+    expired = second.submit("1")
+    second.answer("1", "id_expired", retry=False)
+    with pytest.raises(IdExpired):
+        expired.success()
+    second.submit("1")
+    assert second.request["age_ms"] == 60_000
+    second.answer("1")
+    second.submit("1")
+    assert "age_ms" not in second.request
+
+
+def test_a_command_that_was_applied_has_its_age_when_it_is_sent_again():
+    scene, command = Scene(), Command("counter.add", "k", id="1")
+    scene.start(command_call(command, 30))
+    scene.answer("1")
+    scene.wait(60)
+    scene.start(command_call(command, 30))
+    assert scene.request["age_ms"] == 60_000
+    assert command == Command("counter.add", "k", id="1")
+
+
+def test_only_the_latest_doubtful_ids_are_remembered(monkeypatch):
+    monkeypatch.setattr(_doubtful_ids, "LIMIT", 2)
+    for id in "abc":
+        _doubtful_ids.remember(id, 1.0)
+    assert [_doubtful_ids.first_sent_at(id) for id in "abc"] == [None, 1.0, 1.0]
+
+
+def test_a_right_that_was_lost_between_attempts_does_not_hide_the_doubt():
+    scene = Scene()
+    call = scene.submit("1")
+    scene.lose()
+    scene.answer("1", "forbidden", retry=False)
+    with pytest.raises(Forbidden, match="earlier attempt may have been applied"):
+        call.success()
+
+
+def test_a_reader_that_is_refused_ends_once_no_other_endpoint_will_have_it():
+    scene = Scene(A, B)
+    reading, command = scene.start(bus_call("changes", {}, 30, ends_if_refused=True)), scene.submit("1")
+    scene.lose(Failure.DROPPED)
+    scene.lose(Failure.REFUSED)
+    assert not reading.is_over
+    scene.lose(Failure.UNREACHABLE)
+    with pytest.raises(Forbidden, match="refused a client with no key"):
+        reading.success()
+    assert not command.is_over

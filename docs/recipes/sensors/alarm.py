@@ -8,11 +8,15 @@ import busbar
 
 def main() -> None:
     with busbar.Client() as bus:
-        # The seq at which each quiet sensor expired. Changes can come again after a crash, and an older reading
-        # must not clear a newer alarm.
-        quiet = {alarm.key: alarm.state["value"]["seq"] for alarm in bus.entities("kv", "quiet/")}
+        quiet = read_alarms(bus)
 
-        for change in bus.follow("kv/sensor/", consumer="sensor-alarm", on_gone=warn):
+        def recover(gone: busbar.Gone) -> None:
+            print(f"Alarms may have been missed. {gone.message}", file=sys.stderr)
+            # A restore takes the alarms back too.
+            quiet.clear()
+            quiet.update(read_alarms(bus))
+
+        for change in bus.follow("kv/sensor/", consumer="sensor-alarm", on_gone=recover):
             alarm = "quiet/" + change.key.removeprefix("sensor/")
             # An id made from the change has it acted on once, however often it is read.
             id = f"sensor-alarm/{change.store}/{change.seq}"
@@ -26,8 +30,12 @@ def main() -> None:
                     print(f"{change.key} is back", flush=True)
 
 
-def warn(gone: busbar.Gone) -> None:
-    print(f"Alarms may have been missed. {gone.message}", file=sys.stderr)
+def read_alarms(bus: busbar.Client) -> dict[str, int]:
+    """The seq at which each quiet sensor expired.
+
+    Changes can come again after a crash, and an older reading must not clear a newer alarm.
+    """
+    return {alarm.key: alarm.state["value"]["seq"] for alarm in bus.entities("kv", "quiet/")}
 
 
 if __name__ == "__main__":

@@ -4,7 +4,19 @@ from ._arguments import Range
 from ._async_client import AsyncClient
 from ._async_mirror import AsyncMirror
 from ._client import Client
-from ._errors import BadRequest, BusError, Conflict, Expired, Forbidden, Gone, NotFound, Refused, Timeout, Unavailable
+from ._errors import (
+    BadRequest,
+    BusError,
+    Conflict,
+    Expired,
+    Forbidden,
+    Gone,
+    IdExpired,
+    NotFound,
+    Refused,
+    Timeout,
+    Unavailable,
+)
 from ._messages import Change, Command, Entity, Notice, Reply
 from ._mirror import Mirror
 from ._task import Task
@@ -23,6 +35,7 @@ __all__ = [
     "Expired",
     "Forbidden",
     "Gone",
+    "IdExpired",
     "Mirror",
     "NotFound",
     "Notice",

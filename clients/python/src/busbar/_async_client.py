@@ -12,7 +12,7 @@ from ._calls import Call, Pipeline, bus_call, check_timeout, command_call
 from ._errors import Gone
 from ._loop_connection import LoopConnection
 from ._messages import Change, Command, Entity, Reply, new_id, reply_of
-from ._readers import PAGE, Follower, Listing
+from ._readers import PAGE, Follower, Listing, Place
 from ._target import find_target
 
 
@@ -99,12 +99,13 @@ class AsyncClient:
         *,
         after: int | None = None,
         store: str | None = None,
+        term: str | None = None,
         consumer: str | None = None,
         batch: int = PAGE,
         on_gone: Callable[[Gone], object] | None = None,
     ) -> AsyncIterator[Change]:
         """Yields every change whose topic begins with `topic`, in order and without end. See `Client.follow`."""
-        follower = Follower(topic, after, store, consumer, batch, on_gone)
+        follower = Follower(topic, Place(after, store, term or None), consumer, batch, on_gone)
         while True:
             for change in follower.accept(await self._complete(follower.next_call(self._timeout))):
                 yield change

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
+from . import _doubtful_ids
 from ._errors import BadRequest, BusError, error_of
 from ._json import Object, encode
 from ._messages import Command, Reply, new_id, reply_of
@@ -31,14 +32,17 @@ class Call:
     """The plugin and the key, if this is a plugin's command."""
     has_effect: bool = False
     """Whether the request must be applied at most once, and not after its time-out."""
-    has_expires: bool = False
-    """Whether the caller gave the command an `expires` of its own."""
+    command: Command | None = None
+    """What the request was made from, if it is a plugin's command."""
+    ends_if_refused: bool = False
+    """Whether to give up with `Forbidden` when the daemon no longer lets this client connect."""
     when_over: Callable[["Call"], object] | None = None
 
     token: bytes = b""
     """The envelope frame of the latest attempt, which comes back in front of its reply."""
     deadline: float = math.inf
     retry_at: float = math.inf
+    first_sent_at: float | None = None
     unanswered: int = 0
     """How many attempts may have taken effect without a reply to say so."""
     retries: int = 0
@@ -64,14 +68,29 @@ class Call:
         added = b""
         if self.sends_time_left:
             added += b',"expires_ms":%d' % max(math.ceil((self.deadline - now) * 1000), 1)
+        if self.first_sent_at is None:
+            self.first_sent_at = now
+        if self.has_effect and self.unanswered:
+            added += b',"age_ms":%d' % math.ceil((now - self.first_sent_at) * 1000)
         self.token = token
         self.unanswered += 1
         return b"%b%b}" % (self.body[:-1], added) if added else self.body
 
     def end(self) -> None:
         self.is_over = True
+        if self.command and self.first_sent_at is not None:
+            self._prepare_for_resending(self.command, self.first_sent_at)
         if self.when_over:
             self.when_over(self)
+
+    def _prepare_for_resending(self, command: Command, first_sent_at: float) -> None:
+        """The caller may send the command again, and its `age_ms` must then count from the first time."""
+        if self.reply and self.reply["ok"]:
+            command._note_first_sent_at(first_sent_at)
+            _doubtful_ids.forget(self.id)
+        elif self.unanswered:
+            command._note_first_sent_at(first_sent_at)
+            _doubtful_ids.remember(self.id, first_sent_at)
 
     def success(self) -> Object:
         """The reply of a call that is over. Raises unless it is ok."""
@@ -101,16 +120,20 @@ def command_call(command: Command, timeout: float) -> Call:
         request["wait"] = command.wait
         timeout += FLOW_WAIT
     entity = (str(command.command).partition(".")[0], str(command.key))
-    return Call(command.id, encode(request), timeout, entity, has_effect=True, has_expires="expires" in request)
+    call = Call(command.id, encode(request), timeout, entity, has_effect=True, command=command)
+    call.first_sent_at = command._first_sent_at() or _doubtful_ids.first_sent_at(str(command.id))
+    if call.first_sent_at is not None:
+        call.unanswered = 1
+    return call
 
 
-def bus_call(verb: str, arguments: Mapping[str, object], timeout: float) -> Call:
+def bus_call(verb: str, arguments: Mapping[str, object], timeout: float, *, ends_if_refused: bool = False) -> Call:
     verb = verb.removeprefix("bus.")
     id = new_id()
     if isinstance(wait_ms := arguments.get("wait_ms"), int | float):
         timeout += max(wait_ms, 0) / 1000
     body = encode({"command": f"bus.{verb}", "id": id, "data": arguments})
-    return Call(id, body, timeout, has_effect=verb in _VERBS_WITH_EFFECT)
+    return Call(id, body, timeout, has_effect=verb in _VERBS_WITH_EFFECT, ends_if_refused=ends_if_refused)
 
 
 class Pipeline:

@@ -11,7 +11,7 @@ from ._errors import Gone
 from ._messages import Change, Command, Entity, Reply, new_id, reply_of
 from ._mirror import Mirror
 from ._pool import Pool
-from ._readers import PAGE, Follower, Listing
+from ._readers import PAGE, Follower, Listing, Place
 from ._target import find_target
 
 
@@ -111,23 +111,25 @@ class Client:
         *,
         after: int | None = None,
         store: str | None = None,
+        term: str | None = None,
         consumer: str | None = None,
         batch: int = PAGE,
         on_gone: Callable[[Gone], object] | None = None,
     ) -> Iterator[Change]:
         """Yields every change whose topic `PLUGIN/KEY/` begins with `topic`, in order and without end.
 
-        Once the daemon has answered, it waits out any outage.
+        Once the daemon has answered, it waits out any outage. If a right to read is lost, it raises `Forbidden`.
 
         Args:
             after: The seq to resume after. Default: the consumer's place, else the oldest change retained.
-            store: The `store` of that change, so that a restore is noticed.
+            store: The `store` of that change.
+            term: The `term` of that change, so that a rewind of the history is noticed.
             consumer: A name under which the daemon remembers the place. It moves once a whole batch was handled, so
                 after a crash up to `batch` changes come again.
-            on_gone: Called when changes have been lost to pruning or a restore. Following then goes on from the oldest
+            on_gone: Called when changes have been lost to pruning or a rewind. Following then goes on from the oldest
                 change left. Without it, `Gone` is raised.
         """
-        follower = Follower(topic, after, store, consumer, batch, on_gone)
+        follower = Follower(topic, Place(after, store, term or None), consumer, batch, on_gone)
         while True:
             yield from follower.accept(self._complete(follower.next_call(self._timeout)))
 

@@ -6,7 +6,7 @@ from enum import Enum, auto
 from typing import Protocol
 
 from ._calls import Call
-from ._errors import BusError, Timeout, error_of
+from ._errors import BusError, Forbidden, Timeout, error_of
 from ._failover import Failover, Failure, backoff
 from ._json import Object, decode
 from ._target import Target
@@ -20,6 +20,9 @@ PING_TIMEOUT_WITHOUT_ALTERNATIVE = 15.0
 INTERNAL_ERROR_LIMIT = 3
 # After a command's time-out, the client waits this long for the daemon to say whether the command has begun.
 GRACE = 0.25
+
+# The daemon can give these errors without looking the id up, so they say nothing of an earlier attempt.
+_BEFORE_THE_ID = frozenset({"forbidden", "too_large", "unknown_command"})
 
 _PING_TOKEN = b"?"
 _PING = b'{"command":"bus.ping"}'
@@ -127,6 +130,10 @@ class Dispatcher:
         self._in_flight.clear()
         # A call that was past its time-out, and only waiting for the daemon's last word, ends now.
         self._check_calls_at = now
+        if self._failover.is_refused:
+            for call in [call for call in self._active if call.ends_if_refused]:
+                call.error = Forbidden("forbidden", self._failover.diagnosis(), id=call.id)
+                self._finish(call, now)
 
     def _disconnect(self) -> None:
         self._transport.close()
@@ -220,6 +227,8 @@ class Dispatcher:
         if error and error["code"] == "expired" and _has_run_out_of_time(call, now):
             self._time_out(call, now)
             return
+        if error and error["code"] in _BEFORE_THE_ID and call.has_effect and call.unanswered:
+            error["message"] = f"{error.get('message', '')} An earlier attempt may have been applied."
         call.reply = reply
         self._finish(call, now)
 
@@ -285,7 +294,8 @@ def _has_run_out_of_time(call: Call, now: float) -> bool:
     """Whether an `expired` comes from the call's time-out, rather than from the caller's own `expires`."""
     # The daemon's clock may run a little faster than this one.
     drift = 0.002 + call.timeout / 1000
-    return call.sends_time_left and (not call.has_expires or now >= call.deadline - drift)
+    has_own_expiry = call.command is not None and call.command.expires is not None
+    return call.sends_time_left and (not has_own_expiry or now >= call.deadline - drift)
 
 
 def _fate(call: Call) -> str:

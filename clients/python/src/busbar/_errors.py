@@ -44,6 +44,10 @@ class Expired(BusError):
     """The command's `expires` passed before it started."""
 
 
+class IdExpired(BusError):
+    """A command was sent again after the daemon may have forgotten its id. It may or may not have been applied."""
+
+
 class Conflict(BusError):
     """The entity's version is not the one in `expect`."""
 
@@ -66,7 +70,7 @@ class Refused(BusError):
 
 
 class Gone(BusError):
-    """The changes asked for were pruned, or belong to another history."""
+    """The changes asked for were pruned, or the place that they follow is not in the daemon's history."""
 
     @property
     def reason(self) -> str:
@@ -75,8 +79,13 @@ class Gone(BusError):
 
     @property
     def oldest(self) -> int | None:
-        """After pruning, the first seq that is left."""
+        """The first seq that the journal holds."""
         return self.details.get("oldest")
+
+    @property
+    def head(self) -> int | None:
+        """The latest seq."""
+        return self.details.get("head")
 
 
 class Unavailable(BusError):
@@ -100,6 +109,7 @@ _CLASSES: dict[str, type[BusError]] = {
     "forbidden": Forbidden,
     "not_found": NotFound,
     "expired": Expired,
+    "id_expired": IdExpired,
     "conflict": Conflict,
     "gone": Gone,
 }

@@ -41,6 +41,14 @@ class Failover:
     def has_alternative(self) -> bool:
         return self._target.endpoints != (self.endpoint,)
 
+    @property
+    def is_refused(self) -> bool:
+        """Whether a daemon has refused this client, and every other endpoint has been tried in vain too."""
+        failures = [self._failures.get(endpoint) for endpoint in self._target.endpoints]
+        # An endpoint that has only dropped its connection may yet take a new one.
+        has_tried_all = None not in failures and Failure.DROPPED not in failures
+        return has_tried_all and Failure.REFUSED in self._failures.values()
+
     def note_success(self) -> None:
         self._failure_count = 0
         self._is_following_hint = False

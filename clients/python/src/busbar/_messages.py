@@ -14,8 +14,20 @@ def new_id() -> str:
     return os.urandom(16).hex()
 
 
+class Resendable:
+    """Notes when a command that may have been applied was first sent. That is no field, and no part of its value."""
+
+    __slots__ = ("_sent_at",)
+
+    def _first_sent_at(self) -> float | None:
+        return getattr(self, "_sent_at", None)
+
+    def _note_first_sent_at(self, time: float) -> None:
+        object.__setattr__(self, "_sent_at", time)
+
+
 @dataclass(frozen=True, slots=True)
-class Command:
+class Command(Resendable):
     """A command for `send_many`. It has its id from the start, so sending it again cannot apply it twice."""
 
     command: str
@@ -76,8 +88,9 @@ class Change:
     """An entry of the journal.
 
     Attributes:
-        seq: Its place in the journal. With `store`, the place to resume from.
+        seq: Its place in the journal. With `store` and `term`, the place to resume from.
         store: The history that `seq` counts in. A restore begins another.
+        term: An opaque name by which the daemon can tell whether `seq` is still in its history.
         prev: The seq of the entity's previous change, or 0 if none is known.
         time: When the command ran.
         id: The command's id.
@@ -89,6 +102,7 @@ class Change:
 
     seq: int
     store: str
+    term: str = ""
     prev: int
     time: datetime
     plugin: str
@@ -121,10 +135,11 @@ def reply_of(reply: Object) -> Reply:
     )
 
 
-def change_of(change: Object, store: str) -> Change:
+def change_of(change: Object, page: Object) -> Change:
     return Change(
         seq=change["seq"],
-        store=store,
+        store=page["store"],
+        term=page.get("term", ""),
         prev=change["prev"],
         time=parse_time(change["time"]),
         plugin=change["plugin"],

@@ -7,7 +7,7 @@ from typing import Any
 from ._calls import Call, bus_call
 from ._errors import Gone, Unavailable
 from ._json import Object, is_same
-from ._readers import PAGE, Listing, check_callback, log, poll_wait_ms
+from ._readers import PAGE, Listing, Place, check_callback, log, poll_wait_ms
 
 
 class MirrorBase(Mapping[str, Any]):
@@ -109,16 +109,15 @@ class MirrorBase(Mapping[str, Any]):
     def _start_over(self) -> None:
         self._snapshot: Object | None = {}
         self._listing = Listing(self._plugin, self._prefix)
-        self._store: str | None = None
-        self._after = 0
+        self._place: Place | None = None
         self._listed_at = 0
 
     def _next_call(self) -> Call:
-        if not self._listing.is_over:
-            return self._listing.next_call(self._timeout)
+        if self._place is None or not self._listing.is_over:
+            return self._listing.next_call(self._timeout, ends_if_refused=self._is_filled)
         wait_ms = poll_wait_ms(self._timeout) if self._snapshot is None else 0
-        place = {"after": self._after, "store": self._store, "wait_ms": wait_ms}
-        return bus_call("changes", {"topic": f"{self._plugin}/{self._prefix}", "limit": PAGE, **place}, self._timeout)
+        arguments = {"topic": f"{self._plugin}/{self._prefix}", "limit": PAGE, "wait_ms": wait_ms}
+        return bus_call("changes", arguments | self._place.arguments(), self._timeout, ends_if_refused=self._is_filled)
 
     def _accept(self, call: Call) -> None:
         try:
@@ -132,24 +131,35 @@ class MirrorBase(Mapping[str, Any]):
                 raise
             log.warning("Still trying to mirror %s. %s", self._plugin, error.message)
             return
-        if self._listing.is_over:
-            self._take_changes(page)
-        else:
-            self._take_entities(page)
-        if self._snapshot is not None and self._listing.is_over and self._after >= self._listed_at:
-            self._show(self._snapshot)
-
-    def _take_entities(self, page: Object) -> None:
-        if self._store is None:
-            self._store, self._after = page["store"], page["head"]
-        if self._store != page["store"] or self._snapshot is None:
+        if self._snapshot is None:
+            self._take_changes(page, self._shown)
+            self._seq = page["next"]
+        elif self._may_be_rewound(page):
             self._start_over()
-            return
-        self._snapshot.update((entity.key, entity.state) for entity in self._listing.take(page))
+        elif not self._listing.is_over:
+            self._take_entities(page, self._snapshot)
+        else:
+            self._take_changes(page, self._snapshot)
+            if page["next"] >= self._listed_at:
+                self._show(self._snapshot, page["next"])
+
+    def _may_be_rewound(self, page: Object) -> bool:
+        """Whether the snapshot may hold states from a history that this page is no part of.
+
+        The daemon checks only the place of the first page, and a rewind may have undone no more than later ones show.
+        """
+        if self._place is None:
+            return False
+        is_same_term = page["store"] == self._place.store and page.get("term") == self._place.term
+        return not is_same_term or page["head"] < self._listed_at
+
+    def _take_entities(self, page: Object, snapshot: Object) -> None:
+        if self._place is None:
+            self._place = Place.of_page(page, page["head"])
+        snapshot.update((entity.key, entity.state) for entity in self._listing.take(page))
         self._listed_at = page["head"]
 
-    def _take_changes(self, page: Object) -> None:
-        states = self._shown if self._snapshot is None else self._snapshot
+    def _take_changes(self, page: Object, states: Object) -> None:
         for change in page["changes"]:
             key, state = change["key"], change["state"]
             # The topic of the key `a` is `PLUGIN/a/`, which the prefix `a/` matches too.
@@ -161,15 +171,13 @@ class MirrorBase(Mapping[str, Any]):
                 states[key] = state
             if self._snapshot is None and self._on_change:
                 self._on_change(key, state)
-        self._after = page["next"]
-        if self._snapshot is None:
-            self._seq = self._after
+        self._place = Place.of_page(page, page["next"])
 
-    def _show(self, states: Object) -> None:
+    def _show(self, states: Object, seq: int) -> None:
         before = self._shown
         self._shown = states
         self._snapshot = None
-        self._seq = self._after
+        self._seq = seq
         self._is_filled = True
         if self._on_change:
             for key in sorted(before.keys() | states.keys()):

@@ -3,6 +3,7 @@
 import inspect
 import logging
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from ._calls import Call, bus_call
 from ._errors import Gone, Unavailable
@@ -32,8 +33,8 @@ class Listing:
         self._arguments: Object = {"plugin": plugin, "prefix": prefix, "limit": PAGE}
         self.is_over = False
 
-    def next_call(self, timeout: float) -> Call:
-        return bus_call("list", self._arguments, timeout)
+    def next_call(self, timeout: float, *, ends_if_refused: bool = False) -> Call:
+        return bus_call("list", self._arguments, timeout, ends_if_refused=ends_if_refused)
 
     def take(self, page: Object) -> list[Entity]:
         self._arguments["after"] = page["next"]
@@ -41,31 +42,48 @@ class Listing:
         return [Entity(entity["key"], entity["version"], entity["state"]) for entity in page["entities"]]
 
 
+@dataclass(frozen=True)
+class Place:
+    """Where a reader is in the journal. These are arguments of `bus.changes`.
+
+    With `store` and `term` the daemon notices that history was rewound, and with `readable` that a right was lost.
+    """
+
+    after: int | None = None
+    store: str | None = None
+    term: str | None = None
+    readable: list[str] | None = None
+
+    @staticmethod
+    def of_page(page: Object, after: int) -> "Place":
+        return Place(after, page["store"], page.get("term"), page.get("readable"))
+
+    def arguments(self) -> Object:
+        return {name: value for name, value in vars(self).items() if value is not None}
+
+
 class Follower:
-    """A place in the journal. A consumer's place moves with the next request, so only once a page was handled."""
+    """Reads the journal page by page. A consumer's place moves with the next request, so after a page was handled."""
 
     def __init__(
         self,
         topic: str,
-        after: int | None,
-        store: str | None,
+        place: Place,
         consumer: str | None,
         batch: int,
         on_gone: Callable[[Gone], object] | None,
     ) -> None:
         check_callback("on_gone", on_gone)
         self._arguments: Object = {"topic": topic, "consumer": consumer, "limit": batch}
-        self._after, self._store, self._on_gone = after, store, on_gone
+        self._place = place
+        self._on_gone = on_gone
         self._has_started = False
         self._is_skipping = False
 
     def next_call(self, timeout: float) -> Call:
-        place = {
-            "after": self._after,
-            "store": self._store,
-            "wait_ms": poll_wait_ms(timeout) if self._has_started else 0,
-        }
-        return bus_call("changes", self._arguments | place, timeout)
+        wait_ms = poll_wait_ms(timeout) if self._has_started else 0
+        arguments = {**self._arguments, **self._place.arguments(), "wait_ms": wait_ms}
+        return bus_call("changes", arguments, timeout, ends_if_refused=self._has_started)
 
     def accept(self, call: Call) -> list[Change]:
         try:
@@ -78,14 +96,16 @@ class Follower:
                 raise
             log.warning("Still trying to follow changes. %s", error.message)
             return []
-        self._after, self._store, self._has_started, self._is_skipping = page["next"], page["store"], True, False
-        return [change_of(change, page["store"]) for change in page["changes"]]
+        self._place = Place.of_page(page, page["next"])
+        self._has_started = True
+        self._is_skipping = False
+        return [change_of(change, page) for change in page["changes"]]
 
     def _skip(self, gone: Gone) -> None:
         if self._on_gone is None:
             raise gone
-        # Starting over in another store can run into its pruning, which is still the same gap.
+        # Pruning can overtake the new place before anything was read from it. That is still the same gap.
         if not self._is_skipping:
             self._on_gone(gone)
         self._is_skipping = True
-        self._after, self._store = (gone.oldest - 1, self._store) if gone.oldest else (0, None)
+        self._place = Place(gone.oldest - 1 if gone.oldest else 0, readable=self._place.readable)
