@@ -2,11 +2,14 @@ PREFIX ?= /usr/local
 SEEDS ?= 10000
 FUZZ_SECONDS ?= 300
 
-PRODUCTS := busbar diner diner-catalogue busbar-testbed busbar-simulate busbar-fuzz
+PRODUCTS := busbar busbar-testbed busbar-simulate busbar-fuzz
+DINER_PRODUCTS := diner diner-catalogue
+DINER := Examples/Diner
 RELEASE := .build/release
 VENV := .build/venv
+DINER_FLAGS := --package-path $(DINER) --scratch-path .build/diner
 SWIFT_FLAGS := -Xswiftc -warnings-as-errors
-SWIFT_SOURCES := Package.swift Sources Tests
+SWIFT_SOURCES := Package.swift Sources Tests $(DINER)/Package.swift $(DINER)/Sources $(DINER)/Tests
 PYTHON_SOURCES := clients/python/src docs/recipes scripts
 
 .PHONY: build run demo test test-swift test-daemon lint format bench simulate fuzz test-threads test-systemd deb install clean
@@ -15,12 +18,16 @@ PYTHON_SOURCES := clients/python/src docs/recipes scripts
 build:
 	@scripts/need build
 	for product in $(PRODUCTS); do swift build -c release --static-swift-stdlib --product $$product $(SWIFT_FLAGS) || exit; done
+	for product in $(DINER_PRODUCTS); do \
+		swift build $(DINER_FLAGS) -c release --static-swift-stdlib --product $$product $(SWIFT_FLAGS) || exit; \
+		install .build/diner/release/$$product $(RELEASE)/ || exit; \
+	done
 
-run: PRODUCTS := busbar
+run deb demo: PRODUCTS := busbar
+run deb: DINER_PRODUCTS :=
 run: build
 	$(RELEASE)/busbar serve --config config/development.toml
 
-demo: PRODUCTS := diner
 demo: build
 	@scripts/demo $(RELEASE)/diner
 
@@ -29,6 +36,8 @@ test: test-swift test-daemon
 test-swift:
 	@scripts/need build test
 	swift test $(SWIFT_FLAGS)
+	scripts/check-api
+	swift test $(DINER_FLAGS) $(SWIFT_FLAGS)
 
 test-daemon: build $(VENV)/ready
 	$(RELEASE)/busbar-simulate 300
@@ -64,7 +73,6 @@ test-threads:
 	@scripts/need build test
 	swift test --sanitize=thread --scratch-path .build/threads
 
-deb: PRODUCTS := busbar
 deb: build
 	@scripts/need deb
 	scripts/make-deb $(RELEASE)/busbar

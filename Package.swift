@@ -20,7 +20,7 @@ func system(_ name: String, debian package: String) -> Target {
 func module(
     _ name: String, in folder: String? = nil, _ dependencies: [Target.Dependency] = [], linking: [LinkerSetting] = []
 ) -> Target {
-    // Plugins and the example are kept out of `package` declarations, so that they prove the public API enough.
+    // Plugins are kept out of `package` declarations, so that they prove the public API enough.
     .target(
         name: name, dependencies: dependencies, path: folder.map { "Sources/\($0)" }, packageAccess: folder == nil,
         swiftSettings: inlineAsync + (folder == nil ? unchecked : []), linkerSettings: linking)
@@ -37,17 +37,10 @@ func tests(_ name: String, _ dependencies: [Target.Dependency], exclude: [String
     .testTarget(name: name, dependencies: dependencies, exclude: exclude, swiftSettings: inlineAsync)
 }
 
-let diner: [Target.Dependency] = [
-    "DinerAccount", "DinerAgenda", "DinerData", "DinerDomain", "DinerFlows", "DinerOrder", "DinerPayment",
-    "DinerSearch", "DinerStock",
-]
-
 let package = Package(
     name: "Busbar",
     products: [
         .executable(name: "busbar", targets: ["BusbarMain"]),
-        .executable(name: "diner", targets: ["DinerMain"]),
-        .executable(name: "diner-catalogue", targets: ["DinerCatalogue"]),
         .library(name: "Busbar", targets: ["Busbar"]),
         .library(name: "BusbarKit", targets: ["BusbarKit"]),
         .library(name: "BusbarTesting", targets: ["BusbarTesting"]),
@@ -65,6 +58,8 @@ let package = Package(
         system("CBusbarLinux", debian: "libc6-dev"),
         .systemLibrary(name: "CBusbarMemory", path: "Sources/C/CBusbarMemory"),
         .target(name: "CBusbarTOML", path: "Sources/C/CBusbarTOML", linkerSettings: [.linkedLibrary("tomlplusplus")]),
+
+        .target(name: "CBusbarPeerHooks", path: "Sources/C/CBusbarPeerHooks"),
 
         module("BusbarJSON"),
         module("BusbarKit", ["BusbarJSON"]),
@@ -84,7 +79,7 @@ let package = Package(
             [
                 "BusbarEngine", "BusbarJSON", "BusbarKit", "BusbarPostgres", "BusbarProtocol", "BusbarSQLite",
                 "BusbarStore", "BusbarSystem", "BusbarZeroMQ", "BusbarDashboard", "CBusbarHTTP", "CBusbarLinux",
-                "CBusbarSodium", "CBusbarSystemd", "CBusbarTOML",
+                "CBusbarPeerHooks", "CBusbarSodium", "CBusbarSystemd", "CBusbarTOML",
             ], linking: allocator),
         module("BusbarClient", ["BusbarJSON", "BusbarKit", "BusbarProtocol", "BusbarSystem", "BusbarZeroMQ"]),
         module("BusbarSoak", ["BusbarJSON", "BusbarSystem", "BusbarZeroMQ"]),
@@ -92,23 +87,11 @@ let package = Package(
             "Busbar",
             [
                 "BusbarClient", "BusbarDaemon", "BusbarJSON", "BusbarKit", "BusbarPostgres", "BusbarProtocol",
-                "BusbarSoak", "BusbarSQLite", "BusbarStore", "BusbarSystem", "BusbarZeroMQ", "CounterPlugin",
+                "BusbarSoak", "BusbarSQLite", "BusbarStore", "BusbarSystem", "BusbarZeroMQ", "CBusbarLinux",
+                "CounterPlugin",
                 "KVPlugin", "LeasePlugin",
             ]),
         program("BusbarMain", ["Busbar"]),
-
-        module("DinerDomain", in: "Diner/Domain"),
-        module("DinerData", in: "Diner/Data", ["BusbarKit", "DinerDomain", "CBusbarSodium", "CBusbarZeroMQ"]),
-        module("DinerAccount", in: "Diner/Plugins/Account", ["BusbarKit", "DinerDomain"]),
-        module("DinerAgenda", in: "Diner/Plugins/Agenda", ["BusbarKit"]),
-        module("DinerOrder", in: "Diner/Plugins/Order", ["BusbarKit", "DinerDomain"]),
-        module("DinerPayment", in: "Diner/Plugins/Payment", ["BusbarKit", "DinerDomain"]),
-        module("DinerSearch", in: "Diner/Plugins/Search", ["BusbarKit", "DinerDomain"]),
-        module("DinerStock", in: "Diner/Plugins/Stock", ["BusbarKit", "DinerDomain"]),
-        module(
-            "DinerFlows", in: "Diner/Flows", ["BusbarKit", "DinerOrder", "DinerPayment", "DinerSearch", "DinerStock"]),
-        program("DinerMain", in: "Sources/Diner/Main", ["Busbar"] + diner),
-        program("DinerCatalogue", in: "Sources/Diner/Catalogue", ["DinerData"]),
 
         program("busbar-testbed", in: "Tests/Testbed", ["Busbar"]),
         program(
@@ -124,7 +107,6 @@ let package = Package(
         tests(
             "BusbarTests",
             ["BusbarClient", "BusbarDaemon", "BusbarMain", "BusbarSoak", "BusbarTesting", "CounterPlugin", "KVPlugin"]),
-        tests("DinerTests", ["BusbarTesting"] + diner),
         tests("PluginTests", ["BusbarTesting", "CounterPlugin", "KVPlugin", "LeasePlugin"], exclude: ["Snapshots"]),
     ],
     cxxLanguageStandard: .cxx17

@@ -24,9 +24,11 @@ public struct Application: Sendable {
 
     /// Runs the subcommand on the command line, and ends the process with its status.
     public func run() -> Never {
+        fillStandardDescriptors()
         signal(SIGPIPE, SIG_IGN)
+        Interruption.install()
         do {
-            let (subcommand, input) = try Subcommand.parse(Array(CommandLine.arguments.dropFirst()), for: self)
+            let (subcommand, input) = try Subcommand.parse(Self.arguments(), for: self)
             switch subcommand.action {
             case .blocking(let action):
                 try action(input)
@@ -43,8 +45,18 @@ public struct Application: Sendable {
         }
     }
 
-    func plan(_ source: Configuration.Source) throws(Exit) -> Plan {
-        try Plan(source, builtIns: [Counter(), KV(), Lease()], compose: compose)
+    func check(_ source: Configuration.Source) throws(Exit) -> CheckedConfiguration {
+        try CheckedConfiguration(source, builtIns: [Counter(), KV(), Lease()], compose: compose)
+    }
+
+    /// Swift would replace what is not UTF-8, and so make one key of two.
+    private static func arguments() throws(Exit) -> [String] {
+        try (1..<max(Int(CommandLine.argc), 1)).map { index throws(Exit) in
+            guard let text = CommandLine.unsafeArgv[index].flatMap({ String(validatingCString: $0) }) else {
+                throw Exit(.usage, "The argument \(CommandLine.arguments[index].quoted) is not UTF-8.")
+            }
+            return text
+        }
     }
 
     /// Other threads may still be at work, so no exit handler runs.

@@ -7,7 +7,8 @@ import FoundationEssentials
 /// A connection to a bus, which any number of tasks may share.
 ///
 /// It gives each command an id, and sends it again, to another endpoint if need be, until it has an outcome or the
-/// time-out is over. So a command takes effect once, whatever is restarted on the way.
+/// time-out is over. So a command takes effect once, whatever is restarted on the way, and does not begin after the
+/// client has given up on it.
 public final class BusClient: Sendable {
     /// The keys for a daemon under CURVE, each as 40 characters of Z85.
     public struct Curve: Sendable {
@@ -16,11 +17,12 @@ public final class BusClient: Sendable {
 
         /// The daemon's public key, and this client's secret one.
         public init(serverKey: String, secretKey: String) {
-            (self.serverKey, self.secretKey) = (serverKey, secretKey)
+            self.serverKey = serverKey
+            self.secretKey = secretKey
         }
     }
 
-    private let orders: Mailbox<Courier.Order>
+    private let orders: Mailbox<ClientLoop.Order>
     private let timeout: Duration
 
     /// `$BUSBAR_CONNECT`, which may list several with commas; else the Debian package's socket if it exists; else the
@@ -49,11 +51,12 @@ public final class BusClient: Sendable {
             }
             return (server: server, secret: secret)
         }
-        let (orders, context) = (Mailbox<Courier.Order>(doorbell: try Doorbell()), try Context())
+        let orders = Mailbox<ClientLoop.Order>(doorbell: try Doorbell())
+        let context = try Context()
         self.orders = orders
         self.timeout = timeout
         startThread(named: "busbar-client") {
-            Courier(endpoints: endpoints, curve: keys, orders: orders, context: context).run()
+            ClientLoop(endpoints: endpoints, curve: keys, orders: orders, context: context).run()
         }
     }
 
@@ -117,33 +120,13 @@ public final class BusClient: Sendable {
 
     /// Sends a request as it is written, adding an id if it has none.
     package func submit(_ request: RawJSON) -> Call {
-        var (body, id) = (request.text, request["id"]?.string?.string)
-        if request["id"] == nil, request.kind == .object {
-            let made = UUID().uuidString.lowercased()
-            let members = request.members.filter { $0.name != "id" }
-            body = Buffer.build { body in
-                body.append(text: #"{"id":"\#(made)""#)
-                for (name, value) in members {
-                    body.append(",")
-                    body.append(quoted: name)
-                    body.append(":")
-                    body.append(value.text)
-                }
-                body.append("}")
-            }
-            id = made
-        }
-        let asked =
-            request["command"]?.string?.hasPrefix("bus.") == true ? request["data"]?["wait_ms"]?.integer ?? 0 : 0
-        let wait =
-            request["wait"]?.string == "flow"
-            ? Limit.flowWait : .milliseconds(min(max(asked, 0), Int64(Limit.waitMilliseconds)))
-        let call = Call(body: body, id: id, deadline: Deadline(after: timeout + wait))
-        guard body.count <= Limit.frameBytes else {
+        let call = Call(OutgoingRequest(request), timeout: timeout)
+        guard call.request.byteCount <= Limit.frameBytes else {
             // The daemon would drop the connection without a word.
             let fault = Fault(
-                .tooLarge, "The request has \(body.count) bytes, and the limit of a frame is \(Limit.frameBytes).")
-            call.finish(.failure(BusError(reply: JSON(RawJSON(trusted: fault.reply(id: Bytes(id ?? "")))))))
+                .tooLarge,
+                "The request has \(request.text.count) bytes, and the limit of a frame is \(Limit.frameBytes).")
+            call.finish(.failure(BusError(reply: JSON(RawJSON(trusted: fault.reply(id: Bytes(call.id ?? "")))))))
             return call
         }
         orders.post(.send(call))
@@ -156,7 +139,7 @@ public final class BusClient: Sendable {
     }
 
     /// Like `bus`, but outlasts any outage. It warns of one once, since a wrong key looks the same.
-    func insist(_ verb: String, _ data: JSON) async throws -> JSON {
+    func keepAsking(_ verb: String, _ data: JSON) async throws -> JSON {
         var hasWarned = false
         while true {
             do { return try await bus(verb, data) } catch let error as BusError where error.isRetryable {

@@ -29,6 +29,8 @@ public struct BusError: Error, CustomStringConvertible {
         public static let expired = Code(rawValue: "expired")
         /// The id belongs to another command, key or data.
         public static let idReused = Code(rawValue: "id_reused")
+        /// The daemon has forgotten the outcomes of that time, so the command may or may not have been applied.
+        public static let idExpired = Code(rawValue: "id_expired")
         /// The request or its outcome is past a limit.
         public static let tooLarge = Code(rawValue: "too_large")
         /// No daemon answered in time. The command may have run; send it again with the same id to find out.

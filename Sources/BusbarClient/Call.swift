@@ -9,15 +9,17 @@ public final class Call: Sendable {
         var waiters: [CheckedContinuation<Reply, any Error>] = []
     }
 
-    let body: Bytes
-    let id: String?
+    let request: OutgoingRequest
     /// When to give up.
     let deadline: Deadline
     private let state = Mutex(State())
 
-    init(body: Bytes, id: String?, deadline: Deadline) {
-        (self.body, self.id, self.deadline) = (body, id, deadline)
+    init(_ request: OutgoingRequest, timeout: Duration) {
+        self.request = request
+        deadline = Deadline(after: timeout + request.wait)
     }
+
+    package var id: String? { request.id }
 
     /// The reply. Cancelling the waiting task stops the retries, but cannot take back what was sent.
     ///

@@ -17,6 +17,13 @@ public struct Changes: AsyncSequence, Sendable {
             Start(query: ["after": JSON(seq), "store": store.map(JSON.string) ?? .null])
         }
 
+        /// After a change seen earlier, in the term that it was read in. Any rewind past it is noticed.
+        public static func after(_ seq: Int, store: String?, term: String?) -> Start {
+            var query = after(seq, store: store).query
+            query?["term"] = term.map(JSON.string)
+            return Start(query: query)
+        }
+
         /// Where the named consumer left off. Asking for the next change is what marks the earlier ones as dealt with.
         public static func consumer(_ name: String) -> Start { Start(query: ["consumer": .string(name)]) }
     }
@@ -32,21 +39,20 @@ public struct Changes: AsyncSequence, Sendable {
         public mutating func next() async throws -> Change? {
             if exchange(&startsAtHead, with: false) {
                 // Not a ping, which a standby would answer with what it last saw.
-                let probe = try await client.insist("changes", ["limit": 1])
-                (query["after"], query["store"]) = (probe["head"], probe["store"])
+                let probe = try await client.keepAsking("changes", ["limit": 1, "topic": query["topic"] ?? ""])
+                query.resume(after: probe["head"], of: probe)
             }
             while true {
                 if let change = page.next() { return change }
                 do {
-                    let result = try await client.insist("changes", query)
-                    (query["after"], query["store"]) = (result["next"], result["store"])
-                    page = (result["changes"]?.array ?? []).map {
-                        Change(json: $0, store: result["store"]?.string ?? "")
-                    }.makeIterator()
+                    let result = try await client.keepAsking("changes", query)
+                    query.resume(after: result["next"], of: result)
+                    page = result.changes.makeIterator()
                 } catch let error as BusError where error.code == .gone {
                     guard let onGone else { throw error }
                     onGone(error)
-                    (query["after"], query["store"]) = (JSON((error.reply["error"]?["oldest"]?.int ?? 1) - 1), nil)
+                    let oldest = error.reply["error"]?["oldest"]?.int ?? 1
+                    query.resume(after: JSON(oldest - 1), of: ["readable": query["readable"] ?? .null])
                 }
             }
         }
@@ -59,7 +65,9 @@ public struct Changes: AsyncSequence, Sendable {
 
     public func makeAsyncIterator() -> AsyncIterator {
         var query = start.query ?? [:]
-        (query["topic"], query["limit"], query["wait_ms"]) = (.string(topic), 1000, 20_000)
+        query["topic"] = .string(topic)
+        query["limit"] = 1000
+        query["wait_ms"] = 20_000
         return AsyncIterator(client: client, query: query, startsAtHead: start.query == nil, onGone: onGone)
     }
 }
@@ -68,7 +76,8 @@ extension BusClient {
     /// The changes whose topic, `PLUGIN/KEY/`, starts with `topic`.
     ///
     /// If the place has been pruned, or the store rewound, the sequence throws `gone`. With `onGone` it calls that
-    /// instead, and goes on from the oldest change there is.
+    /// instead, and goes on from the oldest change there is. If the client loses a right to some of the topic, it throws
+    /// `forbidden`.
     public func follow(
         _ topic: String = "", from start: Changes.Start = .head, onGone: (@Sendable (BusError) -> Void)? = nil
     ) -> Changes {

@@ -29,8 +29,12 @@ public struct Reply: Sendable {
 public struct Change: Sendable {
     /// The whole change, with any fields that this client does not know.
     public let json: JSON
-    /// The history that it is part of. Keep it with `seq` to resume from here.
+    /// The history that it is part of. Keep it with `seq` and `term` to resume from here.
     public let store: String
+    /// The stretch of that history in which it was read. With it, any rewind past this change is noticed.
+    public let term: String?
+    /// Whether asking for the next change asks the daemon, and so moves a consumer past this one.
+    package let endsPage: Bool
 
     /// Its place in the journal.
     public var seq: Int { json["seq"]?.int ?? 0 }
@@ -69,7 +73,11 @@ public struct SendOptions: Sendable {
         id: String? = nil, expect: Int? = nil, expires: Date? = nil, waitsForFlow: Bool = false,
         meta: [String: String] = [:]
     ) {
-        (self.id, self.expect, self.expires, self.waitsForFlow, self.meta) = (id, expect, expires, waitsForFlow, meta)
+        self.id = id
+        self.expect = expect
+        self.expires = expires
+        self.waitsForFlow = waitsForFlow
+        self.meta = meta
     }
 }
 
@@ -85,5 +93,23 @@ extension JSON {
                 return nil
             }
         }
+    }
+}
+
+extension JSON {
+    /// The changes in a result of `bus.changes`.
+    var changes: [Change] {
+        let all = self["changes"]?.array ?? []
+        return all.enumerated().map { index, json in
+            Change(
+                json: json, store: self["store"]?.string ?? "", term: self["term"]?.string,
+                endsPage: index == all.count - 1)
+        }
+    }
+
+    /// Has a `bus.changes` query go on after a seq of that page, relying on the same history and rights.
+    mutating func resume(after seq: JSON?, of page: JSON) {
+        self["after"] = seq
+        for name in ["store", "term", "readable"] { self[name] = page[name] }
     }
 }

@@ -15,47 +15,57 @@ public struct Mirrored<View: Decodable & Sendable>: AsyncSequence, Sendable {
         public mutating func next() async throws -> [String: View]? {
             while let query {
                 do {
-                    if try apply(await source.client.insist("changes", query)) { return states }
+                    if try apply(await source.client.keepAsking("changes", query)) { return states }
                 } catch let error as BusError where error.code == .gone {
                     self.query = nil
                 }
             }
-            try await takeSnapshot()
+            while query == nil { try await takeSnapshot() }
             return states
         }
 
+        /// Leaves `query` unset if the store was rewound between two pages.
         private mutating func takeSnapshot() async throws {
-            var page: JSON = ["plugin": .string(source.plugin), "prefix": .string(source.prefix), "limit": 10_000]
+            var request: JSON = ["plugin": .string(source.plugin), "prefix": .string(source.prefix), "limit": 10_000]
             var first: JSON?
-            (states, versionsAhead) = ([:], [:])
-            while page["after"] != .null {
-                let result = try await source.client.insist("list", page)
-                first = first ?? result
-                for entity in result["entities"]?.array ?? [] {
-                    let (key, version) = (entity["key"]?.string ?? "", entity["version"]?.int ?? 0)
-                    states[key] = try entity["state"]?.decode()
-                    if version > first?["head"]?.int ?? 0 { versionsAhead[key] = version }
+            states = [:]
+            versionsAhead = [:]
+            while request["after"] != .null {
+                let page = try await source.client.keepAsking("list", request)
+                first = first ?? page
+                guard page["term"] == first?["term"] else { return }
+                for entity in page["entities"]?.array ?? [] {
+                    let key = entity["key"]?.string ?? ""
+                    try set(entity["state"] ?? .null, at: key)
+                    if let version = entity["version"]?.int, version > first?["head"]?.int ?? 0 {
+                        versionsAhead[key] = version
+                    }
                 }
-                page["after"] = result["next"] ?? .null
+                request["after"] = page["next"] ?? .null
             }
-            query = [
-                "topic": "\(source.plugin)/\(source.prefix)", "after": first?["head"] ?? 0,
-                "store": first?["store"] ?? .null, "limit": 10_000, "wait_ms": 20_000,
-            ]
+            query = ["topic": "\(source.plugin)/\(source.prefix)", "limit": 10_000, "wait_ms": 20_000]
+            query?.resume(after: first?["head"], of: first ?? [:])
         }
 
         /// Returns whether anything changed.
         private mutating func apply(_ page: JSON) throws -> Bool {
             var didChange = false
-            for change in (page["changes"]?.array ?? []).map({ Change(json: $0, store: "") }) {
+            for change in page.changes {
                 // The topic of the key "a" also starts with that of the prefix "a/".
                 guard change.key.utf8.starts(with: source.prefix.utf8), change.seq > versionsAhead[change.key] ?? 0
                 else { continue }
-                states[change.key] = change.state == .null ? nil : try change.state.decode()
+                try set(change.state, at: change.key)
                 didChange = true
             }
-            query?["after"] = page["next"]
+            query?.resume(after: page["next"], of: page)
             return didChange
+        }
+
+        private mutating func set(_ state: JSON, at key: String) throws {
+            if let index = states.index(forKey: key), !states.keys[index].utf8.elementsEqual(key.utf8) {
+                throw BusError(.unusable, "Two entities have the key \(key.quoted) in different Unicode spellings.")
+            }
+            states[key] = state == .null ? nil : try state.decode()
         }
     }
 
@@ -69,7 +79,8 @@ public struct Mirrored<View: Decodable & Sendable>: AsyncSequence, Sendable {
 extension BusClient {
     /// A live dictionary of a plugin's entities whose keys start with `prefix`.
     ///
-    /// Its keys are `String`s, so two keys that differ only in Unicode normalisation share an entry.
+    /// Its keys are `String`s, so it throws if two keys differ only in Unicode normalisation. It also throws if the
+    /// client loses the right to read them.
     public func mirror<View>(_ plugin: String, prefix: String = "", as type: View.Type = JSON.self) -> Mirrored<View> {
         Mirrored(client: self, plugin: plugin, prefix: prefix)
     }

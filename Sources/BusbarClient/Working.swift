@@ -26,7 +26,7 @@ extension BusClient {
                 }
                 query["limit"] = JSON(room)
                 let tasks: [JSON]
-                do { tasks = try await insist("work", query)["tasks"]?.array ?? [] } catch is CancellationError {
+                do { tasks = try await keepAsking("work", query)["tasks"]?.array ?? [] } catch is CancellationError {
                     return
                 }
                 running.count.add(tasks.count, ordering: .relaxed)
@@ -57,10 +57,12 @@ private struct Worker: Sendable {
         let catalog = host.commands.map { command -> JSON in
             ["name": .string(command.name.string), "summary": .string(command.summary), "schema": command.schema]
         }
-        _ = try await client.insist("work", ["plugin": .string(name), "limit": 0, "commands": .array(catalog)])
+        _ = try await client.keepAsking("work", ["plugin": .string(name), "limit": 0, "commands": .array(catalog)])
         let secrets = host.commands.filter(\.isSecret).map(\.name.string)
         guard !secrets.isEmpty else { return }
-        let described = try await client.insist("describe", [:])["plugins"]?.array?.first { $0["name"]?.string == name }
+        let described = try await client.keepAsking("describe", [:])["plugins"]?.array?.first {
+            $0["name"]?.string == name
+        }
         let stored = (described?["commands"]?.array ?? []).filter { $0["secret"] != true }.map { $0["name"]?.string }
         if let exposed = secrets.first(where: stored.contains) {
             let remedy = "List it under secret in the daemon's [workers.\(name)]."
@@ -100,7 +102,7 @@ private struct Worker: Sendable {
             return report(
                 of: try await host.run(
                     EncodedCommand(name: command.name, data: (task["data"] ?? [:]).raw, state: state), context, Coders()
-                ))
+                ), hadView: task["has_view"] == true)
         } catch let refusal as Refusal {
             return ["refuse": ["reason": .string(refusal.reason), "message": .string(refusal.message)]]
         } catch let error as UndecodableCommand {
@@ -111,17 +113,20 @@ private struct Worker: Sendable {
         }
     }
 
-    private func report(of verdict: Verdict) -> JSON {
+    private func report(of outcome: UseCaseOutcome, hadView: Bool) -> JSON {
         func value(_ text: Bytes) -> JSON? { text.isEmpty ? nil : JSON(RawJSON(trusted: text)) }
         var report: JSON = [
-            "delete": .bool(verdict.deletes), "cancel": .array(verdict.cancels.map { .string($0.string) }),
+            "delete": .bool(outcome.deletes), "cancel": .array(outcome.cancels.map { .string($0.string) }),
         ]
-        (report["notices"], report["result"]) = (value(verdict.notices), value(verdict.result))
-        if let state = verdict.state {
-            (report["state"], report["state_version"]) = (JSON(state.whole), JSON(state.schemaVersion))
-            report["view"] = state.hidden.isEmpty ? nil : value(state.view)
+        report["notices"] = value(outcome.notices)
+        report["result"] = value(outcome.result)
+        if let state = outcome.state {
+            report["state"] = JSON(state.whole)
+            report["state_version"] = JSON(state.schemaVersion)
+            // The plugin's `present` has decided what is shown, even where that is all of the state.
+            report["view"] = hadView || !state.hidden.isEmpty ? value(state.view) : nil
         }
-        let sends = verdict.sends.map { send -> JSON in
+        let sends = outcome.sends.map { send -> JSON in
             [
                 "command": .string(send.command.string), "key": .string(send.key.string), "data": JSON(send.data),
                 "after_ms": JSON(min(send.delay.milliseconds, Int64(Milliseconds.longest))),

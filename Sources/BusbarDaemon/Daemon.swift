@@ -1,87 +1,102 @@
 import BusbarEngine
 import BusbarJSON
-import BusbarPostgres
 import BusbarProtocol
 import BusbarSQLite
 import BusbarStore
 import BusbarSystem
 
 /// The shell around the engine: one thread that reads the sockets, gives the node its turn, and passes commits to the
-/// store.
+/// store. It answers signals and the service manager.
 package final class Daemon {
-    let log = Log()
+    private enum Stage {
+        case serving
+        /// It has been told to stop, and first stores what has been pushed to it.
+        case finishingInputs(until: Deadline)
+        case stopping
+    }
+
+    let log: Log
     package let crashNotes: (any CrashNotes)?
+    package let secretDigest: SecretDigest
+    package let boot = SystemClock.boot
     package var entropy: any RandomNumberGenerator = SystemRandomNumberGenerator()
 
     // These three refer to the daemon or to each other, so they are set once it is whole.
     private(set) var node: Node!
     private(set) var sockets: Sockets!
-    private(set) var storage: (any Storage)!
+    private(set) var leadership: Leadership!
 
-    let plan: Plan
     let descriptorLimit = raiseDescriptorLimit()
     let startTime = SystemClock.time
+    private let checked: CheckedConfiguration
     private let doorbell: Doorbell
     private let storeEvents: Mailbox<StoreEvent>
-    private let errands: Mailbox<Errand>
-    private let folder: DataFolder
-    private var manager = ServiceManager()
+    private let queries: Mailbox<HTTPQuery>
+    private var manager: ServiceManager
     private var http: HTTPServer?
-    private var hasStore = false
-    private var hasSaidReady = false
-    private var announcedStatus = ""
-    /// Why there is no store, once that is known.
-    private var absence: (level: LogLevel, text: String)?
-    /// When the commit that is under way must have ended for the store to count as making progress.
-    private var commitDeadline: Deadline?
-    private var wasCommitInline = false
-    /// Whether the last commit was of more than a lone command or two, so that more are likely to be on their way.
-    private var wasBusy = false
-
-    private static let loneBytes = 1024
-    private static let stalledCommit = Duration.seconds(15)
+    private var stage = Stage.serving
+    private var announcedStatus: String?
 
     /// Takes the data folder, opens the store and binds the sockets.
-    package init(_ plan: Plan) throws {
-        let configuration = plan.configuration
-        self.plan = plan
-        log.setLevel(configuration.logLevel)
+    package init(_ checked: CheckedConfiguration) throws {
+        let configuration = checked.configuration
         let doorbell = try Doorbell()
-        (self.doorbell, storeEvents, errands) = (doorbell, Mailbox(doorbell: doorbell), Mailbox(doorbell: doorbell))
+        self.checked = checked
+        self.doorbell = doorbell
+        storeEvents = Mailbox(doorbell: doorbell)
+        queries = Mailbox(doorbell: doorbell)
         Signals.install(ringing: doorbell)
         let activated = try ServiceManager.activatedSockets()
-        folder = try DataFolder(configuration.dataFolder)
-        do {
-            crashNotes = try CrashFile(path: folder.crashNotesPath)
-        } catch {
-            crashNotes = nil
-            log.write(.warning, "\(error) A follow-up that crashes the daemon will not be parked.")
-        }
+        let log = try Log()
+        self.log = log
+        log.setLevel(configuration.logLevel)
+        manager = try ServiceManager()
+        let folder = try DataFolder(configuration.dataFolder)
+        let local =
+            configuration.database == nil ? try LocalStorage(folder: folder, events: storeEvents, log: log) : nil
+        crashNotes = Self.attempt(
+            { try CrashFile(path: folder.crashNotesPath) }, log,
+            "A command that crashes the daemon will not be stopped.")
+        let key = Self.attempt(folder.digestKey, log, "Secret commands cannot be repeated after a restart.")
+        secretDigest = SecretDigest(key: key ?? SecretDigest.newKey())
 
-        node = Node(registry: plan.registry, settings: configuration.settings, environment: self) { doorbell.ring() }
-        if configuration.database == nil { storage = try LocalStorage(folder: folder, events: storeEvents) }
-        sockets = try Sockets(configuration, activated: activated, node: node, log: log, doorbell: doorbell)
+        node = Node(registry: checked.registry, settings: configuration.settings, environment: self) { doorbell.ring() }
+        sockets = try Sockets(
+            configuration, activated: activated, node: node, log: log, doorbell: doorbell,
+            descriptorLimit: descriptorLimit)
         http = try configuration.http.map {
-            try HTTPServer(on: $0, password: configuration.httpPassword, errands: errands)
+            try HTTPServer(on: $0, password: configuration.httpPassword, queries: queries)
         }
-        if let database = configuration.database {
-            if folder.hasStore, !folder.isMigrated {
-                log.write(
-                    .warning,
-                    "store.url is set, so \(folder.databasePath) is not served. To take its data along, use migrate.")
-            }
-            let advertised = configuration.advertise ?? sockets.commandsEndpoints[0]
-            storage = try SharedStorage(database, advertising: advertised, events: storeEvents, log: log)
-        }
+        let storage: any Storage = try local ?? sharedStorage(beside: folder)
+        leadership = Leadership(node: node, storage: storage, folder: folder, log: log)
         apply(configuration)
         let listening = [
             "commands on \(sockets.commandsEndpoints.joined(separator: ", "))",
-            "changes on \(sockets.changesEndpoints.joined(separator: ", "))",
+            "changes on \(sockets.changesEndpoints.joined(separator: ", "))", http.map { "dashboard on \($0.url)" },
         ]
-        log.write(
-            .info,
-            "Busbar \(Version.release): "
-                + (listening + (http.map { ["dashboard on \($0.url)"] } ?? [])).joined(separator: "; "))
+        log.write(.info, "Busbar \(Version.release): " + listening.compactMap(\.self).joined(separator: "; "))
+    }
+
+    /// Makes something that the daemon can do without, as it must on a full disk.
+    private static func attempt<Value>(_ make: () throws -> Value, _ log: Log, _ consequence: String) -> Value? {
+        do { return try make() } catch {
+            log.write(.warning, "\(error) \(consequence)")
+            return nil
+        }
+    }
+
+    private func sharedStorage(beside folder: DataFolder) throws -> SharedStorage {
+        guard let database = checked.configuration.database else {
+            preconditionFailure("The store is the folder's own.")
+        }
+        if folder.hasStore, !folder.isMigrated {
+            log.write(
+                .warning,
+                "store.url is set, so \(folder.databasePath) is not served. To take its data along, use migrate.")
+        }
+        return try SharedStorage(
+            database, advertising: checked.configuration.advertise ?? sockets.commandsEndpoints[0],
+            objectionIfEmpty: folder.objectionToEmptyDatabase, events: storeEvents, log: log)
     }
 
     /// Serves until it is told to stop.
@@ -89,31 +104,20 @@ package final class Daemon {
         defer { close() }
         var nextTick = Deadline(after: .zero)
         var nextFeeding = Deadline(after: .zero)
-        var isStopping = false
         while true {
-            let idle = manager.watchdogInterval == nil ? nextTick.remaining : min(nextTick, nextFeeding).remaining
-            let hasRung = sockets.wait(
-                min(node.rest() ?? idle, idle), expectsInput: wasCommitInline || commitDeadline != nil)
+            var idle = manager.watchdogInterval == nil ? nextTick.remaining : min(nextTick, nextFeeding).remaining
+            if case .finishingInputs = stage { idle = .milliseconds(5) }
+            sockets.resumeInputs()
+            let hasRung = sockets.wait(min(node.rest() ?? idle, idle), expectsInput: leadership.expectsInput)
             node.wakeUp()
-            if hasStore, storage.hasLapsed {
-                try lose(StoreError(.unavailable, "The database has not confirmed this daemon's lead."))
-            }
+            if try leadership.giveUpIfLapsed() { announceStatus() }
             if hasRung { try answerDoorbell() }
-            if !isStopping, Signals.isStopWanted {
-                isStopping = true
-                manager.stopping()
-                node.stop()
-            }
+            if Signals.isStopWanted { advanceStop() }
             sockets.readOthers()
             try serveCommands()
-            if isStopping, node.isSettled {
-                do throws(StoreError) { try storage.close(log: log) } catch {
-                    throw Exit(.syncFailed, "\(error) The next start will finish moving the log into the store.")
-                }
-                return log.write(.info, "Stopped.", always: true)
-            }
+            if case .stopping = stage, node.isSettled { return try finish() }
 
-            if nextTick.hasPassed, !isStopping {
+            if nextTick.hasPassed {
                 nextTick = Deadline(after: .seconds(1))
                 sockets.tick()
                 log.reportSuppressed()
@@ -122,20 +126,19 @@ package final class Daemon {
             if let interval = manager.watchdogInterval, nextFeeding.hasPassed {
                 // This thread has just been through the sockets and the engine, which leaves the store to vouch for.
                 nextFeeding = Deadline(after: interval)
-                if !isStoreStalled { manager.feedWatchdog() }
+                if !leadership.isStalled { manager.feedWatchdog() }
             }
         }
     }
 
-    var isStoreStalled: Bool { commitDeadline?.hasPassed ?? false }
-
-    /// Works through the requests in small helpings, without the system calls of a poll between them.
+    /// Works through the requests in small batches, without the system calls of a poll between them.
     private func serveCommands() throws {
+        let limit = Deadline(after: .milliseconds(20))
         for _ in 0..<6 {
             let isMoreWaiting = sockets.readCommands()
             node.turn()
-            try commit(isAlone: !isMoreWaiting && !node.hasWork)
-            guard isMoreWaiting else { return }
+            if let event = leadership.commit(isAlone: !isMoreWaiting && !node.hasWork) { try handle(event) }
+            guard isMoreWaiting, !limit.hasPassed else { return }
             for event in storeEvents.takeAll() { try handle(event) }
         }
     }
@@ -143,76 +146,68 @@ package final class Daemon {
     private func answerDoorbell() throws {
         doorbell.reset()
         for event in storeEvents.takeAll() { try handle(event) }
-        for errand in errands.takeAll() { errand.run(on: self) }
+        for query in queries.takeAll() { query.run(on: self) }
         if Signals.takeReloadRequest() { _ = try? reload() }
+    }
+
+    private func handle(_ event: StoreEvent) throws {
+        let couldCommit = node.canCommit
+        if case .leading = event { manager.status("Recovering") }
+        try leadership.handle(event) { manager.recoveryProgressed() }
+        switch event {
+        case .committed where node.canCommit == couldCommit && announcedStatus != nil: return
+        case .committed:
+            if node.canCommit { sockets.setLeading(true) }
+            sockets.beat()
+        case .following: sockets.setLeading(false)
+        case .leading, .lost: break
+        }
+        announceStatus()
+    }
+
+    private func announceStatus() {
+        guard case .serving = stage, let (level, status) = status, status != announcedStatus else { return }
+        log.write(level, status, always: true)
+        manager.status(status)
+        if exchange(&announcedStatus, with: status) == nil { manager.ready() }
+    }
+
+    private var status: (LogLevel, String)? {
+        switch leadership.role {
+        case .leader where node.isLeading:
+            (.info, "Serving \(node.canCommit ? "" : "only reads from ")\(leadership.storage.name).")
+        case .standby(let leader): (.info, "Standing by for the leader at \(leader).")
+        case .storeless(let error): (.error, "Waiting for the database. \(error)")
+        case .starting, .leader: nil
+        }
+    }
+
+    // MARK: Stopping
+
+    private func advanceStop() {
+        if case .serving = stage {
+            manager.stopping()
+            stage = .finishingInputs(until: Deadline(after: .milliseconds(1500)))
+        }
+        guard case .finishingInputs(let limit) = stage, limit.hasPassed || sockets.haveInputsSettled() else { return }
+        stage = .stopping
+        node.stop()
+    }
+
+    private func finish() throws {
+        do throws(StoreError) { try leadership.storage.close(log: log) } catch {
+            throw Exit(.syncFailed, "\(error) The next start will finish moving the log into the store.")
+        }
+        log.write(.info, "Stopped.", always: true)
     }
 
     /// Lets the sockets send what they hold, for as long as they linger.
     private func close() {
         node.standBy(because: Fault(.unavailable, "The daemon is stopping."))
-        sockets.flush()
-        (node, sockets) = (nil, nil)
-    }
-
-    // MARK: The store
-
-    private func commit(isAlone: Bool) throws {
-        guard let commit = node.nextCommit() else { return }
-        commitDeadline = Deadline(after: Self.stalledCommit)
-        let event = storage.commit(commit, isAlone: isAlone && !wasBusy)
-        (wasCommitInline, wasBusy) = (event != nil, !isAlone || commit.byteCount > Self.loneBytes)
-        if let event { try handle(event) }
-    }
-
-    private func handle(_ event: StoreEvent) throws {
-        switch event {
-        case .committed(let failure):
-            guard hasStore else { return }
-            commitDeadline = nil
-            let couldCommit = node.canCommit
-            do { try node.finishCommit(failure) } catch { return try lose(error) }
-            guard node.canCommit != couldCommit || !hasSaidReady else { return }
-            sockets.beat()
-        case .leading(let reader, let lineage):
-            (storage as? SharedStorage)?.reader = reader as? PostgresReader
-            hasStore = true
-            manager.status("Recovering")
-            do { try node.lead(with: reader, lineage: lineage) { manager.recoveryProgressed() } } catch {
-                try lose(error)
-            }
-            return
-        case .following(let leader, let store, let head):
-            absence = (.info, "Standing by for the leader at \(leader).")
-            node.observe(store: store, head: head)
-            node.standBy(
-                because: Fault(
-                    .notLeader, "This daemon is a standby.", leader.isEmpty ? [:] : ["leader": .string(leader)]))
-        case .lost(let error):
-            try lose(error)
-        }
-        announceStatus()
-    }
-
-    private func lose(_ error: StoreError) throws {
-        node.standBy(because: Fault(.unavailable, "The store is not available."))
-        let willReturn = !exchange(&hasStore, with: false) || storage.resign()
-        commitDeadline = nil
-        if [.damaged, .incompatible].contains(error.kind) { throw error }
-        guard willReturn else {
-            throw Exit(.syncFailed, "\(error) Stopping, so that a restart can find out what the disk holds.")
-        }
-        absence = (.error, "Waiting for the database. \(error)")
-        announceStatus()
-    }
-
-    private func announceStatus() {
-        let serving = (LogLevel.info, "Serving \(node.canCommit ? "" : "only reads from ")\(storage.name).")
-        guard let (level, status) = node.isLeading ? serving : hasStore ? nil : absence, status != announcedStatus
-        else { return }
-        announcedStatus = status
-        log.write(level, status, always: true)
-        manager.status(status)
-        if !exchange(&hasSaidReady, with: true) { manager.ready() }
+        sockets.close()
+        manager.flush()
+        log.flush()
+        sockets = nil
     }
 
     // MARK: Settings
@@ -220,12 +215,10 @@ package final class Daemon {
     private func apply(_ configuration: Configuration) {
         var settings = configuration.settings
         settings.changesEndpoints = sockets.changesEndpoints
-        (settings.disabledPlugins, settings.tuning) = (
-            plan.configuration.settings.disabledPlugins, plan.configuration.settings.tuning
-        )
-        // While the sockets are under CURVE, a file without it must not throw them open to any key.
-        if settings.access.isOpen, plan.configuration.secretKey != nil { settings.access = Access(listing: []) }
+        settings.disabledPlugins = checked.configuration.settings.disabledPlugins
+        settings.tuning = checked.configuration.settings.tuning
         node.apply(settings)
+        sockets.publisher.enforce(settings.access)
         log.setLevel(configuration.logLevel)
     }
 }
@@ -234,33 +227,27 @@ extension Daemon: Environment {
     package var time: Timestamp { SystemClock.time }
     package var uptime: Int64 { SystemClock.uptime }
     package var hasSubscribers: Bool { sockets.publisher.hasSubscribers }
+    package var isLeadCertain: Bool { leadership.storage.isLeadCertain }
+    package var areRepliesCrowded: Bool { sockets.areRepliesCrowded }
 
     package func publish(topic: Bytes, change: Bytes) { sockets.publisher.publish(topic: topic, change: change) }
 
     package func log(_ level: LogLevel, _ message: String) { log.write(level, message) }
 
     package func reload() throws(Fault) -> JSON {
-        let (configuration, needsRestart): (Configuration, [String])
+        let needsRestart: [String]
         do {
-            (configuration, needsRestart) = try plan.reread()
+            let new = try checked.reread(under: node.access)
+            apply(new.configuration)
+            needsRestart = new.needsRestart
         } catch {
             log.write(.error, "The configuration is not reloaded, and the old settings stay. \(error)")
             throw Fault(.badData, error.description)
         }
-        let before = node.access
-        apply(configuration)
-        var result: JSON = ["needs_restart": .array(needsRestart.map(JSON.string))]
         log.write(.info, "Reloaded the configuration.")
         if !needsRestart.isEmpty {
             log.write(.warning, "These settings change only at a restart: \(needsRestart.joined(separator: ", ")).")
         }
-        if node.access.revokesSubscribers(of: before) {
-            let warning =
-                "A client has lost the right to the changes socket. If it is connected, it goes on receiving until "
-                + "it disconnects or the daemon restarts."
-            result["warning"] = .string(warning)
-            log.write(.warning, warning)
-        }
-        return result
+        return ["needs_restart": .array(needsRestart.map(JSON.string))]
     }
 }

@@ -7,106 +7,114 @@ import BusbarStore
 /// It runs ahead of the disk, and holds back all that the outside could see until that is durable. So there is one way
 /// to deal with any failed commit: drop the engine, and recover a new one as after a crash.
 ///
-/// This file has its parts and its rhythm. A command's way through it is in `Commands/`.
+/// It wires the parts, gives each its turn, and keeps the phase and the cycle of commits.
 final class Engine {
-    enum Phase {
-        /// The first commit is not yet durable, and so neither is all that recovery read.
-        case opening
-        case serving
-        /// The disk is full. Reads are answered.
-        case full
-        case stopping
-    }
-
     private enum Committing {
         case opening(isPadded: Bool)
-        case batch(hasRecords: Bool)
+        case batch(hasRecords: Bool, bytes: Int)
     }
 
-    let bus: Bus
-    let ledger: Ledger
-    let agenda = Agenda()
-    let outbox: Outbox
-    let minter: Minter
-    let followUps: FollowUps
-    let desk: WorkerDesk
-    let feed: Feed
-    let consumers: Consumers
-    /// Requests that have not been looked at, in the order that they came.
-    var inbox = Queue<Job>()
-    var schedule = Schedule()
-    private(set) var phase = Phase.opening
-    /// The time at the start of this turn.
-    private(set) var time: Timestamp
+    let runtime: EngineRuntime
+    let pipeline: Pipeline
+    private let ledger: Ledger
+    private let gate: ReplyGate
+    private let followUps: FollowUps
+    private let broker: WorkerBroker
+    private let consumers: ConsumerOffsets
+    private let feed: ChangeFeed
+    private let router: BusCommandRouter
 
-    /// The next look at what can be pruned.
-    private(set) var upkeep: Agenda.Alarm?
     private var committing: Committing?
-    private(set) var committingBytes = 0
     /// The padding of the opening commit that is to be tried next, if one is.
     private var dueOpening: Int? = 0
     private var neededRoom = 1 << 20
+    /// The next look at what can be pruned.
+    private var upkeep: DeadlineQueue.Alarm?
 
-    static var diskFull: Fault { Fault(.unavailable, "The disk is full. Writes resume when there is room.") }
     private static let roomCheckInterval = Duration.milliseconds(500)
 
-    init(bus: Bus, store: any StoreReader, lineage: Bytes, progress: () -> Void) throws(StoreError) {
-        let environment = bus.environment
-        var entropy = environment.entropy
-        defer { environment.entropy = entropy }
+    init(context: NodeContext, store: any StoreReader, provenance: Provenance, progress: () -> Void) throws(StoreError)
+    {
         defer { store.finishReading() }
-        self.bus = bus
-        time = environment.time
-        ledger = try Ledger(
-            store: store, lineage: lineage, tuning: bus.settings.tuning, retention: bus.settings.retention, now: time,
-            entropy: &entropy, progress: progress)
-        agenda.now = environment.uptime
-        minter = Minter(term: entropy.next(), journal: ledger.journal)
-        outbox = Outbox(bus: bus, journal: ledger.journal)
-        followUps = try FollowUps(bus: bus, ledger: ledger, agenda: agenda, minter: minter, progress: progress)
-        desk = WorkerDesk(bus: bus, agenda: agenda, outbox: outbox, term: minter.term)
-        feed = Feed(bus: bus, ledger: ledger, agenda: agenda, outbox: outbox)
-        consumers = try Consumers(ledger: ledger)
-        followUps.onCancel = { [unowned self] in end($0) }
-        upkeep = agenda.after(.zero) { [unowned self] in prune() }
+        runtime = try EngineRuntime(context: context, store: store, provenance: provenance, progress: progress)
+        ledger = runtime.ledger
+        gate = ReplyGate(runtime: runtime)
+        followUps = try FollowUps(runtime: runtime, progress: progress)
+        broker = WorkerBroker(runtime: runtime, gate: gate)
+        consumers = try ConsumerOffsets(ledger: ledger)
+        feed = ChangeFeed(runtime: runtime, gate: gate, consumers: consumers)
+        pipeline = try Pipeline(runtime: runtime, gate: gate, followUps: followUps, broker: broker)
+        router = BusCommandRouter(
+            runtime: runtime, gate: gate, pipeline: pipeline, followUps: followUps, broker: broker, feed: feed,
+            consumers: consumers)
+        pipeline.onBusCommand { [unowned router] in router.perform($0, from: $1) }
+        schedulePruning(after: .zero)
+        if runtime.clock.wasSetBack { runtime.deadlines.after(.zero) { [followUps] in followUps.clockWasSetBack() } }
+        if ledger.wasRewound {
+            context.log(.warning, "The store is a copy, or has lost changes. It has a new id, so readers are told.")
+        }
     }
 
+    var phase: EngineRuntime.Phase { runtime.phase }
     var isCommitting: Bool { committing != nil }
     var isSettled: Bool { committing == nil && !ledger.journal.hasUnsealedRecords }
+    var stats: JSON { router.stats }
+
+    /// The size of the commit that is under way.
+    var committingBytes: Int { if case .batch(_, let bytes) = committing { bytes } else { 0 } }
+
+    // MARK: Turns
 
     /// How long until there is work, if nothing arrives.
-    var patience: Duration? {
+    var timeUntilWork: Duration? {
         if committing == nil, dueOpening != nil || ledger.hasWorkToSeal && phase != .opening { return .zero }
         guard phase != .opening else { return nil }
-        if hasRunnableWork || desk.hasPollsToServe { return .zero }
-        let alarm = agenda.next.map { Duration.microseconds($0 - bus.environment.uptime) }
-        let timer =
-            phase == .serving && !outbox.isFull ? followUps.timers.nextDue.map { $0 - bus.environment.time } : nil
-        return [alarm, timer].compactMap(\.self).min().map { max($0, .zero) }
+        if pipeline.hasWork || broker.hasPollsToServe || feed.hasPollsToServe { return .zero }
+        let sinceTurn = Duration.microseconds(runtime.context.environment.uptime - runtime.deadlines.now)
+        let waits = [
+            runtime.deadlines.next.map { .microseconds($0 - runtime.deadlines.now) - sinceTurn },
+            phase == .stopping || gate.isFull ? nil : followUps.scheduler.timeUntilTimer.map { $0 - sinceTurn },
+            pipeline.hasPausedRequests ? .milliseconds(2) : nil,
+        ]
+        return waits.compactMap(\.self).min().map { max($0, .zero) }
+    }
+
+    /// How long until the next timer, retry or time-out, however far off. Routine upkeep does not count.
+    func timeUntilEvent() throws(StoreError) -> Duration? {
+        let environment = runtime.context.environment
+        let waits = [
+            runtime.deadlines.next(besides: upkeep).map { Duration.microseconds($0 - environment.uptime) },
+            try followUps.scheduler.timers.earliest().map { $0 - environment.time },
+        ]
+        return waits.compactMap(\.self).min().map { max($0, .microseconds(1)) }
     }
 
     func turn() {
-        guard phase != .opening else { return bus.strand.runReady {} }
-        time = bus.environment.time
-        agenda.now = bus.uptime
-        agenda.ring()
-        if phase == .serving, !outbox.isFull { followUps.releaseDue(at: time) }
-        runCommands()
-        answerSettledFlows()
-        desk.servePolls(at: time)
+        guard phase != .opening else { return runtime.context.executor.runReady {} }
+        readClocks()
+        runtime.deadlines.fireDue(at: runtime.context.uptime)
+        if phase != .stopping, !gate.isFull { followUps.scheduler.releaseDueTimers() }
+        pipeline.run()
+        broker.servePolls()
+        feed.servePolls()
         ledger.finishReading()
     }
 
     func settingsDidChange() {
-        ledger.retention = bus.settings.retention
-        desk.dismissRetiredPlugins()
+        ledger.retention = runtime.context.settings.retention
+        pipeline.settingsDidChange()
+        broker.settingsDidChange()
+        feed.settingsDidChange()
     }
 
-    /// Throws unless a record may be appended.
-    func requireWritable() throws(Fault) {
-        guard phase == .serving else {
-            throw phase == .full ? Self.diskFull : Fault(.unavailable, "The daemon is stopping.")
-        }
+    private func readClocks() {
+        guard let step = runtime.readClocks() else { return }
+        if step < .zero { followUps.clockWasSetBack() }
+        guard abs(step.milliseconds) >= 100 else { return }
+        runtime.context.log(
+            .warning,
+            "The clock was set \(step < .zero ? "back" : "forward") by \(abs(step.seconds)) s. Delays and retention are "
+                + "measured, and go on as before. Schedules for a time of day follow the clock.")
     }
 
     // MARK: Commits
@@ -115,31 +123,37 @@ final class Engine {
         guard committing == nil else { return nil }
         if let padding = dueOpening.take() {
             committing = .opening(isPadded: padding > 0)
-            return ledger.opening(term: minter.term, padding: padding)
+            return ledger.opening(term: runtime.ids.term, padding: padding)
         }
         guard phase != .opening else { return nil }
-        followUps.recordCounts(at: time)
+        followUps.store.storeCounts()
         guard let commit = ledger.seal() else { return nil }
-        committing = .batch(hasRecords: !commit.blocks.isEmpty)
-        committingBytes = commit.byteCount
-        if !commit.blocks.isEmpty { outbox.seal() }
+        committing = .batch(hasRecords: !commit.blocks.isEmpty, bytes: commit.byteCount)
+        if !commit.blocks.isEmpty { gate.seal() }
         return commit
     }
 
     func didCommit() {
         switch committing.take() {
         case .opening(isPadded: true):
-            dueOpening = 0
+            ledger.didOpen(term: runtime.ids.term)
+            if phase != .stopping { dueOpening = 0 }
         case .opening:
+            ledger.didOpen(term: runtime.ids.term)
             guard phase != .stopping else { return }
-            if phase == .full { bus.environment.log(.info, "The disk has room again, and writes resume.") }
-            phase = .serving
-            followUps.countCrashes(at: time)
-        case .batch:
-            let blocks = ledger.didCommit(at: time)
-            outbox.release()
+            if phase == .full { runtime.context.log(.info, "The disk has room again, and writes resume.") }
+            runtime.enter(.serving)
+            pipeline.didBecomeWritable()
+        case .batch(_, let bytes):
+            let blocks = ledger.didCommit()
+            gate.release()
             feed.announce(blocks)
-            followUps.releaseSynced()
+            followUps.scheduler.releaseDurable()
+            pipeline.didCommit()
+            // Large commits could take the journal far past its size before the next routine look.
+            if bytes > 1 << 20, phase == .serving, ledger.journal.size > ledger.retention.size {
+                schedulePruning(after: .zero)
+            }
         case nil:
             break
         }
@@ -149,7 +163,7 @@ final class Engine {
     /// built on that commit.
     func survivesFullDisk() -> Bool {
         switch committing {
-        case .batch(hasRecords: true): return false
+        case .batch(hasRecords: true, _): return false
         case .batch:
             guard !ledger.journal.hasUnsealedRecords, phase == .full else { return false }
             ledger.didNotCommit()
@@ -163,56 +177,59 @@ final class Engine {
     /// Answers only reads, until a trial write shows that the disk has room for more than the commit that failed.
     func waitForRoom(bytes: Int) {
         if phase != .full {
-            bus.environment.log(.error, "The disk is full. Reads go on; writes resume when there is room.")
+            runtime.context.log(.error, "The disk is full. Reads go on; writes resume when there is room.")
         }
-        phase = .full
+        runtime.enter(.full)
         dueOpening = nil
         neededRoom = max(neededRoom, 2 * bytes)
-        agenda.after(Self.roomCheckInterval) { [unowned self] in dueOpening = neededRoom }
+        runtime.deadlines.after(Self.roomCheckInterval) { [unowned self] in dueOpening = neededRoom }
+    }
+
+    private func schedulePruning(after pause: Duration) {
+        runtime.deadlines.cancel(upkeep)
+        upkeep = runtime.deadlines.after(pause) { [unowned self] in prune() }
     }
 
     private func prune() {
         var isMoreDue = false
+        // On a full disk a step may move the checkpoint, which must not overtake a commit that has its own.
+        guard phase != .full || committing == nil else { return schedulePruning(after: .milliseconds(20)) }
         do throws(StoreError) {
-            isMoreDue = try ledger.prune(now: time, keepingAbove: consumers.lowestPlace)
-            if phase == .serving, try ledger.forgetDeletedEntities(now: time) { isMoreDue = true }
+            isMoreDue = try ledger.prune(keepingAbove: consumers.lowestSeq, isDiskFull: phase == .full)
+            if phase == .serving, try ledger.forgetDeletedEntities() { isMoreDue = true }
         } catch {
-            bus.environment.log(.error, "The journal cannot be pruned: \(error)")
+            runtime.context.log(.error, "The journal cannot be pruned: \(error)")
         }
-        let pause = Duration.milliseconds(!isMoreDue ? 1000 : phase == .serving ? 2 : 200)
-        upkeep = agenda.after(pause) { [unowned self] in prune() }
+        let haste: Duration = phase == .serving ? .milliseconds(2) : .milliseconds(20)
+        schedulePruning(after: isMoreDue ? haste : .seconds(1))
     }
 
     // MARK: Ending
 
     /// Refuses all that has not run, and answers whoever is waiting for more than a commit.
-    func stop(with fault: Fault) {
-        phase = .stopping
+    func stop() {
+        runtime.enter(.stopping)
         dueOpening = nil
-        for waiter in followUps.flows.removeAllWaiters() { answer(waiter) }
-        for job in removeUnansweredJobs() { outbox.fail(job, fault) }
+        let unrun = pipeline.removeAll()
+        pipeline.replies.answerAll()
+        broker.answerThoseThatReported()
+        feed.answerThoseThatMoved()
+        for request in unrun + removeWaitingRequests() { gate.fail(request, EngineRuntime.stopping) }
     }
 
-    /// Fails every command, and returns the reads, which another engine could answer.
-    func abandon(with fault: Fault) -> [Job] {
-        phase = .stopping
-        // These are told no more than is sure: their commands are committed, or were in the commit that failed.
-        let unsure = Fault(
-            .unknownOutcome, "The store failed during the flow. Send the command again with the same id.")
-        for waiter in followUps.flows.removeAllWaiters() { bus.deliver(unsure, to: waiter.job) }
-        return (outbox.removeAll() + removeUnansweredJobs()).filter { job in
-            if job.isRead { return true }
-            bus.deliver(job.repeatsSyncedOutcome ? unsure : fault, to: job)
-            return false
-        }
+    /// Ends the engine, and returns every request that it has not answered.
+    ///
+    /// - Parameter isCommitInDoubt: Whether the commit that is under way may have happened.
+    func abandon(isCommitInDoubt: Bool) -> [PendingRequest] {
+        runtime.enter(.stopping)
+        let requests = gate.removeAll() + pipeline.removeAll() + pipeline.replies.removeAll() + removeWaitingRequests()
+        let lastPossible = isCommitInDoubt ? ledger.journal.sealed : ledger.journal.synced
+        for request in requests { request.forgetRecords(after: lastPossible.position) }
+        return requests
     }
 
-    private func removeUnansweredJobs() -> [Job] {
-        let scheduled = schedule.removeAll()
-        for job in scheduled { void(job) }
-        let jobs = scheduled.flatMap { [$0] + $0.repeats } + inbox + feed.removeAllPolls() + desk.removeAllPolls()
-        inbox = Queue()
-        agenda.removeAll()
-        return jobs.filter { $0.caller != nil }
+    private func removeWaitingRequests() -> [PendingRequest] {
+        defer { runtime.deadlines.removeAll() }
+        return router.removeAll() + feed.removeAll() + broker.removeAll()
     }
 }

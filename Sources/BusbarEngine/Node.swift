@@ -9,86 +9,98 @@ import BusbarStore
 /// One thread drives it, over and over: `receive` what has arrived, take a `turn`, hand `nextCommit` to the store, and
 /// report back with `finishCommit`. The daemon, the flow tests and the simulation differ only in how they do that.
 package final class Node {
-    private let bus: Bus
+    private let context: NodeContext
     private var engine: Engine?
     /// What commands are told while there is no engine.
     private var absence = Fault(.unavailable, "The store is not open yet.")
     private var lastKnown: (store: Bytes, head: Int64, idsSince: Timestamp)
+    /// What the engine was told of its store, for the one that follows it on a full disk.
+    private var provenance = Provenance()
+    /// How far the last commit that was in doubt would have taken the store, if it had any change.
+    private var doubtfulEnd: (term: Bytes, seq: Int64)?
     private var commitBegan: Int64 = 0
 
     /// `wake` is called, from any thread, when a use case that was waiting can go on.
     package init(
         registry: Registry, settings: Settings, environment: any Environment, wake: @escaping @Sendable () -> Void
     ) {
-        bus = Bus(registry: registry, settings: settings, environment: environment, wake: wake)
+        context = NodeContext(registry: registry, settings: settings, environment: environment, wake: wake)
         lastKnown = (Bytes(), 0, environment.time)
     }
 
-    package var statistics: Statistics { bus.statistics }
-    package var access: Access { bus.settings.access }
+    package var statistics: Statistics { context.statistics }
+    package var access: Access { context.settings.access }
 
     /// Whether it has a store and answers commands, though perhaps only reads.
     package var isLeading: Bool { engine.map { $0.phase != .opening } ?? false }
     package var canCommit: Bool { engine?.phase == .serving }
 
-    /// What a heartbeat says.
-    package var head: (store: Bytes, seq: Int64)? {
-        guard let engine, isLeading else { return nil }
-        return (engine.ledger.identity.store, engine.ledger.journal.synced.seq)
+    /// How far the store has durably come, while this node leads.
+    package var mark: HighWaterMark? {
+        guard let ledger = engine?.runtime.ledger, isLeading else { return nil }
+        return HighWaterMark(store: ledger.identity.store, term: ledger.history.term, head: ledger.journal.synced.seq)
+    }
+
+    /// Whether the last commit that was in doubt has turned out to be in the store.
+    package var hasCommitThatWasInDoubt: Bool {
+        guard let (term, seq) = doubtfulEnd, let ledger = engine?.runtime.ledger else { return false }
+        return ledger.history.contains(seq: seq, ofTerm: term, head: ledger.journal.synced.seq)
     }
 
     /// The result of `bus.stats`, without waiting for a commit.
-    package var stats: JSON { isLeading ? engine?.stats ?? bus.stats : bus.stats }
-
-    /// Whether commands come faster than they are committed, so that senders which can wait should.
-    package var isBacklogged: Bool { engine.map { $0.outbox.isFull && bus.isHalfFull } ?? false }
+    package var stats: JSON {
+        guard let engine, isLeading else { return NodeQueries(context: context).standbyStats }
+        return engine.stats
+    }
 
     /// Whether there are commands that another turn would start.
-    package var hasWork: Bool { engine?.hasRunnableWork ?? false }
+    package var hasWork: Bool { engine?.pipeline.hasWork ?? false }
 
     /// Whether a use case is waiting for something outside the engine.
-    package var hasSuspendedUseCases: Bool { engine?.hasSuspendedUseCases ?? false }
+    package var hasSuspendedUseCases: Bool { engine?.pipeline.hasSuspendedUseCases ?? false }
 
     /// Whether a command's schema has an argument of that name. A worker's command that has no schema may have any.
     package func command(_ command: CommandName, hasArgument name: String) -> Bool {
-        let isSwift = bus.registry[command.plugin]?.workers == nil
-        let known =
-            isSwift
-            ? bus.registry.description(of: command)
-            : try? engine?.catalog(of: command.plugin).first { $0.name == command.name }
+        var known = context.registry.description(of: command)
+        if context.catalog[command.plugin]?.isSwift == false {
+            let announced = engine.flatMap { try? AnnouncedCommands(runtime: $0.runtime).commands(of: command.plugin) }
+            known = announced?.first { $0.name == command.name }
+        }
         return known?.schema["properties"].map { $0[name] != nil } ?? true
     }
 
     package func apply(_ settings: Settings) {
-        bus.apply(settings)
+        context.apply(settings)
         engine?.settingsDidChange()
     }
 
     // MARK: Leading
 
     /// Recovers from the store. Commands are answered once the first commit has been made.
-    package func lead(with store: any StoreReader, lineage: Bytes = Bytes(), progress: () -> Void = {})
+    package func lead(with store: any StoreReader, provenance: Provenance = Provenance(), progress: () -> Void = {})
         throws(StoreError)
     {
         precondition(engine == nil, "A node leads with one store at a time.")
-        engine = try Engine(bus: bus, store: store, lineage: lineage, progress: progress)
+        self.provenance = provenance
+        engine = try Engine(context: context, store: store, provenance: provenance, progress: progress)
     }
 
     /// Gives up the store, if it has one, and tells commands why they cannot be served.
     package func standBy(because reason: Fault) {
         absence = reason
-        retireEngine(with: engine?.isCommitting == true ? Self.unknownOutcome : reason).forEach(answerWithoutStore)
+        answer(retireEngine(isCommitInDoubt: engine?.isCommitting == true))
     }
 
     /// What the leader's store says of itself, for a standby's `bus.ping`.
     package func observe(store: Bytes, head: Int64) {
-        (lastKnown.store, lastKnown.head) = (store, head)
+        lastKnown.store = store
+        lastKnown.head = head
     }
 
     /// Refuses all that has not run. What has run is still committed and answered; `isSettled` says when.
     package func stop() {
-        absence = Fault(.unavailable, "The daemon is stopping.")
-        engine?.stop(with: absence)
+        absence = EngineRuntime.stopping
+        engine?.stop()
     }
 
     package var isSettled: Bool { engine?.isSettled ?? true }
@@ -100,57 +112,56 @@ package final class Node {
         do {
             receive(try Request(parsing: body, holding: extraBytes), from: caller)
         } catch {
-            let tally = error.command.flatMap { bus.registry[$0.plugin]?.tally } ?? statistics.unattributed
-            statistics.count(error.fault.code, in: error.command?.isBusCommand == true ? nil : tally)
+            account(for: error.command, plugin: error.command.flatMap { context.catalog[$0.plugin] }).tally.count(
+                error.fault.code)
             _ = caller.receive(error.fault.reply(id: error.id))
         }
     }
 
     package func receive(_ request: consuming Request, from caller: any Caller) {
-        let plugin = bus.registry[request.command.plugin.unowned]
-        let job = Job(request, for: plugin, caller: caller, arrival: bus.uptime)
-        guard let engine else { return answerWithoutStore(job) }
-        do throws(Fault) {
-            guard engine.phase != .stopping else { throw absence }
-            try bus.admit(job)
-            engine.enqueue(job)
-        } catch {
-            bus.deliver(error, to: job)
+        let plugin = context.catalog[request.command.plugin.unowned]
+        let account = plugin?.account ?? account(for: request.command, plugin: nil)
+        let pending = PendingRequest(request, from: caller, arrival: context.uptime, account: account)
+        guard let engine, engine.phase != .stopping, pending.fitsBudget else { return refuse(request, from: pending) }
+        guard plugin == nil, request.command.isBusCommand else {
+            return engine.pipeline.enqueue(request, from: pending, plugin: plugin)
         }
+        if (try? BusCommand(request.command))?.traits.effect == .reads { pending.allowReplay(of: request) }
+        engine.pipeline.enqueue(busCommand: request, from: pending)
+    }
+
+    /// Whether a command could be taken now, and leave room for others. A sender that cannot be told `busy` waits for
+    /// this.
+    package func hasRoom(for request: borrowing Request) -> Bool {
+        guard canCommit else { return false }
+        let account = account(for: request.command, plugin: context.catalog[request.command.plugin])
+        return account.hasRoom(for: request.size + Limit.waitingBytes / 4)
     }
 
     /// Notes the time after a sleep. Call it before `receive`.
     package func wakeUp() {
-        bus.uptime = bus.environment.uptime
-        bus.strand.attend()
+        context.readUptime()
+        context.executor.attend()
     }
 
     /// Does the work that is ready, or a fair share of it.
     package func turn() {
-        bus.uptime = bus.environment.uptime
-        if let engine { engine.turn() } else { bus.strand.runReady {} }
+        if let engine { engine.turn() } else { context.executor.runReady {} }
     }
 
     /// How long the driver may sleep if nothing arrives; `nil` is for ever. Call it last before sleeping.
     package func rest() -> Duration? {
-        guard bus.strand.rest() else { return .zero }
-        return engine?.patience
+        guard context.executor.rest() else { return .zero }
+        return engine?.timeUntilWork
     }
 
     /// How far a virtual clock can jump without passing a timer, retry or time-out. Routine upkeep does not count.
-    package func timeToNextEvent() throws(StoreError) -> Duration? {
-        guard let engine else { return nil }
-        let alarm = engine.agenda.next(besides: engine.upkeep).map {
-            Duration.microseconds($0 - bus.environment.uptime)
-        }
-        let timer = try engine.followUps.timers.earliest().map { $0 - bus.environment.time }
-        return [alarm, timer].compactMap(\.self).min().map { max($0, .microseconds(1)) }
-    }
+    package func timeToNextEvent() throws(StoreError) -> Duration? { try engine?.timeUntilEvent() }
 
     /// The next commit to make, unless one is under way or there is nothing to write.
     package func nextCommit() -> Commit? {
         guard let commit = engine?.nextCommit() else { return nil }
-        commitBegan = bus.environment.uptime
+        commitBegan = context.environment.uptime
         return commit
     }
 
@@ -158,59 +169,93 @@ package final class Node {
     /// the node has no store.
     package func finishCommit(_ failure: StoreError?) throws(StoreError) {
         guard let engine else { return }
-        bus.uptime = bus.environment.uptime
+        context.readUptime()
         guard let failure else {
-            statistics.commitTimes.add(microseconds: bus.uptime - commitBegan)
+            statistics.timeCommit(microseconds: context.uptime - commitBegan)
             return engine.didCommit()
         }
         if failure.kind == .full, engine.survivesFullDisk() { return }
-        absence = failure.kind == .full ? Engine.diskFull : Fault(.unavailable, "The store is not available.")
-        let (store, lineage, lostBytes) = (engine.ledger.store, engine.ledger.identity.lineage, engine.committingBytes)
-        let wasStopping = engine.phase == .stopping
-        let reads = retireEngine(with: failure.kind == .inDoubt ? Self.unknownOutcome : absence)
-        // Reads get a second chance, on a state that owes nothing to the failed commit.
-        defer {
-            for job in reads {
-                if let engine = self.engine { engine.enqueue(job) } else { answerWithoutStore(job) }
-            }
-        }
-        guard failure.kind == .full, !wasStopping else { throw failure }
-        try lead(with: store, lineage: lineage)
-        self.engine?.waitForRoom(bytes: lostBytes)
+        absence = failure.kind == .full ? EngineRuntime.diskFull : Fault(.unavailable, "The store is not available.")
+        let goesOn = failure.kind == .full && engine.phase != .stopping
+        provenance.mark = mark ?? provenance.mark
+        let unanswered = retireEngine(isCommitInDoubt: failure.kind == .inDoubt)
+        defer { answer(unanswered) }
+        guard goesOn else { throw failure }
+        try lead(with: engine.runtime.ledger.store, provenance: provenance)
+        self.engine?.waitForRoom(bytes: engine.committingBytes)
     }
 
     // MARK: Without a store
 
-    private static var unknownOutcome: Fault {
-        Fault(.unknownOutcome, "The commit may or may not have happened. Send the command again with the same id.")
+    private func account(for command: CommandName?, plugin: RegisteredPlugin?) -> RequestAccount {
+        plugin?.account
+            ?? (command?.isBusCommand == true ? context.accounts.busCommands : context.accounts.unattributed)
     }
 
-    /// Fails every command in the engine, and returns the reads.
-    private func retireEngine(with fault: Fault) -> [Job] {
+    /// Answers a request that no engine takes.
+    @inline(never)
+    private func refuse(_ request: Request, from pending: PendingRequest) {
+        guard let engine else { return answerWithoutStore(request, from: pending) }
+        let subject =
+            request.command.isBusCommand
+            ? "bus commands are waiting" : "commands are waiting for the plugin \(request.command.plugin)"
+        pending.fail(engine.phase == .stopping ? absence : Fault(.busy, "Too many \(subject)."), at: context.uptime)
+    }
+
+    /// Drops the engine, and returns the requests that it has not answered.
+    private func retireEngine(isCommitInDoubt: Bool) -> [PendingRequest] {
         guard let engine = self.engine.take() else { return [] }
-        lastKnown = (engine.ledger.identity.store, engine.ledger.journal.synced.seq, engine.ledger.idsSince)
-        return engine.abandon(with: fault)
+        let ledger = engine.runtime.ledger
+        lastKnown = (ledger.identity.store, ledger.journal.synced.seq, ledger.idsSince)
+        if isCommitInDoubt, ledger.journal.sealed.position > ledger.journal.synced.position {
+            let end = ledger.journal.sealed.seq
+            doubtfulEnd = end > ledger.journal.synced.seq ? (ledger.history.term, end) : nil
+        }
+        let requests = engine.abandon(isCommitInDoubt: isCommitInDoubt)
+        precondition(requests.count == context.accounts.unanswered, "The engine has lost track of a request.")
+        return requests
     }
 
-    private func answerWithoutStore(_ job: Job) {
+    /// Answers what an engine has left. Reads get a second chance, on a state that owes nothing to the failed commit.
+    private func answer(_ unanswered: [PendingRequest]) {
+        for pending in unanswered {
+            guard let read = pending.replayable else {
+                pending.fail(absence, at: context.uptime)
+                continue
+            }
+            if let engine {
+                engine.pipeline.enqueue(busCommand: read, from: pending)
+            } else {
+                answerWithoutStore(read, from: pending)
+            }
+        }
+    }
+
+    private func answerWithoutStore(_ request: Request, from pending: PendingRequest) {
         do throws(Fault) {
-            let client = try bus.client(of: job)
-            guard job.request.command.isBusCommand else { throw absence }
-            let command = try BusCommand(job.request, from: client)
-            guard [.ping, .describe, .stats, .reload].contains(command) else { throw absence }
-            _ = try Arguments(job.request.data, known: [])
-            let result: JSON =
-                switch command {
-                case .ping:
-                    .ping(store: lastKnown.store, head: lastKnown.head, role: "standby", idsSince: lastKnown.idsSince)
-                case .describe: bus.describe { _ in [] }
-                case .stats: bus.stats
-                default: try bus.environment.reload()
-                }
-            bus.deliver(
-                Buffer.build { $0.appendReply(id: job.request.id) { $0.append(value: result) } }, to: job, error: nil)
+            _ = try context.client(of: pending.caller)
+            guard request.command.isBusCommand else { throw absence }
+            let call = try BusCall(request, pending: pending, context: context)
+            guard call.command.traits.onStandby else { throw absence }
+            _ = try call.arguments()
+            let result = try standbyResult(of: call.command).raw.text
+            pending.answer(
+                Buffer.build { $0.appendReply(id: pending.id, result: result) }, error: nil, at: context.uptime)
         } catch {
-            bus.deliver(error, to: job)
+            pending.fail(error, at: context.uptime)
+        }
+    }
+
+    private func standbyResult(of command: BusCommand) throws(Fault) -> JSON {
+        let queries = NodeQueries(context: context)
+        switch command {
+        case .ping:
+            return queries.ping(
+                store: lastKnown.store, head: lastKnown.head, role: "standby", idsSince: lastKnown.idsSince)
+        case .describe: return queries.describe { _ in [] }
+        case .stats: return queries.standbyStats
+        case .reload: return try context.environment.reload()
+        default: throw absence
         }
     }
 }

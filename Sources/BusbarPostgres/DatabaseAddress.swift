@@ -8,7 +8,8 @@ package struct DatabaseAddress: Equatable, Sendable, CustomStringConvertible {
     package let description: String
 
     package static let defaultSchema = "busbar"
-    package static let expectation = #"a URL that libpq accepts, such as "postgresql://busbar@db/busbar""#
+    package static let expectation =
+        #"a URL that libpq accepts, such as "postgresql://busbar@db/busbar?sslmode=verify-full""#
     package static let schemaExpectation = "up to 63 lowercase letters, digits or _, starting with a letter"
 
     /// Fails without saying why, since libpq's reason would quote the URL.
@@ -27,10 +28,37 @@ package struct DatabaseAddress: Equatable, Sendable, CustomStringConvertible {
         guard isPortSound, settings["host"]?.contains("@") != true, settings["dbname"]?.contains("@") != true else {
             return nil
         }
+        guard Self.choices.allSatisfy({ name, values in settings[name].map(values.contains) ?? true }) else {
+            return nil
+        }
         self.url = url
         self.schema = schema
-        let (user, port) = (settings["user"].map { $0 + "@" } ?? "", settings["port"].map { ":" + $0 } ?? "")
-        description = "postgresql://\(user)\(settings["host"] ?? "")\(port)/\(settings["dbname"] ?? "")"
+        description = Self.withoutPasswords(url)
+    }
+
+    /// The settings that libpq takes any value for until it connects.
+    private static let choices = [
+        "sslmode": ["disable", "allow", "prefer", "require", "verify-ca", "verify-full"],
+        "gssencmode": ["disable", "prefer", "require"], "channel_binding": ["disable", "prefer", "require"],
+        "target_session_attrs": ["any", "read-write", "read-only", "primary", "standby", "prefer-standby"],
+    ]
+
+    /// The URL as it was given, in all else.
+    private static func withoutPasswords(_ url: String) -> String {
+        let scheme = url.prefix { $0 != "/" } + "//"
+        var rest = url.dropFirst(scheme.count)
+        var user = ""
+        if let at = rest.prefix(while: { $0 != "/" }).firstIndex(of: "@") {
+            user = rest[..<at].prefix { $0 != ":" } + "@"
+            rest = rest[at...].dropFirst()
+        }
+        let place = rest.prefix { $0 != "?" }
+        let options = rest.dropFirst(place.count + 1).split(separator: "&").filter { option in
+            // A name that is percent-encoded could be that of a password too.
+            let name = option.prefix { $0 != "=" }
+            return !name.hasSuffix("password") && !name.contains("%")
+        }
+        return scheme + user + place + (options.isEmpty ? "" : "?" + options.joined(separator: "&"))
     }
 
     /// Only names that need no escapes are allowed, since a schema's name cannot be a statement's parameter.

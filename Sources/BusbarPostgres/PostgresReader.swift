@@ -6,21 +6,50 @@ package final class PostgresReader: StoreReader {
     private let session: Session
     private let journal: String
     private let table: String
+    private let store: String
 
     /// With `snapshot`, every read sees the store as it was at the first, whatever a leader writes meanwhile.
-    package init(_ address: DatabaseAddress, snapshot: Bool = false) throws(StoreError) {
-        session = try Session(address, timeout: .seconds(snapshot ? 60 : 5))
-        (journal, table) = (address.table("journal"), address.table("rows"))
+    package init(
+        _ address: DatabaseAddress, snapshot: Bool = false, onWarning: @escaping @Sendable (String) -> Void = { _ in }
+    ) throws(StoreError) {
+        session = try Session(address, timeout: .seconds(snapshot ? 60 : 5), onWarning: onWarning)
+        journal = address.table("journal")
+        table = address.table("rows")
+        store = address.table("store")
         guard try Schema.check(address, on: session) else {
             throw StoreError(.incompatible, "\(address) has no store in the schema \(address.schema).")
         }
-        // Every query goes by an index. A plan made while a table was small must not outlive that.
-        try session.run(["idle_session_timeout = 0", "enable_seqscan = off", "jit = off"].map { Query("SET \($0)") })
+        try session.run([Query("SET idle_session_timeout = 0")])
         if snapshot { try session.run([Query("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")]) }
     }
 
     /// Whether the connection is lost. The reader does not connect again, as that would stall the engine.
     package var isBroken: Bool { session.isBroken }
+
+    package let isDistant = true
+
+    package func format() throws(StoreError) -> Int64 {
+        try read(Query("SELECT format FROM \(store)")).first?[0].bigint ?? 0
+    }
+
+    package func rows(in ranges: [Range<Bytes>], limit: Int, bytes: Int) throws(StoreError) -> [[Row]?] {
+        let sql = """
+            SELECT number, key, CASE WHEN sum(length(value)) OVER (ORDER BY number, key) < $4 THEN value END
+            FROM unnest($1, $2) WITH ORDINALITY AS ranges (low, high, number),
+                LATERAL (SELECT key, value FROM \(table) WHERE key >= low AND key < high ORDER BY key LIMIT $3 + 1) AS found
+            ORDER BY number, key
+            """
+        let query = Query(
+            sql, .list(ranges.map(\.lowerBound)), .list(ranges.map(\.upperBound)), .number(Int64(limit)),
+            .number(Int64(bytes)))
+        var found = [[Row]?](repeating: [], count: ranges.count)
+        for row in try read(query) {
+            let index = Int(row[0].bigint) - 1
+            found[index]?.append(Row(key: row[1], value: row[2]))
+            if row[2].isEmpty || found[index]?.count ?? 0 > limit { found[index] = nil }
+        }
+        return found
+    }
 
     package func value(at key: Bytes) throws(StoreError) -> Bytes? {
         try read(Query("SELECT value FROM \(table) WHERE key = $1", .bytes(key))).first?[0]

@@ -11,16 +11,25 @@ package final class PostgresWriter: StoreWriter {
     private let store: String
     private let journal: String
     private let table: String
-    private var epoch: Int64?
+    /// What the store must look like for this leader to go on: its epoch, this incarnation of the tables, and the
+    /// journal's last block. The last two change if a dump is restored under it.
+    private var fence: (epoch: Int64, table: Int64, lastPosition: Int64)?
+    /// Whether the leader before this one may still think that it leads.
+    package private(set) var hasUnresignedPredecessor = false
 
     /// How long the database waits for a silent leader. A leader must stop serving sooner than this.
-    package static let lease = Duration.seconds(10)
+    package static let silenceLimit = Duration.seconds(10)
 
-    /// Connects, and makes the tables if there are none.
-    package init(_ address: DatabaseAddress) throws(StoreError) {
-        session = try Session(address, timeout: Self.lease)
+    /// Connects, and makes the tables if there are none. With `objectionIfEmpty` it throws that instead.
+    package init(
+        _ address: DatabaseAddress, objectionIfEmpty: String? = nil,
+        onWarning: @escaping @Sendable (String) -> Void = { _ in }
+    ) throws(StoreError) {
+        session = try Session(address, timeout: Self.silenceLimit, onWarning: onWarning)
         self.address = address
-        (store, journal, table) = (address.table("store"), address.table("journal"), address.table("rows"))
+        store = address.table("store")
+        journal = address.table("journal")
+        table = address.table("rows")
         guard session.serverVersion >= 140_000 else {
             throw StoreError(
                 .incompatible, "\(address) is older than PostgreSQL 14, and cannot time a silent leader out.")
@@ -30,14 +39,18 @@ package final class PostgresWriter: StoreWriter {
                 .incompatible, "\(address) is a connection pooler, which cannot hold a leader's lock. Connect directly."
             )
         }
-        if try !Schema.check(address, on: session) { try Schema.create(address, on: session) }
-        let lease = Self.lease.milliseconds
+        // Whatever the server's setting is or becomes, this session's commits wait for the disk.
+        let setting = "coalesce(nullif(current_setting('synchronous_commit'), 'off'), 'on')"
+        try session.run([Query("SELECT set_config('synchronous_commit', \(setting), false)")])
+        if try !Schema.check(address, on: session) {
+            if let objectionIfEmpty { throw StoreError(.incompatible, objectionIfEmpty) }
+            try Schema.create(address, on: session)
+        }
+        let silenceLimit = Self.silenceLimit.milliseconds
         let settings = [
-            "idle_session_timeout = \(lease)", "idle_in_transaction_session_timeout = \(lease)",
-            "tcp_user_timeout = \(lease)",
+            "idle_session_timeout = \(silenceLimit)", "idle_in_transaction_session_timeout = \(silenceLimit)",
+            "tcp_user_timeout = \(silenceLimit)",
             "tcp_keepalives_idle = 5", "tcp_keepalives_interval = 2", "tcp_keepalives_count = 3",
-            "statement_timeout = 0",
-            "enable_seqscan = off", "jit = off",
         ]
         try session.run(settings.map { Query("SET \($0)") })
     }
@@ -48,9 +61,20 @@ package final class PostgresWriter: StoreWriter {
     package func tryToLead(advertising endpoint: String) throws(StoreError) -> Bool {
         let lock = "SELECT pg_try_advisory_lock(\(Schema.lockSpace), '\(store)'::regclass::oid::bigint::bit(32)::int)"
         guard try session.row(Query(lock))?[0].boolean == true else { return false }
-        let raise = Query("UPDATE \(store) SET epoch = epoch + 1, leader = $1 RETURNING epoch", .bytes(Bytes(endpoint)))
-        epoch = try session.row(raise)?[0].bigint
+        try Schema.ensureReplicaIdentity(address, on: session)
+        hasUnresignedPredecessor = try session.row(Query("SELECT leader <> '' FROM \(store)"))?[0].boolean ?? false
+        let raise = Query("UPDATE \(store) SET epoch = epoch + 1, leader = $1", .bytes(Bytes(endpoint)))
+        let state = Query("SELECT epoch, tableoid::bigint, \(lastPosition) FROM \(store)")
+        guard let row = try session.run([raise, state]).first else {
+            throw StoreError(.unavailable, "The table \(store) is empty. A restore may be under way.")
+        }
+        fence = (row[0].bigint, row[1].bigint, row[2].bigint)
         return true
+    }
+
+    /// Says that this leader answers no more, so that the next need not wait for it.
+    package func resign() throws(StoreError) {
+        try session.run([Query("UPDATE \(store) SET leader = '' WHERE epoch = $1", .number(fence?.epoch ?? -1))])
     }
 
     /// What a standby can know of the leader. It also ends the session of one that froze in the middle of a commit,
@@ -60,7 +84,7 @@ package final class PostgresWriter: StoreWriter {
             SELECT pg_terminate_backend(pid) FROM pg_locks JOIN pg_stat_activity USING (pid)
             WHERE locktype = 'advisory' AND granted AND classid = \(Schema.lockSpace) AND objid = '\(store)'::regclass
                 AND datname = current_database() AND pg_has_role(usesysid, 'USAGE')
-                AND state_change < now() - interval '\(Self.lease.milliseconds + 1000) milliseconds'
+                AND state_change < now() - interval '\(Self.silenceLimit.milliseconds + 1000) milliseconds'
             """
         let state = """
             SELECT leader, (SELECT value FROM \(table) WHERE key = $1), (SELECT coalesce(max(seq), 0) FROM \(journal))
@@ -72,55 +96,66 @@ package final class PostgresWriter: StoreWriter {
         return (row[0].string, row[1].isEmpty ? nil : Row(key: Identity.rowKey, value: row[1]), row[2].bigint)
     }
 
-    /// Names the database's history: its cluster, its timeline, and this incarnation of the tables. A promoted replica,
-    /// a point-in-time recovery and a restored dump each change it.
+    /// Names the database's history: its cluster, its timeline, this incarnation of the tables, and the database. A
+    /// promoted replica, a point-in-time recovery, a restored dump and a clone each change it.
     package func lineage() throws(StoreError) -> Bytes {
         let sql = """
             SELECT system_identifier || '/' || left(pg_walfile_name(pg_current_wal_lsn()), 8)
-                || '/' || '\(store)'::regclass::oid
+                || '/' || '\(store)'::regclass::oid || '/' || (SELECT oid FROM pg_database WHERE datname = current_database())
             FROM pg_control_system()
             """
         return try session.row(Query(sql))?[0] ?? Bytes()
     }
 
-    /// Has this session's commits wait for the disk, and names the server's settings that weaken the guarantees.
+    /// Whether commits wait for a replica.
+    package func isReplicated() throws(StoreError) -> Bool {
+        try session.row(Query("SELECT NOT (\(Self.isUnreplicated))"))?[0].boolean ?? false
+    }
+
+    private static let isUnreplicated =
+        "current_setting('synchronous_standby_names') = '' OR current_setting('synchronous_commit') = 'local'"
+
+    /// Names the server's settings that weaken the guarantees.
     package func unsafeSettings() throws(StoreError) -> [String] {
         let checks = [
             ("current_setting('fsync') = 'off'", "fsync is off, so a power cut can destroy the store."),
             ("current_setting('full_page_writes') = 'off'", "full_page_writes is off, so a power cut can tear pages."),
             (
-                "current_setting('synchronous_commit') = 'off'",
+                "(SELECT reset_val = 'off' FROM pg_settings WHERE name = 'synchronous_commit')",
                 "synchronous_commit is off. Busbar turns it on for its own session."
             ),
+            (Self.isUnreplicated, "no replica is synchronous, so promoting one can lose acknowledged commands."),
             (
-                "current_setting('synchronous_standby_names') = '' OR current_setting('synchronous_commit') = 'local'",
-                "no replica is synchronous, so promoting one can lose acknowledged commands."
+                "EXISTS (SELECT FROM pg_class WHERE relpersistence <> 'p' AND relnamespace = '\"\(address.schema)\"'::regnamespace)",
+                "a table of the store is unlogged, so a crash empties it."
             ),
         ]
         let found = try session.row(Query("SELECT " + checks.map(\.0).joined(separator: ", "))) ?? []
-        try session.run([
-            Query(
-                "SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') "
-                    + "= 'off'"
-            )
-        ])
         return zip(checks, found).filter(\.1.boolean).map { "In \(address), \($0.0.1)" }
     }
 
     // MARK: Leading
 
+    private var lastPosition: String { "(SELECT coalesce(max(position), 0) FROM \(journal))" }
+
+    /// A query over the store's one row, if that is as this leader left it.
+    private func whileLeading(_ sql: (_ row: String) -> String) -> Query {
+        let row = "SELECT FROM \(store) WHERE epoch = $1 AND tableoid::bigint = $2 AND \(lastPosition) = $3"
+        return Query(
+            sql(row), .number(fence?.epoch ?? -1), .number(fence?.table ?? 0), .number(fence?.lastPosition ?? 0))
+    }
+
     /// Shows the database that the leader is alive. Throws if it no longer leads.
     package func confirmLead() throws(StoreError) {
-        guard try session.row(Query("SELECT epoch FROM \(store)"))?[0].bigint == epoch else {
-            throw StoreError(.unavailable, "Another daemon has taken the lead.")
+        guard try session.row(whileLeading { "SELECT EXISTS (\($0))" })?[0].boolean == true else {
+            throw StoreError(.unavailable, "Another daemon has taken the lead, or the tables have been refilled.")
         }
     }
 
     package func commit(_ commit: Commit) throws(StoreError) {
-        // With another epoch this divides by zero, which fails the transaction. The row lock keeps the epoch until it
-        // ends.
-        let fence = "SELECT 1 / count(*) FROM (SELECT FROM \(store) WHERE epoch = $1 FOR SHARE) AS still_leading"
-        var queries = [Query(fence, .number(epoch ?? -1))]
+        // If the fence does not hold this divides by zero, which fails the transaction. The row lock keeps the epoch
+        // until it ends.
+        var queries = [whileLeading { "SELECT 1 / count(*) FROM (\($0) FOR SHARE) AS still_leading" }]
         if let position = commit.pruneThrough {
             queries.append(Query("DELETE FROM \(journal) WHERE position <= $1", .number(position)))
         }
@@ -141,6 +176,9 @@ package final class PostgresWriter: StoreWriter {
                 + "excluded.value"
             queries.append(Query(upsert, .list(commit.rows.map(\.key)), .list(commit.rows.map(\.value))))
         }
+        if let format = commit.format { queries.append(Query("UPDATE \(store) SET format = $1", .number(format))) }
         try session.run(queries)
+        if commit.pruneThrough ?? -1 >= fence?.lastPosition ?? 0 { fence?.lastPosition = 0 }
+        if let last = commit.blocks.last { fence?.lastPosition = last.position }
     }
 }

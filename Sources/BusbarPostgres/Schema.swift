@@ -1,6 +1,6 @@
 import BusbarStore
 
-/// The tables of format 1. Keys and values are `bytea`, which sorts by bytes under any collation and takes any byte.
+/// The store's tables. Keys and values are `bytea`, which sorts by bytes under any collation and takes any byte.
 enum Schema {
     /// "Bbar": the first half of each advisory lock's key.
     static let lockSpace = 0x4262_6172
@@ -16,6 +16,15 @@ enum Schema {
         return true
     }
 
+    /// A publication of all tables forbids updating one that has no replica identity, as format 1's `store` has not.
+    static func ensureReplicaIdentity(_ address: DatabaseAddress, on session: Session) throws(StoreError) {
+        let store = address.table("store")
+        let isMissing = Query("SELECT relreplident <> 'f' FROM pg_class WHERE oid = '\(store)'::regclass")
+        if try session.row(isMissing)?[0].boolean == true {
+            try session.run([Query("ALTER TABLE \(store) REPLICA IDENTITY FULL")])
+        }
+    }
+
     /// Makes the tables, unless another daemon that is starting too has just done so.
     static func create(_ address: DatabaseAddress, on session: Session) throws(StoreError) {
         let (store, journal, rows) = (address.table("store"), address.table("journal"), address.table("rows"))
@@ -27,6 +36,7 @@ enum Schema {
                 IF NOT EXISTS (SELECT FROM pg_tables WHERE schemaname = '\(address.schema)' AND tablename = 'store')
                 THEN
                     CREATE TABLE \(store) (format bigint NOT NULL, epoch bigint NOT NULL, leader bytea NOT NULL);
+                    ALTER TABLE \(store) REPLICA IDENTITY FULL;
                     INSERT INTO \(store) VALUES (\(StoreFormat.version), 0, '');
                     CREATE TABLE \(journal) (
                         position bigint PRIMARY KEY, seq bigint NOT NULL, summary bytea NOT NULL, records bytea NOT NULL

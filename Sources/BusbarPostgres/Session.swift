@@ -4,41 +4,55 @@ import BusbarSystem
 import CBusbarPostgres
 import Glibc
 
-/// A connection to PostgreSQL, used by one thread at a time. No call waits for longer than its time-out.
+/// A connection to PostgreSQL, used by one thread at a time. No call waits for ever.
 final class Session {
     private let handle: OpaquePointer
     private let timeout: Duration
     private var preparedNames: [String: String] = [:]
-    private var sawWarning = false
+    /// Whether the server has given up waiting for a replica, in which case a commit "succeeds".
+    private var hasSkippedReplica = false
+    private let onWarning: @Sendable (String) -> Void
     /// Once it is broken, the only cure is a new session.
     private(set) var isBroken = false
 
-    init(_ address: DatabaseAddress, timeout: Duration) throws(StoreError) {
+    /// `timeout` is how long the server may be silent. `onWarning` is told what it says besides its answers.
+    init(_ address: DatabaseAddress, timeout: Duration, onWarning: @escaping @Sendable (String) -> Void)
+        throws(StoreError)
+    {
         // The URL comes last, so that its own settings win.
         let settings = [
             ("connect_timeout", "3"), ("keepalives_idle", "5"), ("keepalives_interval", "2"), ("keepalives_count", "3"),
             ("tcp_user_timeout", "10000"), ("target_session_attrs", "primary"), ("application_name", "busbar"),
             ("dbname", address.url),
         ]
-        let (keys, values) = (
-            settings.map { UnsafePointer(strdup($0.0)) }, settings.map { UnsafePointer(strdup($0.1)) }
-        )
+        let keys = settings.map { UnsafePointer(strdup($0.0)) }
+        let values = settings.map { UnsafePointer(strdup($0.1)) }
         defer { for text in keys + values { free(UnsafeMutablePointer(mutating: text)) } }
-        guard let handle = PQconnectdbParams(keys + [nil], values + [nil], 1) else {
+        guard let handle = PQconnectStartParams(keys + [nil], values + [nil], 1) else {
             throw StoreError(.unavailable, "There is no memory to connect to \(address).")
         }
         self.handle = handle
         self.timeout = timeout
+        self.onWarning = onWarning
+        // A server may warn while connecting, which libpq prints itself unless it has a receiver by then. Resetting
+        // connects as PQconnectdb would, with a time-out for each host.
+        PQsetNoticeReceiver(
+            handle, { Unmanaged<Session>.fromOpaque($0!).takeUnretainedValue().hear($1) },
+            Unmanaged.passUnretained(self).toOpaque())
+        if PQstatus(handle) != CONNECTION_BAD { PQreset(handle) }
         guard PQstatus(handle) == CONNECTION_OK, PQsetnonblocking(handle, 1) == 0, PQenterPipelineMode(handle) == 1
         else {
             throw StoreError(.unavailable, "Cannot connect to \(address): \(lastError)")
         }
-        PQsetNoticeReceiver(
-            handle,
-            { session, notice in
-                guard Session.field("V", of: notice) == "WARNING" else { return }
-                Unmanaged<Session>.fromOpaque(session!).takeUnretainedValue().sawWarning = true
-            }, Unmanaged.passUnretained(self).toOpaque())
+        // A session follows the server's reloads in all that it has not set itself. Without a time-out for locks, one
+        // that waits behind a table lock would stay after we have gone.
+        let pinned = [
+            "client_min_messages = warning", "lock_timeout = 4000", "statement_timeout = 0",
+            "default_transaction_isolation = 'read committed'", "row_security = off",
+            // Every query goes by an index. A plan made while a table was small must not outlive that.
+            "enable_seqscan = off", "jit = off",
+        ]
+        try run(pinned.map { Query("SET \($0)") })
     }
 
     deinit {
@@ -61,8 +75,7 @@ final class Session {
     func run(_ queries: [Query]) throws(StoreError) -> [[Bytes]] {
         guard !isBroken else { throw StoreError(.unavailable, "The connection to the database is lost.") }
         isBroken = true
-        sawWarning = false
-        let deadline = Deadline(after: timeout)
+        hasSkippedReplica = false
         var expected = 0
         for query in queries { expected += try send(query) }
         guard PQpipelineSync(handle) == 1 else { throw lost }
@@ -70,7 +83,7 @@ final class Session {
         var rows: [[Bytes]] = []
         var refusal: StoreError?
         while true {
-            guard let result = try nextResult(by: deadline) else {
+            guard let result = try nextResult() else {
                 expected -= 1
                 guard expected >= -1 else { throw lost }
                 continue
@@ -78,9 +91,8 @@ final class Session {
             defer { PQclear(result) }
             switch PQresultStatus(result) {
             case PGRES_PIPELINE_SYNC:
-                // A commit that gave up waiting for its synchronous replica "succeeds", with a warning.
-                guard !sawWarning || refusal != nil else {
-                    throw StoreError(.inDoubt, "The database warned of its own commit.")
+                guard !hasSkippedReplica || refusal != nil else {
+                    throw StoreError(.inDoubt, "The database stopped waiting for its synchronous replica.")
                 }
                 if let refusal { throw refusal }
                 isBroken = false
@@ -117,7 +129,16 @@ final class Session {
         return isNew ? 2 : 1
     }
 
-    private func nextResult(by deadline: Deadline) throws(StoreError) -> OpaquePointer? {
+    /// The warning about the replica has the same SQLSTATE as any other, and a text in the server's language. The name
+    /// of the function that raised it tells it apart.
+    private func hear(_ notice: OpaquePointer?) {
+        guard Self.field("V", of: notice) == "WARNING" else { return }
+        if Self.field("R", of: notice) == "SyncRepWaitForLSN" { hasSkippedReplica = true }
+        onWarning("The database warns: \(Self.field("M", of: notice) ?? "")")
+    }
+
+    private func nextResult() throws(StoreError) -> OpaquePointer? {
+        var deadline = Deadline(after: timeout)
         while PQisBusy(handle) == 1 {
             let unsent = PQflush(handle)
             guard unsent >= 0 else { throw lost }
@@ -125,7 +146,11 @@ final class Session {
             guard !deadline.hasPassed else {
                 throw StoreError(.inDoubt, "The database did not answer within \(timeout).")
             }
-            _ = waitUntilReady(PQsocket(handle), for: POLLIN | (unsent == 1 ? POLLOUT : 0), timeout: deadline.remaining)
+            // However slow the line, the time counts only while nothing moves.
+            if waitUntilReady(PQsocket(handle), for: POLLIN | (unsent == 1 ? POLLOUT : 0), timeout: deadline.remaining)
+            {
+                deadline = Deadline(after: timeout)
+            }
             guard PQconsumeInput(handle) == 1 else { throw lost }
         }
         return PQgetResult(handle)

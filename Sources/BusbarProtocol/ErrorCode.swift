@@ -8,6 +8,7 @@ package enum ErrorCode: String, CaseIterable, Sendable {
     case forbidden
     case expired
     case idReused = "id_reused"
+    case idExpired = "id_expired"
     case conflict
     case refused
     case notFound = "not_found"

@@ -4,6 +4,8 @@ import BusbarJSON
 struct Options {
     var expect: Int64?
     var expires: Timestamp?
+    var expiresMilliseconds: Int64?
+    var ageMilliseconds: Int64?
     var waitsForFlow = false
     var meta = Bytes()
 }
@@ -12,8 +14,8 @@ struct Options {
 ///
 /// A good request is then only sliced. Why a bad one is bad is worked out apart, and may take its time.
 struct Fields {
-    enum Name: Int, CaseIterable {
-        case command, key, data, id, expect, expires, wait, meta
+    enum Name: Int, CaseIterable, CustomStringConvertible {
+        case command, key, data, id, expect, expires, wait, meta, expiresMilliseconds, ageMilliseconds
 
         @inline(__always)
         fileprivate init?(_ text: Bytes) {
@@ -24,18 +26,24 @@ struct Fields {
             case 4 where text == "wait": self = .wait
             case 4 where text == "meta": self = .meta
             case 6 where text == "expect": self = .expect
+            case 6 where text == "age_ms": self = .ageMilliseconds
             case 7 where text == "command": self = .command
             case 7 where text == "expires": self = .expires
+            case 10 where text == "expires_ms": self = .expiresMilliseconds
             default: return nil
             }
         }
 
-        fileprivate var bit: UInt8 { 1 &<< rawValue }
+        var description: String {
+            ["command", "key", "data", "id", "expect", "expires", "wait", "meta", "expires_ms", "age_ms"][rawValue]
+        }
+
+        fileprivate var bit: UInt16 { 1 &<< rawValue }
     }
 
-    private var values = InlineArray<8, Range<Int>>(repeating: 0..<0)
+    private var values = InlineArray<10, Range<Int>>(repeating: 0..<0)
     /// A bit for each field that is written, and for each that is not `null` either.
-    private var (written, given): (UInt8, UInt8) = (0, 0)
+    private var (written, given): (UInt16, UInt16) = (0, 0)
     /// The first name that is unknown or repeated.
     private var stray: Range<Int>?
     private var start = 0
@@ -97,7 +105,10 @@ struct Fields {
     @inline(never)
     func options(in body: Bytes) -> Options? {
         var options = Options()
-        return [Name.expect, .expires, .wait, .meta].allSatisfy { read($0, in: body, into: &options) } ? options : nil
+        for index in Name.expect.rawValue..<values.count {
+            guard let name = Name(rawValue: index), read(name, in: body, into: &options) else { return nil }
+        }
+        return options
     }
 
     /// Returns whether the field is left out or well formed. `Request` asks the same of the first four, more quickly.
@@ -115,6 +126,12 @@ struct Fields {
         case .expires:
             options.expires = Timestamp(rfc3339: text)
             return options.expires != nil
+        case .expiresMilliseconds:
+            options.expiresMilliseconds = value.integer
+            return options.expiresMilliseconds ?? 0 >= 1
+        case .ageMilliseconds:
+            options.ageMilliseconds = value.integer
+            return options.ageMilliseconds ?? -1 >= 0 && has(.id)
         case .wait:
             options.waitsForFlow = text == "flow"
             return options.waitsForFlow || text == "commit"
@@ -163,6 +180,8 @@ extension Fields {
         case .id: TextForm.id.expectation
         case .expect: "a version: a whole number, 0 or more"
         case .expires: #"an RFC 3339 time such as "2026-01-31T09:30:00Z""#
+        case .expiresMilliseconds: "a whole number of milliseconds, 1 or more"
+        case .ageMilliseconds: "a whole number of milliseconds, 0 or more, in a request that has an id"
         case .wait: #""commit" or "flow""#
         case .meta: "an object of strings, of at most \(Limit.metaBytes) bytes"
         }

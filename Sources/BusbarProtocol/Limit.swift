@@ -5,6 +5,11 @@ package enum Limit {
     package static let bodyBytes = 1 << 20
     package static let stateBytes = 1 << 20
     package static let frameBytes = 8 << 20
+    /// All the frames of one message, with what libzmq spends on each.
+    package static let messageBytes = 24 << 20
+    /// The messages that are still arriving on one socket.
+    package static let arrivingBytes = 96 << 20
+    package static let connections = 12_000
     package static let nesting = 64
     package static let envelopeFrames = 16
     package static let keyBytes = 200
@@ -34,6 +39,8 @@ package enum Limit {
     package static var json: JSON {
         [
             "body_bytes": JSON(bodyBytes), "state_bytes": JSON(stateBytes), "frame_bytes": JSON(frameBytes),
+            "message_bytes": JSON(messageBytes), "arriving_bytes": JSON(arrivingBytes),
+            "connections": JSON(connections),
             "outcome_bytes": JSON(outcomeBytes), "nesting": JSON(nesting), "envelope_frames": JSON(envelopeFrames),
             "key_bytes": JSON(keyBytes), "id_bytes": JSON(idBytes), "meta_bytes": JSON(metaBytes),
             "commands_behind_entity": JSON(commandsBehindEntity), "waiting_bytes": JSON(waitingBytes),
@@ -48,5 +55,5 @@ package enum Limit {
 /// The versions that this build speaks and is.
 package enum Version {
     package static let wireProtocol = 1
-    package static let release = "0.1.0"
+    package static let release = "0.2.0"
 }

@@ -8,6 +8,10 @@ package struct Request: Sendable {
     package var id: Bytes
     package var expect: Int64?
     package var expires: Timestamp?
+    /// Like `expires`, but counted from when the daemon reads the request.
+    package var expiresMilliseconds: Int64?
+    /// How long ago the sender first sent this id.
+    package var ageMilliseconds: Int64?
     package var waitsForFlow: Bool
     /// A JSON object of strings.
     package var meta: Bytes
@@ -22,7 +26,12 @@ package struct Request: Sendable {
     }
 
     package init(command: CommandName, key: Bytes, data: RawJSON) {
-        (self.command, self.key, self.data, id, waitsForFlow, meta) = (command, key, data, Bytes(), false, Bytes())
+        self.command = command
+        self.key = key
+        self.data = data
+        id = Bytes()
+        waitsForFlow = false
+        meta = Bytes()
         size = command.text.count + key.count + data.text.count
     }
 
@@ -36,7 +45,16 @@ package struct Request: Sendable {
             !fields.has(.id) || TextForm.id.admits(id),
             let data = fields.data(in: body), let options = fields.hasOptions ? fields.options(in: body) : Options()
         else { throw fields.malformed(body) }
-        (self.command, self.key, self.data, self.id, size) = (command, key, data, id, body.count + extraBytes)
-        (expect, expires, waitsForFlow, meta) = (options.expect, options.expires, options.waitsForFlow, options.meta)
+        self.command = command
+        self.key = key
+        self.data = data
+        self.id = id
+        size = body.count + extraBytes
+        expect = options.expect
+        expires = options.expires
+        expiresMilliseconds = options.expiresMilliseconds
+        ageMilliseconds = options.ageMilliseconds
+        waitsForFlow = options.waitsForFlow
+        meta = options.meta
     }
 }

@@ -10,9 +10,18 @@ package enum Backup {
     package static func write(folder: String, to destination: String, progress: (Int64, Int64) -> Void)
         throws(StoreError) -> Verification
     {
-        let partial = destination + ".partial"
-        defer { removeDatabase(partial) }
+        // The copy is made in a new folder, so that nothing of anyone else's is in its way.
+        let scratch = try StoreError.translating { () throws(SystemError) in
+            try Path.makeTemporaryFolder(in: Path.folder(of: destination), prefix: ".busbar-backup-")
+        }
+        defer { Path.remove(scratch) }
+        let partial = scratch + "/copy"
         let verification = try copy(DataFolder.databasePath(in: folder), to: partial, progress: progress)
+        do {
+            let writer = try SQLiteWriter(path: partial, reserve: nil)
+            try Transfer.markAsCopy(try SQLiteReader(path: partial), through: writer)
+            try writer.finishAsCopy()
+        }
         try StoreError.translating { () throws(SystemError) in
             try File(reading: partial).sync()
             try Path.move(partial, to: destination)
@@ -20,7 +29,7 @@ package enum Backup {
         return verification
     }
 
-    /// Makes the backup the folder's store, under a new name. Whatever store is there stays until the copy is sound.
+    /// Makes the backup the folder's store, under a new id. Whatever store is there stays until the copy is sound.
     package static func restore(_ backup: String, to folder: DataFolder, progress: (Int64, Int64) -> Void)
         throws(StoreError) -> Verification
     {
@@ -29,7 +38,7 @@ package enum Backup {
         let verification = try copy(backup, to: partial, progress: progress)
         do {
             let writer = try SQLiteWriter(path: partial, reserve: nil)
-            try Transfer.rename(try SQLiteReader(path: partial), through: writer)
+            try Transfer.giveNewID(try SQLiteReader(path: partial), through: writer)
             try writer.finish()
         }
         guard Path.size(of: partial + "-wal") == 0 else {
@@ -41,6 +50,8 @@ package enum Backup {
             try Path.move(partial, to: folder.databasePath)
         }
         try folder.mark(migratedTo: nil)
+        Path.remove(folder.markPath)
+        folder.reserve.restore()
         return verification
     }
 

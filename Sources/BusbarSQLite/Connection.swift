@@ -1,6 +1,8 @@
 import BusbarJSON
 import BusbarStore
+import BusbarSystem
 import CBusbarSQLite
+import FoundationEssentials
 import Glibc
 
 /// A connection to an SQLite file, used by one thread at a time.
@@ -10,7 +12,16 @@ final class Connection {
 
     init(path: String, flags: Int32) throws(StoreError) {
         var opened: OpaquePointer?
-        let status = sqlite3_open_v2(path, &opened, flags | SQLITE_OPEN_NOMUTEX | SQLITE_OPEN_EXRESCODE, nil)
+        var name = path
+        var flags = flags | SQLITE_OPEN_NOMUTEX | SQLITE_OPEN_EXRESCODE
+        // A reader makes the log's files if they are not there. Where it cannot, no writer is at work either.
+        if flags & SQLITE_OPEN_READONLY != 0, Path.kind(of: path + "-wal") == nil,
+            access(Path.folder(of: path), W_OK) != 0
+        {
+            name = URL(filePath: path).absoluteString + "?immutable=1"
+            flags |= SQLITE_OPEN_URI
+        }
+        let status = sqlite3_open_v2(name, &opened, flags, nil)
         guard let opened else { throw StoreError(.unavailable, "There is no memory to open \(path).") }
         handle = opened
         self.path = path

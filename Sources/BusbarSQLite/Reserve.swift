@@ -16,6 +16,7 @@ struct Reserve {
         guard Path.size(of: path) < Self.bytes, Path.room(at: Path.folder(of: path)) > 3 * Self.bytes,
             let file = try? File(writing: path)
         else { return }
+        Path.matchOwnerToFolder(file)
         posix_fallocate(file.descriptor, 0, off_t(Self.bytes))
     }
 }

@@ -9,6 +9,8 @@ package final class SQLiteReader: StoreReader {
     private let end: Statement
     private let oneValue: Statement
     private let someRows: Statement
+    /// The rows just before a key, and at or after it. Empty unless the store is being served.
+    private let neighbours: [Statement]
     private let someBlocks: Statement
     private let someSummaries: Statement
     private let nextEnd: Statement
@@ -16,7 +18,9 @@ package final class SQLiteReader: StoreReader {
     /// The end of the block that was last found by its seq. Most searches are for the next one.
     private var lastFound: (position: Int64, seq: Int64) = (0, 0)
 
-    package init(path: String) throws(StoreError) {
+    /// With `isServing`, a read also checks the rows on either side of where it looked. A row whose key is damaged
+    /// stays where it was, and a search that it misleads ends beside it. So damage is never taken for absence.
+    package init(path: String, isServing: Bool = false) throws(StoreError) {
         let connection = try Connection(path: path, flags: SQLITE_OPEN_READONLY)
         guard try Schema.check(connection) else { throw StoreError(.incompatible, "\(path) is not a Busbar store.") }
         let value = "coalesce(value, (SELECT value FROM large_rows WHERE large_rows.key = rows.key))"
@@ -26,6 +30,13 @@ package final class SQLiteReader: StoreReader {
         oneValue = try Statement("SELECT \(value) FROM rows WHERE key = ?", on: connection)
         someRows = try Statement(
             "SELECT key, \(value) FROM rows WHERE key >= ? AND key < ? ORDER BY key", on: connection)
+        // A large value is not read. That its key is in both tables shows the key to be sound.
+        let edge =
+            "SELECT key, value, value IS NULL AND EXISTS (SELECT 1 FROM large_rows WHERE large_rows.key = rows.key) FROM rows"
+        let sides = isServing ? ["key < ? ORDER BY key DESC", "key >= ? ORDER BY key"] : []
+        neighbours = try sides.map { side throws(StoreError) in
+            try Statement("\(edge) WHERE \(side) LIMIT 1", on: connection)
+        }
         let fromPosition = "FROM journal WHERE position >= ? ORDER BY position"
         someBlocks = try Statement("SELECT position, seq, summary, records \(fromPosition)", on: connection)
         someSummaries = try Statement("SELECT position, seq, summary, x'' \(fromPosition)", on: connection)
@@ -33,8 +44,23 @@ package final class SQLiteReader: StoreReader {
         lastEnd = try Statement("SELECT max(position) FROM journal", on: connection)
     }
 
+    package func format() throws(StoreError) -> Int64 { try connection.number("PRAGMA user_version") }
+
     package func value(at key: Bytes) throws(StoreError) -> Bytes? {
-        try read(oneValue, [.bytes(key)], limit: 1) { $0.bytes(0) }.first
+        if let value = try read(oneValue, [.bytes(key)], limit: 1, { $0.bytes(0) }).first { return value }
+        _ = try damagedRows(beside: key).first?.checkedValue()
+        return nil
+    }
+
+    private func damagedRows(beside key: Bytes) throws(StoreError) -> [Row] {
+        var damaged: [Row] = []
+        for side in neighbours {
+            let found = try read(side, [.bytes(key)], limit: 1) {
+                $0.number(2) == 1 ? nil : Row(key: $0.bytes(0), value: $0.bytes(1))
+            }
+            if case let row?? = found.first, !row.isSound { damaged.append(row) }
+        }
+        return damaged
     }
 
     package func rows(from key: Bytes, below end: Bytes, limit: Int, bytes: Int) throws(StoreError) -> [Row] {
@@ -46,7 +72,13 @@ package final class SQLiteReader: StoreReader {
             size += rows[rows.count - 1].value.count
             return rows.count < limit && size < bytes
         }
-        return rows
+        guard !neighbours.isEmpty, key < end else { return rows }
+        // A damaged key may have sent the search past its row, or ended the range early. The caller meets it as damage.
+        var edges = try damagedRows(beside: key)
+        if rows.count < limit, size < bytes, let last = rows.last {
+            edges += try damagedRows(beside: last.key.successor)
+        }
+        return rows + edges.filter { edge in edge.key.first == key.first && !rows.contains(edge) }
     }
 
     package func blocks(from position: Int64, limit: Int, withRecords: Bool) throws(StoreError) -> [StoredBlock] {

@@ -1,5 +1,6 @@
 import BusbarJSON
 import BusbarStore
+import BusbarSystem
 import CBusbarSQLite
 
 /// Makes all of a store's writes and log checkpoints, on one connection: in SQLite up to 3.51.2, one connection's
@@ -18,6 +19,8 @@ package final class SQLiteWriter: StoreWriter {
     private let pointToLarge: Statement
     private let reserve: Reserve?
     private let log: WriteAheadLog
+    /// The store's file and its log, as they were found by their names at the first commit.
+    private var files: [Path.FileID?] = []
     /// A checkpoint between commits has failed, perhaps in its sync, after which nothing may be written.
     private var failure: StoreError?
 
@@ -33,7 +36,7 @@ package final class SQLiteWriter: StoreWriter {
         try connection.execute(
             """
             PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = OFF;
-            PRAGMA journal_size_limit = \(32 << 20); PRAGMA cache_size = -4096
+            PRAGMA journal_size_limit = \(32 << 20); PRAGMA cache_size = -4096; PRAGMA temp_store = MEMORY
             """)
         if !exists { try Schema.create(on: connection) }
         self.connection = connection
@@ -85,6 +88,23 @@ package final class SQLiteWriter: StoreWriter {
             try checkpoint()
             try transact(commit)
         }
+        try requireFilesInPlace()
+    }
+
+    /// SQLite goes on writing to files that have been deleted or replaced, where nothing would be found again.
+    private func requireFilesInPlace() throws(StoreError) {
+        let found = [Path.id(of: connection.path), Path.id(of: connection.path + "-wal")]
+        if files.isEmpty { files = found }
+        guard found != files || found.contains(nil) else { return }
+        let error = StoreError(.inDoubt, "\(connection.path) or its log has been deleted, moved or replaced.")
+        failure = error
+        throw error
+    }
+
+    /// Leaves the store as one file that needs no log, which can be read from a folder that cannot be written.
+    func finishAsCopy() throws(StoreError) {
+        try finish()
+        try connection.execute("PRAGMA journal_mode = DELETE")
     }
 
     /// Moves all of the log into the file, and has the log removed when the last connection closes.
@@ -105,6 +125,7 @@ package final class SQLiteWriter: StoreWriter {
         }
         for key in commit.removals { try remove.run(.bytes(key)) }
         try write(commit.rows)
+        if let format = commit.format { try connection.execute("PRAGMA user_version = \(format)") }
         do {
             try end.run()
         } catch {
@@ -112,11 +133,14 @@ package final class SQLiteWriter: StoreWriter {
             // room in the log's index, unless another commit overwrites it.
             let reachedLog = sqlite3_extended_errcode(connection.handle) & 0xFF != SQLITE_FULL
             if connection.isInTransaction { try? connection.execute("ROLLBACK") }
-            let isVoid =
-                error.kind == .full
-                && (!reachedLog || (try? connection.execute("PRAGMA user_version = \(StoreFormat.version)")) != nil)
+            let isVoid = error.kind == .full && (!reachedLog || (try? overwriteLogEnd()) != nil)
             throw isVoid ? error : StoreError(.inDoubt, error.description)
         }
+    }
+
+    /// Makes the smallest commit that there is, which changes nothing.
+    private func overwriteLogEnd() throws(StoreError) {
+        try connection.execute("PRAGMA user_version = \(try connection.number("PRAGMA user_version"))")
     }
 
     private func write(_ rows: [Row]) throws(StoreError) {

@@ -1,6 +1,6 @@
 import BusbarStore
 
-/// The tables of format 1.
+/// The store's tables.
 enum Schema {
     /// "Bbar", which marks the file as ours.
     private static let applicationID: Int64 = 0x4262_6172

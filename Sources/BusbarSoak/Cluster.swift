@@ -14,9 +14,11 @@ final class Cluster {
     /// When each daemon that was told to stop must have done so.
     private var stopping: [Int: Deadline] = [:]
     private var nextMove = Deadline(after: .zero)
+    private let clockOffset: MappedFile
 
     init(options: Soak.Options) throws {
         folder = try Path.makeTemporaryFolder(in: options.parentFolder, prefix: "busbar-soak-")
+        clockOffset = try MappedFile(folder + "/clock", size: 8)
         processes = options.database == nil ? [nil] : [nil, nil]
         let store = options.database.map {
             "[store]\nurl = \(JSON.string($0))\nschema = \"soak_\(UInt32.random(in: 0...UInt32.max))\""
@@ -68,6 +70,11 @@ final class Cluster {
         if [SIGKILL, SIGTERM].contains(number) { stopping[current] = Deadline(after: .seconds(5)) }
     }
 
+    /// Sets the daemons' time of day that far from the machine's.
+    func setClock(ahead offset: Duration) {
+        clockOffset.bytes.storeBytes(of: offset.microseconds, as: Int64.self)
+    }
+
     func freeze(for duration: Duration) {
         signal(SIGSTOP)
         frozen = (current, Deadline(after: duration))
@@ -100,6 +107,7 @@ final class Cluster {
 
     private func start(_ index: Int) throws {
         processes[index] = try spawn(
-            "/proc/self/exe", ["busbar", "serve", "--config", "\(folder)/\(index).toml"], log: folder + "/log")
+            "/proc/self/exe", ["busbar", "serve", "--config", "\(folder)/\(index).toml"],
+            environment: ["\(SystemClock.offsetVariable)=\(folder)/clock"], log: folder + "/log")
     }
 }

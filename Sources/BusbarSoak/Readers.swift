@@ -4,37 +4,37 @@ import BusbarZeroMQ
 
 /// Reads the whole journal with `bus.changes`, and shows it to the checker.
 final class Auditor: Peer {
-    private let rig: Rig
-    private let wire: Wire
+    private let soak: SoakContext
+    private let connection: Connection
     private var isWaiting = false
     /// After a new connection the last change is read again, in case the journal was rewound and has grown back.
     private var isRereading = false
     private var pause = Deadline(after: .zero)
     private(set) var daemonHead: Int64 = 0
 
-    init(_ rig: Rig) {
-        (self.rig, wire) = (rig, Wire(rig))
+    init(_ soak: SoakContext) {
+        (self.soak, connection) = (soak, Connection(soak))
     }
 
     func step() throws -> Bool {
-        if try wire.refresh(isWaiting: isWaiting) { (isWaiting, isRereading) = (false, rig.checker.head > 0) }
+        if try connection.refresh(isWaiting: isWaiting) { (isWaiting, isRereading) = (false, soak.checker.head > 0) }
         if !isWaiting, pause.hasPassed {
-            wire.send(
+            connection.send(
                 bus: "changes",
-                ["after": JSON(rig.checker.head - (isRereading ? 1 : 0)), "limit": 2000, "wait_ms": 200])
+                ["after": JSON(soak.checker.head - (isRereading ? 1 : 0)), "limit": 2000, "wait_ms": 200])
             isWaiting = true
         }
-        guard let reply = wire.receive() else { return false }
+        guard let reply = connection.receive() else { return false }
         (isWaiting, pause) = (false, Deadline(after: .milliseconds(reply.isSuccess ? 5 : 50)))
         guard let result = reply["result"] else {
             if !reply.isRetryable {
-                rig.checker.note(.lost, "reading on from seq \(rig.checker.head) got \(reply.text)")
+                soak.checker.note(.lost, "reading on from seq \(soak.checker.head) got \(reply.text)")
             }
             return false
         }
         var changes = (result["changes"]?.elements.map(\.self) ?? [])[...]
-        if exchange(&isRereading, with: false) { rig.checker.reread(changes.popFirst()) }
-        for change in changes { rig.checker.journaled(change) }
+        if exchange(&isRereading, with: false) { soak.checker.reread(changes.popFirst()) }
+        for change in changes { soak.checker.journaled(change) }
         daemonHead = result["head"]?.integer ?? 0
         return true
     }
@@ -42,33 +42,33 @@ final class Auditor: Peer {
 
 /// Follows the `changes` socket as a subscriber should, repairing each gap with `bus.changes`.
 final class Follower: Peer {
-    private let rig: Rig
-    private let wire: Wire
+    private let soak: SoakContext
+    private let connection: Connection
     private let isSlow: Bool
     private var subscription: Socket?
     private var isWaiting = false
-    private var nap = Deadline(after: .zero)
+    private var pause = Deadline(after: .zero)
     /// The highest seq that it knows to exist.
     private var known: Int64 = 0
     private(set) var digest = FeedDigest()
 
-    init(_ rig: Rig, isSlow: Bool) {
-        (self.rig, self.isSlow, wire) = (rig, isSlow, Wire(rig))
+    init(_ soak: SoakContext, isSlow: Bool) {
+        (self.soak, self.isSlow, connection) = (soak, isSlow, Connection(soak))
     }
 
     func step() throws -> Bool {
-        if try wire.refresh(isWaiting: isWaiting) {
-            let socket = try Socket(.subscriber, in: rig.context)
+        if try connection.refresh(isWaiting: isWaiting) {
+            let socket = try Socket(.subscriber, in: soak.context)
             try socket.set(.subscribe, bytes: "")
-            try socket.connect(rig.cluster.changesEndpoint)
+            try socket.connect(soak.cluster.changesEndpoint)
             (subscription, isWaiting) = (socket, false)
         }
-        guard nap.hasPassed else { return false }
+        guard pause.hasPassed else { return false }
         let before = digest.count
-        if let reply = wire.receive() {
+        if let reply = connection.receive() {
             isWaiting = false
             reply["result"]?["changes"]?.elements.forEach(take)
-            if !reply.isSuccess { nap = Deadline(after: .milliseconds(50)) }
+            if !reply.isSuccess { pause = Deadline(after: .milliseconds(50)) }
         }
         for _ in 0..<2000 {
             guard let frames = subscription?.receive(), frames.count == 2 else { break }
@@ -76,10 +76,10 @@ final class Follower: Peer {
             if frames[0] == "bus/" { known = max(known, message["head"]?.integer ?? 0) } else { take(message) }
         }
         if known > digest.count, !isWaiting {
-            wire.send(bus: "changes", ["after": JSON(digest.count), "limit": 10_000])
+            connection.send(bus: "changes", ["after": JSON(digest.count), "limit": 10_000])
             isWaiting = true
-        } else if isSlow, !isWaiting, rig.allowance > 0, rig.random.oneIn(500) {
-            nap = Deadline(after: .seconds(2))
+        } else if isSlow, !isWaiting, soak.allowance > 0, soak.random.oneIn(500) {
+            pause = Deadline(after: .seconds(2))
         }
         return digest.count > before
     }
@@ -93,23 +93,23 @@ final class Follower: Peer {
 
 /// Asks for `bus.stats` now and then, to learn when no follow-up or timer is left.
 final class Observer: Peer {
-    private let wire: Wire
+    private let connection: Connection
     private var next = Deadline(after: .zero)
     /// `nil` until there is an answer.
     var stats: JSON?
 
-    init(_ rig: Rig) {
-        wire = Wire(rig)
+    init(_ soak: SoakContext) {
+        connection = Connection(soak)
     }
 
     func step() throws -> Bool {
-        _ = try wire.refresh(isWaiting: false)
-        while let reply = wire.receive() {
+        _ = try connection.refresh(isWaiting: false)
+        while let reply = connection.receive() {
             stats = reply["result"].map(JSON.init).flatMap { $0["role"] == "leader" ? $0 : nil }
         }
         guard next.hasPassed else { return false }
         next = Deadline(after: .milliseconds(200))
-        wire.send(bus: "stats", [:])
+        connection.send(bus: "stats", [:])
         return false
     }
 }

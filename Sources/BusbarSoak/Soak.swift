@@ -10,6 +10,8 @@ package final class Soak {
         case terminate
         case reload
         case worker
+        case clock
+        case peers
         case database
     }
 
@@ -30,15 +32,16 @@ package final class Soak {
     }
 
     private let options: Options
-    private let rig: Rig
+    private let soak: SoakContext
     private let writers: [Writer]
-    private let bankers: [Banker]
+    private let workers: [BankWorker]
     private let auditor: Auditor
     private let followers: [Follower]
     private let observer: Observer
+    private let misbehavingPeers: MisbehavingPeers
     private let peers: [any Peer]
     /// Apart from the peers' numbers, so that a seed gives the same faults however the load falls.
-    private var faultDice: SeededRandom
+    private var faultRandom: SeededRandom
     private var injected: [Fault: Int] = [:]
     private var restarter: pid_t?
     private var samples: [JSON] = []
@@ -49,13 +52,14 @@ package final class Soak {
 
     package init(_ options: Options) throws {
         raiseDescriptorLimit()
-        let rig = try Rig(cluster: Cluster(options: options), seed: options.seed)
-        (self.options, self.rig, faultDice) = (options, rig, SeededRandom(seed: ~options.seed))
-        writers = (0..<16).map { Writer(rig, name: "w\($0)") }
-        bankers = [Banker(rig), Banker(rig)]
-        followers = [Follower(rig, isSlow: false), Follower(rig, isSlow: true)]
-        (auditor, observer) = (Auditor(rig), Observer(rig))
-        peers = writers + bankers + followers + [auditor, observer, Nuisance(rig)]
+        let soak = try SoakContext(cluster: Cluster(options: options), seed: options.seed)
+        (self.options, self.soak, faultRandom) = (options, soak, SeededRandom(seed: ~options.seed))
+        writers = (0..<16).map { Writer(soak, name: "w\($0)") }
+        workers = [BankWorker(soak), BankWorker(soak)]
+        followers = [Follower(soak, isSlow: false), Follower(soak, isSlow: true)]
+        (auditor, observer) = (Auditor(soak), Observer(soak))
+        misbehavingPeers = MisbehavingPeers(soak)
+        peers = writers + workers + followers + [auditor, observer, MisbehavingClient(soak)]
     }
 
     /// Returns the report. `sample` is told the figures some sixty times along the way.
@@ -64,34 +68,34 @@ package final class Soak {
         let sampleInterval = max(options.duration / 60, .seconds(1))
         var (nextFault, nextSample) = (Deadline(after: options.faultInterval), Deadline(after: sampleInterval))
         var (turn, granted) = (0, 0)
-        while !end.hasPassed, rig.checker.isClean {
-            if nextFault.hasPassed, rig.cluster.isCalm, restarter == nil {
+        while !end.hasPassed, soak.checker.isClean {
+            if nextFault.hasPassed, soak.cluster.isCalm, restarter == nil {
                 try injectFault()
-                nextFault = Deadline(after: options.faultInterval * Double.random(in: 0.3...1.7, using: &faultDice))
+                nextFault = Deadline(after: options.faultInterval * Double.random(in: 0.3...1.7, using: &faultRandom))
             }
-            let lag = auditor.daemonHead - (followers.map(\.digest.count) + [rig.checker.head]).min()!
+            let lag = auditor.daemonHead - (followers.map(\.digest.count) + [soak.checker.head]).min()!
             let due = options.rate.map { Int(Double($0) * elapsed) - granted } ?? .max
             let allowance = lag > Self.lagLimit ? 0 : min(due, 1024)
-            rig.allowance = allowance
+            soak.allowance = allowance
             // Starting with another writer each time shares a small allowance among them.
             turn += 1
             _ = try writers[turn % writers.count].step()
             try step()
-            granted += allowance - rig.allowance
+            granted += allowance - soak.allowance
             if nextSample.hasPassed {
                 nextSample = Deadline(after: sampleInterval)
                 sample(takeSample())
             }
         }
         let loadSeconds = elapsed
-        if rig.checker.isClean { try drain() }
+        if soak.checker.isClean { try drain() }
         return report(loadSeconds: loadSeconds)
     }
 
     private var elapsed: Double { Double(SystemClock.uptime - began) / 1e6 }
 
     private func step() throws {
-        if let complaint = try rig.cluster.supervise() { rig.checker.note(.conduct, complaint) }
+        if let complaint = try soak.cluster.supervise() { soak.checker.note(.conduct, complaint) }
         if let process = restarter, waitpid(process, nil, WNOHANG) == process { restarter = nil }
         var didWork = false
         for peer in peers where try peer.step() { didWork = true }
@@ -101,48 +105,54 @@ package final class Soak {
     private func injectFault() throws {
         let possible = options.faults.filter { $0 != .database || options.databaseRestart != nil }
         // Kills are what matters most, and come twice as often.
-        guard let fault = (possible + possible.filter { $0 == .kill }).randomElement(using: &faultDice) else { return }
+        guard let fault = (possible + possible.filter { $0 == .kill }).randomElement(using: &faultRandom) else {
+            return
+        }
         injected[fault, default: 0] += 1
         switch fault {
-        case .kill: rig.cluster.signal(SIGKILL)
-        case .freeze: rig.cluster.freeze(for: .milliseconds(100 + faultDice.number(below: 1500)))
-        case .terminate: rig.cluster.signal(SIGTERM)
-        case .reload: rig.cluster.signal(SIGHUP)
-        case .worker: for banker in bankers { banker.isDoomed = true }
+        case .kill: soak.cluster.signal(SIGKILL)
+        case .freeze: soak.cluster.freeze(for: .milliseconds(100 + faultRandom.number(below: 1500)))
+        case .terminate: soak.cluster.signal(SIGTERM)
+        case .reload: soak.cluster.signal(SIGHUP)
+        case .worker: for worker in workers { worker.vanishes = true }
+        case .clock:
+            let steps: [Duration] = [.seconds(-3600), .seconds(-2), .zero, .seconds(2), .seconds(86_400 * 30)]
+            soak.cluster.setClock(ahead: steps[faultRandom.number(below: steps.count)])
+        case .peers: try misbehavingPeers.visit()
         case .database:
             restarter = try spawn(
-                "/bin/sh", ["sh", "-c", options.databaseRestart ?? ""], log: rig.cluster.folder + "/log")
+                "/bin/sh", ["sh", "-c", options.databaseRestart ?? ""], log: soak.cluster.folder + "/log")
         }
     }
 
     /// Lets all that has begun come to its end, and then has the checker look for what is missing.
     private func drain() throws {
-        rig.allowance = 0
+        soak.allowance = 0
         let limit = Deadline(after: .seconds(90))
-        while !limit.hasPassed, rig.checker.isClean {
-            if !writers.allSatisfy(\.isIdle) || !rig.cluster.isCalm { observer.stats = nil }
+        while !limit.hasPassed, soak.checker.isClean {
+            if !writers.allSatisfy(\.isIdle) || !soak.cluster.isCalm { observer.stats = nil }
             let head = observer.stats.flatMap { $0["pending"] == 0 && $0["timers"] == 0 ? $0["head"]?.int : nil }.map(
                 Int64.init)
-            let isCaughtUp = head == rig.checker.head && followers.allSatisfy { $0.digest.count == head }
-            if isCaughtUp, rig.checker.unsettledTransfers == 0 || observer.stats?["parked"] != 0 { break }
+            let isCaughtUp = head == soak.checker.head && followers.allSatisfy { $0.digest.count == head }
+            if isCaughtUp, soak.checker.unsettledTransfers == 0 || observer.stats?["parked"] != 0 { break }
             try step()
         }
-        rig.checker.finish(followers: followers.map(\.digest))
+        soak.checker.finish(followers: followers.map(\.digest))
     }
 
     private func takeSample() -> JSON {
-        let usage = rig.cluster.usage
+        let usage = soak.cluster.usage
         samples.append([
-            "seconds": JSON(Int(elapsed)), "commands": JSON(rig.latencies.count),
+            "seconds": JSON(Int(elapsed)), "commands": JSON(soak.latencies.count),
             "faults": JSON(injected.values.reduce(0, +)),
             "memory_mib": JSON((usage?.residentBytes ?? 0) >> 20), "descriptors": JSON(usage?.descriptors ?? 0),
-            "disk_mib": JSON(rig.cluster.bytesOnDisk >> 20),
+            "disk_mib": JSON(soak.cluster.bytesOnDisk >> 20),
         ])
         return samples[samples.count - 1]
     }
 
     private func report(loadSeconds: Double) -> JSON {
-        let (checker, latencies) = (rig.checker, rig.latencies)
+        let (checker, latencies) = (soak.checker, soak.latencies)
         let percentiles = [("p50", 0.5), ("p99", 0.99), ("p99.9", 0.999), ("max", 1)].map {
             ($0, JSON(floatLiteral: latencies.milliseconds(at: $1)))
         }
@@ -154,7 +164,7 @@ package final class Soak {
             "faults": .object(JSON.Object(Fault.allCases.map { ($0.rawValue, JSON(injected[$0] ?? 0)) })),
             "violations": .object(
                 JSON.Object(Checker.Violation.allCases.map { ($0.rawValue, JSON(checker.counts[$0] ?? 0)) })),
-            "examples": .array(checker.examples.map(JSON.string)), "folder": .string(rig.cluster.folder),
+            "examples": .array(checker.examples.map(JSON.string)), "folder": .string(soak.cluster.folder),
             "samples": .array(samples),
         ]
     }

@@ -37,6 +37,15 @@ struct Checkpointer {
         if sweep?.next == nil { commit.rows.append(goal.row) }
     }
 
+    /// Moves the checkpoint only as far as `goal`, in one commit. `keys` are all that the records up to there write.
+    /// Unlike a sweep, this needs no more room than pruning those records frees.
+    mutating func advance(to goal: Checkpoint, keys: Set<Bytes>, rows: Rows, into commit: inout Commit) {
+        sweep = (goal, nil)
+        isWanted = false
+        rows.sweep(keys: keys, into: &commit)
+        commit.rows.append(goal.row)
+    }
+
     /// Hears how the commit with the last step ended.
     mutating func finishStep(rows: Rows, wasCommitted: Bool) {
         let before = rows.dirtyBytes

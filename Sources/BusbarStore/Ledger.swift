@@ -19,84 +19,95 @@ package final class Ledger {
     package let journal: Journal
     package let rows: Rows
     package let hash: KeyedHash
-    package private(set) var identity: Identity
+    package let clock: BusClock
+    package let store: any StoreReader
+    package let identity: Identity
+    /// Only terms whose opening is durable are in it.
+    package private(set) var history: History
+    /// Whether this opening found that the store may have been rewound, and gave it a new id.
+    package let wasRewound: Bool
     package var retention: Retention
 
-    package let store: any StoreReader
-    let ids: IDIndex
-    var checkpointer: Checkpointer
-    /// The pruning that the next commit will carry.
-    var pruning = Commit()
-    /// How far the store itself is pruned. Readers go by `journal.pruned`, which runs ahead.
-    private var storedPruned: Place
-    private var sealedPruned: Place
+    private let ids: IDIndex
+    private var checkpointer: Checkpointer
+    private var pruner: Pruner
     private var unnotedIDs = 0
+    private var sealedBytes = 0
+    /// Whether the clocks are to be stored even if nothing else is.
+    private var hasClockStepped = false
     private var scratch = Buffer()
 
     /// Recovers from whatever the store holds, and writes nothing. `progress` is called now and then.
     package init(
-        store: any StoreReader, lineage: Bytes = Bytes(), tuning: Tuning = Tuning(), retention: Retention = Retention(),
-        now: Timestamp, entropy: inout some RandomNumberGenerator, progress: () -> Void = {}
+        store: any StoreReader, provenance: Provenance = Provenance(), tuning: Tuning = Tuning(),
+        retention: Retention = Retention(), now: ClockSample, entropy: inout some RandomNumberGenerator,
+        progress: () -> Void = {}
     ) throws(StoreError) {
         defer { store.finishReading() }
-        identity = try store.identity() ?? Identity(entropy: &entropy, now: now, lineage: lineage)
-        if identity.lineage != lineage {
-            (identity.store, identity.lineage) = (Identity.newName(using: &entropy), lineage)
-        }
-        let checkpoint = try Checkpoint.read(from: store) ?? Checkpoint()
-        let pruned = try Pruned.read(from: store)?.place ?? Place()
-        if checkpoint.place.position > pruned.position,
-            try store.blocks(from: checkpoint.place.position, limit: 1, withRecords: false).isEmpty
-        {
-            throw StoreError(
-                .damaged, "The journal ends short of its checkpoint at record \(checkpoint.place.position). Run verify."
-            )
-        }
-        hash = KeyedHash(key: identity.hashKey)
-        rows = try Rows(store: store, hash: hash, budget: tuning.cacheBytes)
+        let found = try store.identity()
+        if found == nil, let objection = provenance.objectionIfEmpty { throw StoreError(.incompatible, objection) }
+        var identity = found ?? Identity(entropy: &entropy, now: now.time, lineage: provenance.lineage)
+        let recovery = try Recovery(of: store, identity: identity)
+        let hash = KeyedHash(key: identity.hashKey)
+        let rows = try Rows(store: store, hash: hash, budget: tuning.cacheBytes)
+        let clockRow = try ClockRow.read(from: store)
+        let ids = try recovery.ids(hash: hash, origin: clockRow?.origin, retention: retention, progress: progress)
+        let end = try recovery.replay(into: rows, progress: progress)
+        let clock = BusClock(resuming: clockRow, at: now, end: end)
+        let journal = Journal(store: store, end: clock.plausible(end), pruned: clock.plausible(recovery.pruned))
+        ids.limitStamps(to: clock.measured)
+        ids.forget(by: retention, now: clock.measured, pruned: journal.pruned, synced: end)
 
-        let since = max(identity.createdMilliseconds, checkpoint.idsSinceMilliseconds)
-        let ids = IDIndex(hash: hash, floor: max(checkpoint.idFloor, pruned.position), sinceMilliseconds: since)
-        try store.forEachBlock(after: ids.floor, withRecords: false) { block throws(StoreError) in
-            var count = 0
-            try block.forEachID { _, fingerprint in ids.expect(fingerprint) }
-            try block.forEachID { position, fingerprint in
-                ids.insert(fingerprint, at: position)
-                count += 1
-            }
-            ids.note(count, upTo: block.end)
-            ids.forget(by: retention, now: now, pruned: pruned, synced: block.end)
-            progress()
-            return true
+        var history = try History.read(from: store) ?? History()
+        let wasRewound = found != nil && provenance.suggestsRewind(of: identity, history: history, head: end.seq)
+        if wasRewound {
+            identity.store = Identity.newID(using: &entropy)
+            history.rewinds += 1
         }
-
-        var end = checkpoint.place
-        var scratch = Buffer()
-        try store.forEachBlock(after: end.position, withRecords: true) { [rows] block throws(StoreError) in
-            try block.lendEachRecord { record throws(StoreError) in
-                rows.apply(record, writes: try record.writes(), scratch: &scratch)
-            }
-            end = block.end
-            progress()
-            return true
-        }
-        ids.forget(by: retention, now: now, pruned: pruned, synced: end)
+        identity.lineage = provenance.lineage
+        history.isReplicated = provenance.isReplicated
 
         self.store = store
+        self.identity = identity
+        self.hash = hash
+        self.rows = rows
         self.ids = ids
+        self.clock = clock
+        self.journal = journal
+        self.history = history
+        self.wasRewound = wasRewound
         self.retention = retention
-        journal = Journal(store: store, end: end, pruned: pruned)
-        checkpointer = Checkpointer(stored: checkpoint, tuning: tuning)
-        (storedPruned, sealedPruned) = (pruned, pruned)
+        checkpointer = Checkpointer(stored: recovery.checkpoint, tuning: tuning)
+        pruner = Pruner(store: store, journal: journal, clock: clock)
     }
 
+    /// Follows the machine's clock, as read at the clock's last `advance`. Returns how far that has stepped, if it has.
+    package func followClock(_ machineTime: Timestamp) -> Duration? {
+        guard let step = clock.follow(machineTime) else { return nil }
+        hasClockStepped = true
+        return step
+    }
+
+    // MARK: Ids
+
     /// Every outcome from this time on can be found by its id.
-    package var idsSince: Timestamp { Timestamp(milliseconds: ids.sinceMilliseconds) }
+    package var idsSince: Timestamp {
+        let created = Timestamp(milliseconds: identity.createdMilliseconds)
+        return ids.sinceMilliseconds > 0 ? clock.time(ofMeasured: ids.sinceMilliseconds) : min(created, clock.time)
+    }
+
+    /// No id in a record up to this position is remembered.
+    package var idFloor: Int64 { ids.floor }
+
+    /// Whether an outcome that was stored no more than so many milliseconds ago may have been forgotten.
+    package func hasForgottenIDs(within milliseconds: Int64) -> Bool {
+        ids.sinceMilliseconds > 0 && milliseconds > clock.measured - ids.sinceMilliseconds
+    }
 
     package func fingerprint(id: Bytes, client: Bytes) -> UInt32 { ids.fingerprint(id: id, client: client) }
 
     /// Starts loading what is known of an id that will soon be looked up.
-    package func expect(idFingerprint: UInt32) { ids.expect(idFingerprint) }
+    package func prefetch(idFingerprint: UInt32) { ids.prefetch(idFingerprint) }
 
     /// Whether an id with this fingerprint may have a record. Most have none, which this tells quickly.
     package func mayKnow(idFingerprint: UInt32) -> Bool { ids.has(idFingerprint) }
@@ -112,27 +123,74 @@ package final class Ledger {
         }
     }
 
-    /// Appends a record at the next position. A change must have the next seq.
-    package func append(_ record: borrowing Record, writes: [RowWrite] = [], idFingerprint known: UInt32? = nil) {
-        precondition(record.seq == 0 || record.seq == journal.end.seq + 1, "Changes are numbered without gaps.")
+    /// The record that ended the command with a ticket and that id, unless it is unfinished or pruned.
+    package func record(of ticket: Ticket, id: Bytes) throws(StoreError) -> (position: Int64, record: Record)? {
+        var position = ticket.position
+        if let ending = try rows.value(at: ticket.key(in: .endings)) {
+            var reader = BinaryReader(ending)
+            position = try reader.number()
+        }
+        guard let record = try journal.record(at: position), record.id == id else { return nil }
+        return (position, record)
+    }
+
+    // MARK: Appending
+
+    /// Begins the transaction of the next record.
+    @inline(__always)
+    package func begin() -> Transaction { Transaction(after: journal.end) }
+
+    /// Appends the record with the transaction's writes, all of which take effect at once.
+    package func append(
+        _ record: borrowing Record, with transaction: borrowing Transaction, idFingerprint known: UInt32? = nil
+    ) {
+        precondition(transaction.position == journal.end.position + 1, "Another record has taken the position.")
+        precondition(record.seq == 0 || record.seq == transaction.seq, "Changes are numbered without gaps.")
         let fingerprint = record.hasClientID ? known ?? ids.fingerprint(id: record.id, client: record.client) : nil
         scratch.removeAll()
-        record.encode(with: writes, into: &scratch)
-        let (isChange, milliseconds) = (record.isChange, record.milliseconds)
-        scratch.lend {
-            journal.append($0, isChange: isChange, milliseconds: milliseconds, idFingerprint: fingerprint)
-        }
+        record.encode(with: transaction.writes, into: &scratch)
+        let isChange = record.isChange
+        let milliseconds = clock.measured
+        scratch.lend { journal.append($0, isChange: isChange, milliseconds: milliseconds, idFingerprint: fingerprint) }
         if let fingerprint {
             ids.insert(fingerprint, at: journal.end.position)
             unnotedIDs += 1
         }
-        rows.apply(record, writes: writes, scratch: &scratch)
+        rows.apply(record, writes: transaction.writes, scratch: &scratch)
     }
 
-    /// Appends a record that only changes rows.
-    package func write(_ writes: [RowWrite], at time: Timestamp) {
-        append(Record(.housekeeping, time: time), writes: writes)
+    /// Appends a record that only changes rows, and returns its position.
+    @discardableResult
+    package func write(_ fill: (inout Transaction) -> Void) -> Int64 {
+        var transaction = begin()
+        fill(&transaction)
+        append(Record(.housekeeping, time: clock.time), with: transaction)
+        return transaction.position
     }
+
+    // MARK: Pruning
+
+    /// Puts one small step of pruning into the next commit. Returns whether more is due at once.
+    ///
+    /// - Parameter keptSeq: Changes above this outlive the age limit, though not the size limit.
+    package func prune(keepingAbove keptSeq: Int64, isDiskFull: Bool = false) throws(StoreError) -> Bool {
+        ids.forget(by: retention, now: clock.measured, pruned: journal.pruned, synced: journal.synced)
+        let limits = Pruner.Limits(
+            retention: retention, keptSeq: keptSeq, checkpoint: checkpointer.stored.place, isDiskFull: isDiskFull)
+        let outlook = try pruner.prepare(within: limits)
+        if outlook == .needsCheckpoint, !checkpointer.isSweeping { checkpointer.isWanted = true }
+        return outlook != .done
+    }
+
+    /// Removes some of the deleted entities whose deletions are pruned. Returns whether more are left.
+    package func forgetDeletedEntities() throws(StoreError) -> Bool {
+        var transaction = begin()
+        let isMoreLeft = try pruner.forgetDeletedEntities(in: rows, through: &transaction)
+        if !transaction.isEmpty { append(Record(.housekeeping, time: clock.time), with: transaction) }
+        return isMoreLeft
+    }
+
+    // MARK: Committing
 
     /// The first commit of a new ledger. Once it is durable, so is all that recovery read.
     ///
@@ -141,84 +199,67 @@ package final class Ledger {
     package func opening(term: Bytes, padding: Int) -> Commit {
         var commit = Commit()
         commit.rows = [
-            identity.row, Row(sealing: term + Bytes([UInt8](repeating: 0, count: padding)), at: Table.meta.key("term")),
+            identity.row, history.beginning(term, at: journal.end.seq).row, clock.row.row,
+            Row(checksumming: term + Bytes([UInt8](repeating: 0, count: padding)), at: Table.meta.key("term")),
         ]
         return commit
     }
 
+    /// Hears that an opening is durable.
+    package func didOpen(term: Bytes) {
+        history = history.beginning(term, at: journal.end.seq)
+    }
+
     package var hasWorkToSeal: Bool {
-        journal.hasUnsealedRecords || !pruning.isEmpty || checkpointer.isWanted || checkpointer.isSweeping
+        journal.hasUnsealedRecords || pruner.hasStep || checkpointer.isWanted || checkpointer.isSweeping
+            || hasClockStepped
     }
 
     /// All that has gathered since the last commit, if anything has. Only one commit may be under way.
     package func seal() -> Commit? {
         guard hasWorkToSeal else { return nil }
-        var commit = pruning
-        pruning = Commit()
-        sealedPruned = journal.pruned
+        let pruning = pruner.seal()
+        var commit = pruning.commit
         commit.blocks = journal.seal().map(\.stored)
         commit.mayUseReserve = commit.blocks.isEmpty
         ids.note(unnotedIDs, upTo: journal.end)
         unnotedIDs = 0
-        let now = Checkpoint(place: journal.end, idFloor: ids.floor, idsSinceMilliseconds: ids.sinceMilliseconds)
-        checkpointer.step(rows: rows, now: now, into: &commit)
+        var now = Checkpoint(place: journal.end, idFloor: ids.floor, idsSinceMilliseconds: ids.sinceMilliseconds)
+        if let (place, keys) = pruning.checkpoint {
+            now.place = place
+            checkpointer.advance(to: now, keys: keys, rows: rows, into: &commit)
+        } else {
+            checkpointer.step(rows: rows, now: now, into: &commit)
+        }
         if commit.isEmpty { checkpointer.isWanted = false }
+        if exchange(&hasClockStepped, with: false) || !commit.isEmpty, let clockRow = clock.rowIfDue() {
+            commit.rows.append(clockRow.row)
+            clock.didSeal()
+        }
+        sealedBytes = commit.byteCount
         return commit.isEmpty ? nil : commit
     }
 
     /// Hears that the sealed commit is durable, and returns its blocks.
-    package func didCommit(at now: Timestamp) -> [Block] {
+    package func didCommit() -> [Block] {
         store.finishReading()
         checkpointer.finishStep(rows: rows, wasCommitted: true)
-        rows.makeRoom()
-        storedPruned = sealedPruned
+        rows.makeRoom(after: sealedBytes)
+        pruner.didCommit()
         let blocks = journal.didSync()
-        ids.forget(by: retention, now: now, pruned: journal.pruned, synced: journal.synced)
+        ids.forget(by: retention, now: clock.measured, pruned: journal.pruned, synced: journal.synced)
         return blocks
     }
 
     /// Hears that a sealed commit without records failed and left the store as it was.
     package func didNotCommit() {
         checkpointer.finishStep(rows: rows, wasCommitted: false)
-        journal.pruned = storedPruned
-        pruning = Commit()
+        pruner.didNotCommit()
+        clock.didNotCommit()
     }
 
     /// Lets go of the store's snapshot, so that its log can be reused.
     package func finishReading() {
         store.finishReading()
-    }
-}
-
-extension Rows {
-    /// Makes the rows reflect a record.
-    fileprivate func apply(_ record: borrowing Record, writes: [RowWrite], scratch: inout Buffer) {
-        if record.isChange {
-            scratch.removeAll()
-            Entity.appendKey(plugin: record.plugin, key: record.key, to: &scratch)
-            let keyCount = scratch.count
-            record.appendEntityRow(to: &scratch)
-            let deletion = record.view.isEmpty ? record.seq : nil
-            scratch.lend { both in
-                let key = both.slice(0..<keyCount)
-                write(key, value: both.slice(from: keyCount))
-                if let deletion { write(Ledger.key(ofDeletion: deletion), value: key) }
-            }
-        }
-        for change in writes { write(change.key, value: change.value, isFirst: change.isFirst) }
-    }
-}
-
-extension StoreReader {
-    /// The store's identity, or `nil` if it is empty.
-    package func identity() throws(StoreError) -> Identity? {
-        if let identity = try Identity.read(from: self) { return identity }
-        let all = Table.everything
-        guard try blocks(from: 0, limit: 1, withRecords: false).isEmpty,
-            try rows(from: all.lowerBound, below: all.upperBound, limit: 1, bytes: 1).isEmpty
-        else {
-            throw StoreError(.damaged, "The store has data but no identity. If a migrate was cut short, run it again.")
-        }
-        return nil
     }
 }

@@ -5,7 +5,7 @@ package func openStreamSocket(family: Int32) -> Int32 {
     socket(family, Int32(SOCK_STREAM.rawValue | SOCK_CLOEXEC.rawValue | SOCK_NONBLOCK.rawValue), 0)
 }
 
-/// Raises the soft limit on open files to the hard one, and returns it. libzmq aborts an ipc listener that runs out.
+/// Raises the soft limit on open files to the hard one, and returns it.
 @discardableResult
 package func raiseDescriptorLimit() -> Int {
     let resource = __rlimit_resource_t(RLIMIT_NOFILE.rawValue)
@@ -14,4 +14,10 @@ package func raiseDescriptorLimit() -> Int {
     limit.rlim_cur = limit.rlim_max
     setrlimit(resource, &limit)
     return Int(clamping: limit.rlim_cur)
+}
+
+/// Opens /dev/null in the place of each standard descriptor that is closed. Otherwise the next file to be opened would
+/// get its number, and with it all that is printed.
+package func fillStandardDescriptors() {
+    for descriptor in Int32(0)...2 where fcntl(descriptor, F_GETFD) == -1 { _ = open("/dev/null", O_RDWR) }
 }

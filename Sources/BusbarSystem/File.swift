@@ -1,4 +1,5 @@
 import BusbarJSON
+import CBusbarLinux
 import Glibc
 
 /// An open file, which closes with the object.
@@ -29,10 +30,14 @@ package final class File: Sendable {
 
     /// Opens a file to stand for a resource, and locks it until it closes. Returns `nil` if another has the lock.
     package static func lock(_ path: String) throws(SystemError) -> File? {
-        let file = try File(path, flags: O_RDONLY | O_CREAT | O_NOFOLLOW)
+        try File(path, flags: O_RDONLY | O_CREAT | O_NOFOLLOW).locked()
+    }
+
+    /// Locks the file until it closes. Returns `nil` if another has the lock.
+    package func locked() throws(SystemError) -> File? {
         do {
-            try system("lock \(path)") { flock(file.descriptor, LOCK_EX | LOCK_NB) }
-            return file
+            try system("lock \(path)") { flock(descriptor, LOCK_EX | LOCK_NB) }
+            return self
         } catch  where error.code == EWOULDBLOCK {
             return nil
         }
@@ -44,6 +49,18 @@ package final class File: Sendable {
 
     package var isTerminal: Bool { isatty(descriptor) == 1 }
 
+    /// Whether it is a pipe or socket whose reader has gone. It waits that long for it.
+    package func hasLostReader(within timeout: Duration?) -> Bool {
+        waitUntilReady(descriptor, for: 0, timeout: timeout)
+    }
+
+    /// How much of what was written to a pipe has yet to be read. Any other file has none.
+    package var unreadBytes: Int {
+        var status = stat()
+        return fstat(descriptor, &status) == 0 && status.st_mode & S_IFMT == S_IFIFO
+            ? Int(busbar_unread_bytes(descriptor)) : 0
+    }
+
     /// The size, if it is a regular file.
     package var size: Int64? {
         var status = stat()
@@ -53,7 +70,7 @@ package final class File: Sendable {
     /// The next bytes, as many as are at hand. None means the end.
     package func read(upTo limit: Int = 1 << 16) throws(SystemError) -> Bytes {
         var bytes = [UInt8](repeating: 0, count: limit)
-        let count = try system("read \(path)") { Glibc.read(descriptor, &bytes, limit) }
+        let count = try transfer("read \(path)", when: POLLIN) { Glibc.read(descriptor, &bytes, limit) }
         return bytes.withUnsafeBytes { Bytes(copying: UnsafeRawBufferPointer(rebasing: $0[..<count])) }
     }
 
@@ -72,10 +89,21 @@ package final class File: Sendable {
     package func write(_ bytes: Bytes) throws(SystemError) {
         var rest = bytes
         while !rest.isEmpty {
-            let count = try system("write to \(path)") {
+            let count = try transfer("write to \(path)", when: POLLOUT) {
                 rest.withUnsafeBytes { Glibc.write(descriptor, $0.baseAddress, $0.count) }
             }
             rest = rest.slice(from: count)
+        }
+    }
+
+    /// Makes the call, and waits where another process has made the descriptor non-blocking.
+    private func transfer(_ action: @autoclosure () -> String, when events: Int32, _ call: () -> Int)
+        throws(SystemError) -> Int
+    {
+        while true {
+            do { return try system(action(), call) } catch  where error.code == EAGAIN {
+                _ = waitUntilReady(descriptor, for: events, timeout: nil)
+            }
         }
     }
 

@@ -1,12 +1,21 @@
+import BusbarJSON
 import CBusbarLinux
+import FoundationEssentials
 import Glibc
 
 /// Names in the file system.
 package enum Path {
     package enum Kind {
+        case file
         case folder
         case socket
         case other
+    }
+
+    /// Tells one file from another, whatever their names.
+    package struct FileID: Equatable {
+        fileprivate let device: dev_t
+        fileprivate let inode: ino_t
     }
 
     package static var workingFolder: String {
@@ -22,6 +31,9 @@ package enum Path {
             + (path.hasPrefix("./") ? String(path.dropFirst(2)) : path)
     }
 
+    /// Whether it begins as if a shell were to expand it, so that taking it literally would surprise.
+    package static func isUnexpanded(_ path: String) -> Bool { path.hasPrefix("~") || path.hasPrefix("$") }
+
     package static func folder(of path: String) -> String {
         guard let slash = path.lastIndex(of: "/") else { return "." }
         return slash == path.startIndex ? "/" : String(path[..<slash])
@@ -33,7 +45,12 @@ package enum Path {
     package static func kind(of path: String) -> Kind? {
         var status = stat()
         guard stat(path, &status) == 0 || lstat(path, &status) == 0 else { return nil }
-        return status.st_mode & S_IFMT == S_IFDIR ? .folder : status.st_mode & S_IFMT == S_IFSOCK ? .socket : .other
+        switch status.st_mode & S_IFMT {
+        case S_IFREG: return .file
+        case S_IFDIR: return .folder
+        case S_IFSOCK: return .socket
+        default: return .other
+        }
     }
 
     /// Whether this user lacks the permission to write to the path, as connecting to a socket needs.
@@ -44,10 +61,23 @@ package enum Path {
         return stat(path, &status) == 0 ? Int64(status.st_size) : 0
     }
 
+    package static func id(of path: String) -> FileID? {
+        var status = stat()
+        return stat(path, &status) == 0 ? FileID(device: status.st_dev, inode: status.st_ino) : nil
+    }
+
     package static func isSameFile(_ one: String, _ other: String) -> Bool {
-        var (first, second) = (stat(), stat())
-        return stat(one, &first) == 0 && stat(other, &second) == 0
-            && (first.st_dev, first.st_ino) == (second.st_dev, second.st_ino)
+        id(of: one).map { $0 == id(of: other) } ?? false
+    }
+
+    package static func isLink(_ path: String) -> Bool {
+        (try? FileManager.default.destinationOfSymbolicLink(atPath: path)) != nil
+    }
+
+    /// When the file was made, if its file system says. A copy has a time of its own, and a file that is moved keeps it.
+    package static func birth(of path: String) -> Timestamp? {
+        let microseconds = busbar_birth_time(path)
+        return microseconds == 0 ? nil : Timestamp(microseconds: microseconds)
     }
 
     /// The bytes that are free on the path's file system.
@@ -57,16 +87,7 @@ package enum Path {
     }
 
     package static func entries(of folder: String) -> [String] {
-        guard let listing = opendir(folder) else { return [] }
-        defer { closedir(listing) }
-        var names: [String] = []
-        while let entry = readdir(listing) {
-            let name = withUnsafePointer(to: &entry.pointee.d_name) {
-                String(cString: UnsafeRawPointer($0).assumingMemoryBound(to: CChar.self))
-            }
-            if name != ".", name != ".." { names.append(name) }
-        }
-        return names.sorted()
+        ((try? FileManager.default.contentsOfDirectory(atPath: folder)) ?? []).sorted()
     }
 
     /// Makes the folder and those above it, durably.
@@ -102,8 +123,6 @@ package enum Path {
 
     /// Removes a file, or a folder and all in it, if it is there. It follows no link.
     package static func remove(_ path: String) {
-        guard unlink(path) != 0, errno == EISDIR else { return }
-        for name in entries(of: path) { remove("\(path)/\(name)") }
-        rmdir(path)
+        try? FileManager.default.removeItem(atPath: path)
     }
 }

@@ -1,10 +1,12 @@
 import BusbarJSON
+import CBusbarLinux
+import Glibc
 
 /// Reads a text file as people save it, in UTF-8 or UTF-16 and with or without a byte order mark, and yields UTF-8.
 package struct TextReader {
     private enum Encoding {
         case utf8
-        case utf16(isBigEndian: Bool)
+        case other(name: String)
     }
 
     private let file: File
@@ -21,12 +23,15 @@ package struct TextReader {
     package static func contents(of path: String, limit: Int) throws(SystemError) -> Bytes {
         var reader = TextReader(try File(reading: path))
         reader.undecoded = try reader.file.readAll(limit: limit)
-        return reader.decode(isAtEnd: true)
+        return Buffer.build { text in
+            while !reader.undecoded.isEmpty { text.append(reader.decode(isAtEnd: true)) }
+        }
     }
 
     /// The next piece of text. None means the end.
     package mutating func read() throws(SystemError) -> Bytes {
         while true {
+            if encoding != nil, case let rest = decode(isAtEnd: false), !rest.isEmpty { return rest }
             let chunk = try file.read()
             offset += Int64(chunk.count)
             undecoded = undecoded.isEmpty ? chunk : undecoded + chunk
@@ -40,36 +45,40 @@ package struct TextReader {
             guard undecoded.count >= 3 || isAtEnd else { return Bytes() }
             detectEncoding()
         }
-        guard case .utf16(let isBigEndian) = encoding else { return exchange(&undecoded, with: Bytes()) }
-        var units = stride(from: 0, to: undecoded.count - 1, by: 2).map { offset in
-            UInt16(undecoded[offset + (isBigEndian ? 0 : 1)]) << 8 | UInt16(undecoded[offset + (isBigEndian ? 1 : 0)])
-        }
-        if !isAtEnd, let last = units.last, UTF16.isLeadSurrogate(last) { units.removeLast() }
-        undecoded = undecoded.slice(from: units.count * 2)
-        return Buffer.build { text in
-            var (decoder, input) = (UTF16(), units.makeIterator())
-            while true {
-                switch decoder.decode(&input) {
-                case .scalarValue(let scalar): UTF8.encode(scalar) { text.append($0) }
-                // Half a character stays an error for the parser to report, rather than becoming U+FFFD in someone's
-                // data.
-                case .error: text.append(0xFF)
-                case .emptyInput: return
-                }
+        guard case .other(let name) = encoding, let converter = iconv_open("UTF-8", name),
+            Int(bitPattern: converter) != -1
+        else { return exchange(&undecoded, with: Bytes()) }
+        defer { iconv_close(converter) }
+        var input = undecoded.map { CChar(bitPattern: $0) }
+        var inputLeft = input.count
+        var output = [CChar](repeating: 0, count: 2 * input.count)
+        var outputLeft = output.count
+        let failure = input.withUnsafeMutableBufferPointer { input in
+            output.withUnsafeMutableBufferPointer { output in
+                var source = input.baseAddress
+                var target = output.baseAddress
+                return iconv(converter, &source, &inputLeft, &target, &outputLeft) == -1 ? errno : 0
             }
         }
+        let text = Bytes(output.dropLast(outputLeft).map { UInt8(bitPattern: $0) })
+        undecoded = undecoded.slice(from: input.count - inputLeft)
+        guard failure == EILSEQ || failure != 0 && isAtEnd else { return text }
+        // Half a character stays an error for the parser to report, rather than becoming U+FFFD in someone's data.
+        undecoded = undecoded.slice(from: min(2, undecoded.count))
+        return text + Bytes([0xFF])
     }
 
     /// Goes by the byte order mark. Without one, a NUL beside the first character, which is ASCII, gives UTF-16 away.
     private mutating func detectEncoding() {
         let marks: [(Bytes, Encoding)] = [
-            ("\u{FEFF}", .utf8), (Bytes([0xFF, 0xFE]), .utf16(isBigEndian: false)),
-            (Bytes([0xFE, 0xFF]), .utf16(isBigEndian: true)),
+            ("\u{FEFF}", .utf8), (Bytes([0xFF, 0xFE]), .other(name: "UTF-16LE")),
+            (Bytes([0xFE, 0xFF]), .other(name: "UTF-16BE")),
         ]
         if let (mark, marked) = marks.first(where: { undecoded.hasPrefix($0.0) }) {
-            (encoding, undecoded) = (marked, undecoded.slice(from: mark.count))
+            encoding = marked
+            undecoded = undecoded.slice(from: mark.count)
         } else if undecoded.count >= 2, (undecoded[0] == 0) != (undecoded[1] == 0) {
-            encoding = .utf16(isBigEndian: undecoded[0] == 0)
+            encoding = .other(name: undecoded[0] == 0 ? "UTF-16BE" : "UTF-16LE")
         } else {
             encoding = .utf8
         }

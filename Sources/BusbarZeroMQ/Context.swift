@@ -26,9 +26,11 @@ func attempt(_ call: () -> Int32) -> Int32 {
 package final class Context: @unchecked Sendable {
     let handle: UnsafeMutableRawPointer
 
-    package init() throws(ZeroMQError) {
+    /// `threadNumber` goes in front of the names of its threads.
+    package init(threadNumber: Int32? = nil) throws(ZeroMQError) {
         guard let handle = zmq_ctx_new() else { throw ZeroMQError("start ZeroMQ") }
         zmq_ctx_set(handle, ZMQ_MAX_SOCKETS, 16_384)
+        if let threadNumber { zmq_ctx_set(handle, ZMQ_THREAD_NAME_PREFIX, threadNumber) }
         self.handle = handle
     }
 

@@ -14,9 +14,9 @@ package final class Socket {
         case publisher = 9
     }
 
-    /// The options that we use. `ZMQ_HEARTBEAT_*` is left out on purpose: with it, libzmq 4.3.4 aborts the process when
-    /// a peer fills its queue and closes.
+    /// The options that we use.
     package enum Option: Int32 {
+        case routingID = 5
         case subscribe = 6
         case linger = 17
         case backlog = 19
@@ -28,13 +28,17 @@ package final class Socket {
         case tcpKeepAliveCount = 35
         case tcpKeepAliveIdle = 36
         case tcpKeepAliveInterval = 37
-        case xpubVerbose = 40
         case ipv6 = 42
         case curveServer = 47
         case curvePublicKey = 48
         case curveSecretKey = 49
         case curveServerKey = 50
         case zapDomain = 55
+        case routerHandover = 56
+        /// Only for a soak's misbehaving peer. With heartbeats, libzmq 4.3.4 aborts a process whose input is stopped at
+        /// a high-water mark when the other end closes.
+        case heartbeatInterval = 75
+        case xpubVerboser = 78
         case useDescriptor = 89
         case zapEnforceDomain = 93
     }
@@ -71,6 +75,12 @@ package final class Socket {
         zmq_close(handle)
     }
 
+    /// Whether a tcp endpoint's host is a name, which may have an address of either family.
+    package static func hasHostName(_ endpoint: String) -> Bool {
+        endpoint.hasPrefix("tcp://") && !endpoint.hasPrefix("tcp://[")
+            && endpoint.dropFirst(6).contains(where: \.isLetter)
+    }
+
     // MARK: Setting up
 
     package func set(_ option: Option, _ value: Int) throws(ZeroMQError) {
@@ -98,8 +108,9 @@ package final class Socket {
         return String(decoding: name.prefix { $0 != 0 }, as: UTF8.self)
     }
 
-    package func connect(_ endpoint: String) throws(ZeroMQError) {
-        try set(.ipv6, endpoint.hasPrefix("tcp://[") ? 1 : 0)
+    /// libzmq looks a name up in one family only. With `prefersIPv6` it takes an IPv6 address if there is one.
+    package func connect(_ endpoint: String, prefersIPv6: Bool = false) throws(ZeroMQError) {
+        try set(.ipv6, prefersIPv6 || endpoint.hasPrefix("tcp://[") ? 1 : 0)
         try check("connect to \(endpoint)") { zmq_connect(handle, endpoint) }
     }
 
@@ -121,6 +132,8 @@ package final class Socket {
     /// Whether another frame of the same message follows.
     package var hasMore: Bool { zmq_msg_more(incoming) != 0 }
 
+    package var frameSize: Int { zmq_msg_size(incoming) }
+
     /// A copy of the frame.
     package var frame: Bytes { lendFrame { $0.detached() } }
 
@@ -134,6 +147,9 @@ package final class Socket {
         let text = zmq_msg_gets(incoming, "User-Id")
         return Bytes.lend(UnsafeRawBufferPointer(start: text, count: text.map { strlen($0) } ?? 0), to: body)
     }
+
+    /// The descriptor of the connection that the frame came on. Ask of a message's last frame.
+    package var sourceDescriptor: Int32 { zmq_msg_get(incoming, ZMQ_SRCFD) }
 
     /// The next whole message, if there is one.
     package func receive() -> [Bytes]? {

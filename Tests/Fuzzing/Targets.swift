@@ -21,9 +21,9 @@ enum Target: String, CaseIterable {
         case .request: _ = Self.serve(input)
         case .report:
             guard let json = try? RawJSON(validating: input),
-                case .verdict(let verdict) = try? Report(json, at: "done", plugin: "oven", check: { _ in })
+                case .success(let outcome) = try? Report(json, at: "done", plugin: "oven", check: { _ in })
             else { return }
-            for text in [verdict.notices, verdict.result, verdict.state?.view ?? Bytes()] where !text.isEmpty {
+            for text in [outcome.notices, outcome.result, outcome.state?.view ?? Bytes()] where !text.isEmpty {
                 Self.requireJSON(text)
             }
         case .time:
@@ -49,13 +49,13 @@ enum Target: String, CaseIterable {
             #"{"task":"t","state":[1],"view":2,"notices":[{"name":"n","data":{}}],"result":1,"cancel":["c"],"#
             + #""send":[{"command":"oven.a","key":"k","data":{},"after_ms":1,"name":"n","then":"oven.b"}]}"#
         let requests = [
-            #"{"command":"counter.add","key":"k","data":{"amount":1e2},"id":"i","expect":0,"expires":"2100-01-01T00:00:00Z","wait":"flow","meta":{"a":"b"}}"#,
+            #"{"command":"counter.add","key":"k","data":{"amount":1e2},"id":"i","expect":0,"expires":"2100-01-01T00:00:00Z","expires_ms":900,"age_ms":5,"wait":"flow","meta":{"a":"b"}}"#,
             #"{"command":"kv.set","key":"k","data":{"value":{"a":[1.5,"\u00e9"]},"ttl_ms":5}}"#,
             #"{"command":"kv.patch","key":"k","data":{"patch":{"a":null}}}"#,
             #"{"command":"lease.acquire","key":"k","data":{"holder":"h","ttl_ms":9}}"#,
             #"{"command":"oven.heat","key":"k"}"#,
             #"{"command":"bus.schedule","data":{"name":"n","command":"counter.reset","key":"k","at":"2026-01-01T00:00:01Z","every_ms":500}}"#,
-            #"{"command":"bus.changes","data":{"after":0,"consumer":"c","topic":"kv/","limit":5,"wait_ms":1}}"#,
+            #"{"command":"bus.changes","data":{"after":0,"consumer":"c","topic":"kv/","term":"t","readable":["kv/"],"limit":5,"wait_ms":1}}"#,
             #"{"command":"bus.history","data":{"plugin":"kv","key":"k","before":2}}"#,
             #"{"command":"bus.list","data":{"plugin":"kv","prefix":"k","after":"a"}}"#,
             #"{"command":"bus.trace","data":{"id":"i"}}"#, #"{"command":"bus.timers","data":{"after":"~a-1-0-1"}}"#,

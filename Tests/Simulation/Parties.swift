@@ -9,6 +9,7 @@ final class SimulatedClient {
     private var count = 0
     private var outstanding: [(id: Bytes, body: Bytes, sentAt: Int64)] = []
     private var acknowledged: [Bytes: Int64] = [:]
+    private var answeredAsFirst: Set<Bytes> = []
     private var inTransit = Queue<Bytes>()
 
     init(_ world: World, name: String) {
@@ -31,8 +32,19 @@ final class SimulatedClient {
             transmit(index)
         }
         while world.random.oneIn(2), let body = inTransit.popFirst() {
-            if !isLost() { world.submit(body) { [unowned self] in if !isLost() { hear($0) } } }
+            guard !isLost() else { continue }
+            world.submit(withOptions(body), as: name) { [unowned self] in if !isLost() { hear($0) } }
         }
+    }
+
+    /// Each sending has an expiry of its own, and may wait for its flow.
+    private func withOptions(_ body: Bytes) -> Bytes {
+        let patience = 1 + world.random.number(below: 600)
+        let options = [
+            #","wait":"flow""#, #","expires_ms":\#(patience)"#,
+            #","expires":"\#(world.environment.time + .milliseconds(patience))""#, "", "",
+        ]
+        return body.slice(0..<body.count - 1) + Bytes(options[world.random.number(below: options.count)] + "}")
     }
 
     private func isLost() -> Bool { world.isStormy && world.random.oneIn(20) }
@@ -58,11 +70,17 @@ final class SimulatedClient {
     }
 
     private func hear(_ reply: RawJSON) {
-        guard reply["error"]?["retry"]?.bool != true else { return }
+        let code = reply["error"]?["code"]?.string
+        guard reply["error"]?["retry"]?.bool != true, code != "expired", code != "forbidden" else { return }
         guard let id = reply["id"]?.string, let seq = reply["seq"]?.integer else {
             return world.checker.note(.conduct, "\(name) got \(reply.text)")
         }
-        if let first = acknowledged[id] { return world.checker.repeated(id, firstSeq: first, reply: reply) }
+        // A repeat is answered before the first sending if that waits for its flow.
+        let isFirstSendings = reply["duplicate"] == nil && answeredAsFirst.insert(id).inserted
+        if let first = acknowledged[id] {
+            if !isFirstSendings || first != seq { world.checker.repeated(id, firstSeq: first, reply: reply) }
+            return
+        }
         acknowledged[id] = seq
         outstanding.removeAll { $0.id == id }
         world.checker.acknowledged(id, seq: seq)
@@ -101,6 +119,7 @@ final class SimulatedWorker {
     }
 
     func step() {
+        guard !world.areWorkersAway else { return }
         asker.ask("work", ["plugin": "bank", "limit": 3, "wait_ms": 50, "done": .array(takeReports())]) {
             [unowned self] result in
             for task in JSON(result)["tasks"]?.array ?? [] {

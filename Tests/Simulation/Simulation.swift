@@ -13,7 +13,7 @@ final class Simulation {
     init(seed: UInt64) throws {
         let world = try World(seed: seed)
         self.world = world
-        clients = (0..<3).map { SimulatedClient(world, name: "c\($0)") }
+        clients = World.clientNames.map { SimulatedClient(world, name: $0) }
         workers = (0..<2).map { _ in SimulatedWorker(world) }
         (auditor, keeper) = (Asker(world), Asker(world))
     }
@@ -27,10 +27,15 @@ final class Simulation {
                 }
             }
             try steps(until: { isMarked }, mark)
-            world.environment.advance(by: .seconds(world.random.number(below: 10)))
+            world.pause(for: .seconds(world.random.number(below: 10)))
             world.isStormy = true
             for _ in 0..<400 { try step() }
             world.isStormy = false
+            if world.random.oneIn(4) {
+                world.areWorkersAway = true
+                for _ in 0..<700 { try step() }
+                world.areWorkersAway = false
+            }
             try steps(until: { isQuiet }, retryParked)
         }
         world.checker.finish(followers: [])

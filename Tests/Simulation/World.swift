@@ -9,6 +9,7 @@ import KVPlugin
 final class World {
     var random: SeededRandom
     var checker = Checker()
+    private var replies = ReplyChecker(workerTimeout: workerTimeout)
     let environment: VirtualEnvironment
     let store = MemoryStore()
     private(set) var node: Node
@@ -16,20 +17,28 @@ final class World {
     private(set) var life = 0
     /// Whether faults are being injected.
     var isStormy = false
+    var areWorkersAway = false
     /// The latest seq that the store has. Nothing above it may be shown.
     private(set) var durableHead: Int64 = 0
     /// Sums up all that the node has said, to show that a seed reproduces its run.
     private(set) var transcript = FeedDigest()
     var published: [Int64: Bytes] = [:]
 
-    private let settings: Settings
+    private var settings: Settings
+    /// The client that has lost its right to send for the moment.
+    private var bannedClient: String?
     private var underWay: (commit: Commit, isApplied: Bool)?
+
+    static let clientNames = ["c0", "c1", "c2"]
+    private static let workerTimeout = Duration.seconds(1)
 
     init(seed: UInt64) throws {
         var random = SeededRandom(seed: seed)
         var settings = Settings()
         var bank = Settings.Workers()
-        (bank.lease, bank.timeout) = (.milliseconds(300), .seconds(1))
+        bank.lease = .milliseconds(300)
+        bank.timeout = Self.workerTimeout
+        settings.access = Self.access(banning: nil)
         settings.workers["bank"] = bank
         (settings.retry.first, settings.retry.attempts) = (.milliseconds(20), 3)
         settings.retention.age = .seconds(5)
@@ -44,6 +53,7 @@ final class World {
         environment.onChange = { [unowned self] change in
             let seq = RawJSON(trusted: change)["seq"]?.integer ?? 0
             requireDurable(seq, in: change)
+            if RawJSON(trusted: change)["plugin"]?.string != "bank" { replies.began(RawJSON(trusted: change)) }
             if published.updateValue(change, forKey: seq) != nil {
                 checker.note(.doubled, "seq \(seq) was published twice")
             }
@@ -59,11 +69,21 @@ final class World {
         }
     }
 
+    private static func access(banning banned: String?) -> Access {
+        let clients = (clientNames + ["staff"]).map {
+            Client(name: $0, send: $0 == banned ? [] : ["*"], read: [""], work: ["*"], isAdmin: true)
+        }
+        return Access(listing: clients.map { ($0, []) })
+    }
+
     /// Hands a request to the node. The reply is lost if the node crashes first.
-    func submit(_ body: Bytes, onReply: @escaping (RawJSON) -> Void) {
+    func submit(_ body: Bytes, as client: String = "staff", onReply: @escaping (RawJSON) -> Void) {
+        let serial = replies.sent(body, at: environment.time)
+        node.wakeUp()
         node.receive(
             body,
-            from: DirectCaller { [weak self, life] reply in
+            from: DirectCaller(as: .client(Bytes(client))) { [weak self, life, environment] reply in
+                self?.replies.answered(serial, with: reply, at: environment.time)
                 guard let self, life == self.life else { return }
                 transcript.add(reply.text)
                 for shown in [reply["seq"], reply["error"]?["version"], reply["result"]?["head"]] {
@@ -79,9 +99,18 @@ final class World {
         }
     }
 
+    /// Lets time pass with the whole machine frozen, which excuses any reply that is late for it.
+    func pause(for duration: Duration) {
+        environment.advance(by: duration)
+        replies.excuseDelays(until: environment.time)
+    }
+
     /// Takes one small step: a turn, or a move of the commit.
     func step() throws {
+        replies.checkDeadlines(at: environment.time)
+        if let problem = replies.problems.first { return checker.note(.conduct, problem) }
         if isStormy, random.oneIn(300) { return try crash() }
+        if isStormy ? random.oneIn(40) : bannedClient != nil { changeRights() }
         if random.oneIn(2) {
             node.wakeUp()
             node.turn()
@@ -95,8 +124,29 @@ final class World {
             try finishCommit(nil)
         } else {
             store.commit(commit)
+            try noteOutcomes(in: commit)
             durableHead = commit.blocks.last?.seq ?? durableHead
             underWay = (commit, true)
+        }
+    }
+
+    private func changeRights() {
+        if let client = bannedClient.take() {
+            replies.allowed(Bytes(client), at: environment.time)
+        } else if let client = Self.clientNames.randomElement(using: &random) {
+            bannedClient = client
+            replies.banned(Bytes(client), at: environment.time)
+        }
+        settings.access = Self.access(banning: bannedClient)
+        node.apply(settings)
+    }
+
+    private func noteOutcomes(in commit: Commit) throws {
+        for block in commit.blocks {
+            try Block(block).forEachRecord { _, record in
+                if record.kind == .success { replies.stored(id: record.id, byWorker: record.plugin == "bank") }
+                return true
+            }
         }
     }
 
@@ -120,5 +170,6 @@ final class World {
         underWay = nil
         node.standBy(because: .init(.unavailable, "Crashed."))
         node.turn()
+        replies.requireAllAnswered()
     }
 }

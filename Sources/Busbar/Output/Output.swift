@@ -1,5 +1,6 @@
 import BusbarJSON
 import BusbarSystem
+import CBusbarLinux
 import Glibc
 
 /// Standard output: JSON lines for programs, or tables and colour for people.
@@ -21,7 +22,7 @@ struct Output: Sendable {
 
     init(_ input: Input) {
         isJSON = input.has(.json) || !File.standardOutput.isTerminal
-        hasColour = !isJSON && environmentVariable("NO_COLOR") == nil && environmentVariable("TERM") != "dumb"
+        hasColour = !isJSON && environmentVariable("NO_COLOR") == nil && File.standardOutput.takesEscapes
     }
 
     /// Writes text that is ours, or has been through `paint`. When the reader has gone, the program ends quietly.
@@ -33,6 +34,19 @@ struct Output: Sendable {
             if error.code != EPIPE { note(error.description) }
             _exit(error.code == EPIPE ? 0 : 1)
         }
+    }
+
+    /// Ends the program once nobody reads the output any more, even if there is nothing to write.
+    func endWithReader() {
+        startThread(named: "output") {
+            while !File.standardOutput.hasLostReader(within: nil) {}
+            _exit(0)
+        }
+    }
+
+    /// Waits until the reader of a pipe has taken all that was written. If it goes first, the program ends.
+    func awaitDelivery() async throws {
+        while File.standardOutput.unreadBytes > 0 { try await Task.sleep(for: .milliseconds(2)) }
     }
 
     /// The escapes that keep a terminal safe are JSON's own, so the value is the same.
@@ -71,15 +85,20 @@ struct Output: Sendable {
 }
 
 extension String {
-    /// The columns that it takes in a terminal: two for East Asian characters and emoji.
+    /// The columns that it takes in a terminal.
     fileprivate var width: Int {
-        reduce(0) { width, character in
-            let scalar = character.unicodeScalars[character.unicodeScalars.startIndex]
-            let isWide = [0x1100...0x115F, 0x2E80...0xD7A3, 0xF900...0xFAFF, 0xFF01...0xFF60, 0x20000...0x3FFFD]
-                .contains { $0.contains(Int(scalar.value)) }
-            return width + (isWide || scalar.properties.isEmojiPresentation ? 2 : 1)
-        }
+        let former = uselocale(Self.unicodeLocale)
+        defer { uselocale(former) }
+        return unicodeScalars.reduce(0) { $0 + abs(Int(wcwidth(wchar_t($1.value)))) }
     }
+
+    /// A locale never changes once it is made.
+    private nonisolated(unsafe) static let unicodeLocale = newlocale(1 << LC_CTYPE, "C.UTF-8", nil)
+}
+
+extension File {
+    /// Whether it is a terminal that can show colour and move its cursor.
+    var takesEscapes: Bool { isTerminal && environmentVariable("TERM") != "dumb" }
 }
 
 extension JSON {

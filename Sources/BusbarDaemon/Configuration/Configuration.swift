@@ -46,14 +46,16 @@ package struct Configuration {
         try Section.read(document) { root throws(Exit) in
             let readPath = { (json: JSON) in
                 json.string.flatMap {
-                    $0.isEmpty || $0.utf8.contains(0) ? nil : Path.resolve($0, from: document.folder)
+                    $0.isEmpty || $0.utf8.contains(0) || Path.isUnexpanded($0)
+                        ? nil : Path.resolve($0, from: document.folder)
                 }
             }
-            let flag = flags.dataFolder.map { JSON.string(Path.resolve($0)) }
+            let flag = flags.dataFolder.map { JSON.string(Path.isUnexpanded($0) ? $0 : Path.resolve($0)) }
             let fallback = Path.resolve("busbar-data", from: document.folder)
             dataFolder =
                 try root.value(
-                    "data_dir", "a path", override: flag, default: fallback, read: readPath, show: JSON.string)
+                    "data_dir", "a path, with no ~ or $ to be expanded", override: flag, default: fallback,
+                    read: readPath, show: JSON.string)
                 ?? fallback
             try root.table("listen") { listen throws(Exit) in try readListeners(&listen, flags: flags) }
             try root.table("security") { security throws(Exit) in try readSecurity(&security) }

@@ -15,6 +15,7 @@ package struct Endpoint: Equatable, Sendable {
     package static let defaultChanges = "tcp://127.0.0.1:7451"
     package static let expectation =
         #"an endpoint such as "tcp://127.0.0.1:7450", or "ipc:///run/busbar/commands" with a path of at most 107 bytes"#
+    static let bindingExpectation = expectation + ". A host to listen on is *, an address or an interface, and no name"
 
     /// A relative ipc path starts at `folder`.
     package init?(_ text: String, toBind: Bool, from folder: String = Path.workingFolder) {
@@ -22,15 +23,19 @@ package struct Endpoint: Equatable, Sendable {
         guard !rest.isEmpty, text.utf8.allSatisfy({ $0 >= 0x20 }) else { return nil }
         if text.hasPrefix("ipc://") {
             let path = rest.hasPrefix("@") ? rest : Path.resolve(rest, from: folder)
-            guard path.utf8.count <= 107 else { return nil }
+            guard path.utf8.count <= 107, !Path.isUnexpanded(rest) else { return nil }
             address = .ipc(path: path)
         } else {
             guard text.hasPrefix("tcp://"), let colon = rest.lastIndex(of: ":"), colon != rest.startIndex,
                 !rest.contains(" ")
             else { return nil }
-            let (host, port) = (String(rest[..<colon]), String(rest[colon...].dropFirst()))
+            let host = String(rest[..<colon])
+            let port = String(rest[colon...].dropFirst())
             guard UInt16(port).map({ $0 > 0 && String($0) == port }) ?? (toBind && port == "*"), toBind || host != "*"
             else { return nil }
+            guard host.hasPrefix("[") || !host.contains(":") || host.contains(";"), !toBind || Self.canBind(host) else {
+                return nil
+            }
             address = .tcp(host: toBind && host == "localhost" ? "127.0.0.1" : host, port: port)
         }
     }
@@ -52,6 +57,15 @@ package struct Endpoint: Equatable, Sendable {
     var isLocal: Bool {
         guard case .tcp(let host, _) = address else { return true }
         return Self.isLoopback(host) || host == "lo"
+    }
+
+    /// libzmq binds to an address or an interface, and looks no name up.
+    private static func canBind(_ host: String) -> Bool {
+        var address = in6_addr()
+        let bracketed =
+            host.hasPrefix("[") && host.hasSuffix("]") ? host.dropFirst().dropLast().prefix { $0 != "%" } : ""
+        return host == "*" || host == "localhost" || inet_pton(AF_INET, host, &address) == 1
+            || inet_pton(AF_INET6, String(bracketed), &address) == 1 || if_nametoindex(host) != 0
     }
 
     static func isLoopback(_ host: String) -> Bool {

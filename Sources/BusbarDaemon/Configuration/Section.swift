@@ -168,7 +168,8 @@ struct Section {
             json.each { $0.string.flatMap(parse) }.flatMap { $0.isEmpty && fallback != nil ? nil : $0 }
         }
         return try value(
-            key, Endpoint.expectation, override: override.isEmpty ? nil : .array(override.map(JSON.string)),
+            key, toBind ? Endpoint.bindingExpectation : Endpoint.expectation,
+            override: override.isEmpty ? nil : .array(override.map(JSON.string)),
             default: fallback.flatMap(parse).map { [$0] }, read: read, show: { .array($0.map { .string($0.text) }) })
             ?? []
     }

@@ -1,6 +1,7 @@
 import BusbarJSON
 import BusbarSystem
 import CBusbarHTTP
+import FoundationEssentials
 import Glibc
 
 struct HTTPRequest {
@@ -30,7 +31,7 @@ final class HTTPServer {
 
     static func canListen(on endpoint: Endpoint) -> Bool { withAddress(of: endpoint) { _ in true } ?? false }
 
-    init(on endpoint: Endpoint, password: String?, errands: Mailbox<Errand>) throws(SystemError) {
+    init(on endpoint: Endpoint, password: String?, queries: Mailbox<HTTPQuery>) throws(SystemError) {
         url = "http://\(endpoint.text.dropFirst(6))/"
         var listener: Int32 = -1
         let failure = Self.withAddress(of: endpoint) { address -> Int32 in
@@ -40,14 +41,19 @@ final class HTTPServer {
             return bind(listener, address.ai_addr, address.ai_addrlen) == 0 && listen(listener, 128) == 0 ? 0 : errno
         }
         guard failure == 0 else { throw SystemError("listen on \(url)", code: failure ?? EINVAL) }
-        let site = Unmanaged.passRetained(Site(password: password, isLocal: endpoint.isLocal, errands: errands))
+        let site = Unmanaged.passRetained(Site(password: password, isLocal: endpoint.isLocal, queries: queries))
             .toOpaque()
         let daemon = busbar_http_start(listener, Self.connectionLimit, Self.idleSeconds, site) {
-            site, connection, path, method, _, _, _, state in
+            site, connection, path, method, _, _, bodyBytes, state in
             // Answering at the first call, which has only the headers, would close the connection.
             let isRead = strcmp(method!, "GET") == 0 || strcmp(method!, "HEAD") == 0
             if isRead, state?.pointee == nil {
                 state?.pointee = site
+                return .YES
+            }
+            // A body means nothing here, but no response is taken until all of it has been.
+            if isRead, let bodyBytes, bodyBytes.pointee > 0 {
+                bodyBytes.pointee = 0
                 return .YES
             }
             let request = HTTPServer.request(
@@ -72,14 +78,29 @@ final class HTTPServer {
     }
 
     private static func request(on connection: OpaquePointer?, method: String, path: String) -> HTTPRequest {
-        var password: UnsafeMutablePointer<CChar>?
-        MHD_free(MHD_basic_auth_get_username_password(connection, &password))
-        defer { MHD_free(password) }
+        func value(_ kind: MHD_ValueKind, _ name: String) -> String? {
+            MHD_lookup_connection_value(connection, kind, name).map { String(cString: $0) }
+        }
+        var host = value(.HEADER_KIND, "Host")
+        var path = path
+        // A target may be a whole URL, whose host then counts in place of the header's.
+        if let scheme = ["http://", "https://"].first(where: path.lowercased().hasPrefix) {
+            let authority = path.dropFirst(scheme.count).prefix { $0 != "/" }
+            host = String(authority)
+            path = "/" + path.dropFirst(scheme.count + authority.count + 1)
+        }
         return HTTPRequest(
-            method: method, path: path,
-            host: MHD_lookup_connection_value(connection, .HEADER_KIND, "Host").map { String(cString: $0) },
-            password: password.map { String(cString: $0) },
-            data: MHD_lookup_connection_value(connection, .GET_ARGUMENT_KIND, "data").map { String(cString: $0) })
+            method: method, path: path, host: host, password: value(.HEADER_KIND, "Authorization").flatMap(password),
+            data: value(.GET_ARGUMENT_KIND, "data"))
+    }
+
+    /// libmicrohttpd's own reader takes the scheme's name in one letter case only.
+    private static func password(in authorization: String) -> String? {
+        let words = authorization.split(separator: " ")
+        guard words.count == 2, words[0].lowercased() == "basic", let pair = Data(base64Encoded: String(words[1])),
+            let colon = pair.firstIndex(of: UInt8(ascii: ":"))
+        else { return nil }
+        return String(decoding: pair[(colon + 1)...], as: UTF8.self)
     }
 
     private static func send(_ response: HTTPResponse, on connection: OpaquePointer?) -> MHD_Result {

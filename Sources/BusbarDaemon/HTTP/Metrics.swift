@@ -11,8 +11,12 @@ struct Metrics {
     init(_ stats: JSON, usage: ProcessUsage?) {
         func flag(_ isSet: Bool) -> JSON { isSet ? 1 : 0 }
 
-        let outcomes = (stats["outcomes"] ?? [:]).members.flatMap { plugin, counts in
-            counts.members.map { Sample(["plugin": plugin, "outcome": $0.name], $0.value) }
+        // Every series is there from the start, since `rate` cannot see the step with which one begins.
+        var byPlugin = stats["outcomes"] ?? [:]
+        byPlugin[""] = byPlugin[""] ?? [:]
+        let codes = ["ok"] + ErrorCode.allCases.filter { $0 != .gone && $0 != .notFound }.map(\.rawValue)
+        let outcomes = byPlugin.members.flatMap { plugin, counts in
+            codes.map { Sample(["plugin": plugin, "outcome": $0], counts[$0] ?? 0) }
         }
         family(
             "busbar_commands_total",

@@ -8,11 +8,8 @@ import CBusbarSodium
 final class Site: Sendable {
     private let password: String?
     private let isLocal: Bool
-    private let errands: Mailbox<Errand>
+    private let queries: Mailbox<HTTPQuery>
 
-    private static let reads = [
-        "ping", "describe", "get", "list", "changes", "history", "status", "trace", "timers", "parked",
-    ]
     private static let json = "application/json"
     private static let types = [
         "html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml",
@@ -29,8 +26,10 @@ final class Site: Sendable {
         ("Cache-Control", "no-store"),
     ]
 
-    init(password: String?, isLocal: Bool, errands: Mailbox<Errand>) {
-        (self.password, self.isLocal, self.errands) = (password, isLocal, errands)
+    init(password: String?, isLocal: Bool, queries: Mailbox<HTTPQuery>) {
+        self.password = password
+        self.isLocal = isLocal
+        self.queries = queries
     }
 
     func respond(to request: HTTPRequest) -> HTTPResponse {
@@ -59,7 +58,7 @@ final class Site: Sendable {
         let stuck = HTTPResponse(status: 503, body: "The daemon is not answering.\n")
         switch request.path {
         case "/healthz":
-            guard let answer = Errand.ask(.health, through: errands, timeout: .seconds(2)) else { return stuck }
+            guard let answer = HTTPQuery.ask(.health, through: queries, timeout: .seconds(2)) else { return stuck }
             return answer == "true"
                 ? HTTPResponse(body: "ok\n") : HTTPResponse(status: 503, body: "This daemon cannot commit.\n")
         case "/metrics":
@@ -72,28 +71,30 @@ final class Site: Sendable {
             if password == nil, stats["lists_clients"] == true { stats["latest_rejections"] = nil }
             stats["resident_bytes"] = ProcessUsage().map { JSON($0.residentBytes) }
             return HTTPResponse(type: Self.json, body: (["ok": true, "result": stats] as JSON).raw.text)
-        case let path where path.hasPrefix("/api/") && Self.reads.contains(String(path.dropFirst(5))):
-            return read(String(path.dropFirst(5)), data: request.data ?? "{}").map {
-                HTTPResponse(type: Self.json, body: $0)
-            } ?? stuck
         default:
+            if let command = BusCommand.allCases.first(where: {
+                $0.traits.overHTTP && request.path == "/api/\($0.rawValue)"
+            }) {
+                return read(command, data: request.data ?? "{}").map { HTTPResponse(type: Self.json, body: $0) }
+                    ?? stuck
+            }
             return asset(request.path == "/" ? "index.html" : String(request.path.dropFirst()))
                 ?? HTTPResponse(status: 404, body: "There is no such page.\n")
         }
     }
 
     private func measurements() -> JSON? {
-        Errand.ask(.measurements, through: errands, timeout: .seconds(5)).map { JSON(RawJSON(trusted: $0)) }
+        HTTPQuery.ask(.measurements, through: queries, timeout: .seconds(5)).map { JSON(RawJSON(trusted: $0)) }
     }
 
-    private func read(_ verb: String, data text: String) -> Bytes? {
+    private func read(_ command: BusCommand, data text: String) -> Bytes? {
         guard let data = try? JSON(parsing: text), data["consumer"] == nil, data["wait_ms"] == nil else {
             return Fault(.badData, "data must be a JSON object, without consumer or wait_ms.").reply(id: Bytes())
         }
-        let body = (["command": "bus.\(verb)", "data": data] as JSON).raw.text
-        let question = Errand.Question.request(
-            body, showsData: !["ping", "describe"].contains(verb), isTrusted: password != nil)
-        return Errand.ask(question, through: errands, timeout: .seconds(10))
+        let body = (["command": "bus.\(command.rawValue)", "data": data] as JSON).raw.text
+        let question = HTTPQuery.Question.request(
+            body, showsData: !command.traits.onStandby, isTrusted: password != nil)
+        return HTTPQuery.ask(question, through: queries, timeout: .seconds(10))
     }
 
     private func asset(_ name: String) -> HTTPResponse? {

@@ -4,7 +4,8 @@ import BusbarSystem
 import Glibc
 import Synchronization
 
-/// Writes one line for each message to standard error, unbuffered, so that none is lost in a crash.
+/// Writes one line for each message to standard error. That is done at once, so that none is lost in a crash, unless it
+/// would block: a log that nobody reads must not stop the daemon.
 final class Log: Sendable {
     private struct State {
         var level = LogLevel.info
@@ -14,13 +15,15 @@ final class Log: Sendable {
     }
 
     private let state = Mutex(State())
+    private let overflow: BackgroundWriter
     /// The journal adds the time itself, and takes the priority from a prefix.
     private let isJournal: Bool
 
     /// So that a flood of bad input fills no disk.
     private static let linesPerSecond = 50
 
-    init() {
+    init() throws(SystemError) {
+        overflow = try BackgroundWriter(name: "log", limit: 1 << 20) { try? File.standardError.write($0) }
         var status = stat()
         isJournal =
             fstat(STDERR_FILENO, &status) == 0
@@ -39,7 +42,10 @@ final class Log: Sendable {
             state.written += 1
             // Errors have room of their own, so that warnings cannot crowd them out.
             let isAllowed = always || state.written <= Self.linesPerSecond * (level == .error ? 2 : 1)
-            if !isAllowed { (state.suppressed, state.written) = (state.suppressed + 1, state.written - 1) }
+            if !isAllowed {
+                state.suppressed += 1
+                state.written -= 1
+            }
             return isAllowed
         }
         if isWanted { emit(level, message) }
@@ -58,9 +64,18 @@ final class Log: Sendable {
 
     private func emit(_ level: LogLevel, _ message: String) {
         let prefix = isJournal ? "<\(level.priority)>" : "\(Timestamp(milliseconds: SystemClock.time.milliseconds)) "
-        try? File.standardError.write(
-            "\(prefix)\(level.rawValue): \(String(message.unicodeScalars.prefix(4000)).printable)\n")
+        let line = "\(prefix)\(level.rawValue): \(String(message.unicodeScalars.prefix(4000)).printable)\n"
+        state.withLock { state in
+            // A pipe that is ready has room for one page.
+            if overflow.isIdle, line.utf8.count <= 4096, waitUntilReady(STDERR_FILENO, for: POLLOUT, timeout: .zero) {
+                try? File.standardError.write(line)
+            } else if !overflow.post(line) {
+                state.suppressed += 1
+            }
+        }
     }
+
+    func flush() { overflow.flush() }
 }
 
 extension LogLevel {

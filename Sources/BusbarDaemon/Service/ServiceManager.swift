@@ -10,28 +10,38 @@ struct ServiceManager {
     private var lastStatus = ""
     private var nextExtension = Deadline(after: .seconds(1))
 
-    init() {
+    /// `sd_notify` blocks while the manager's queue is full.
+    private let notifier: BackgroundWriter?
+
+    init() throws(SystemError) {
+        notifier =
+            environmentVariable("NOTIFY_SOCKET") == nil
+            ? nil : try BackgroundWriter(name: "notify", limit: 1 << 20) { sd_notify(0, $0) }
         var microseconds: UInt64 = 0
         watchdogInterval = sd_watchdog_enabled(0, &microseconds) > 0 ? .microseconds(microseconds / 4) : nil
     }
 
-    func ready() { sd_notify(0, "READY=1") }
+    func ready() { _ = notifier?.post("READY=1") }
 
-    func stopping() { sd_notify(0, "STOPPING=1") }
+    func stopping() { _ = notifier?.post("STOPPING=1") }
 
-    func feedWatchdog() { sd_notify(0, "WATCHDOG=1") }
+    func feedWatchdog() {
+        if notifier?.isIdle == true { notifier?.post("WATCHDOG=1") }
+    }
+
+    func flush() { notifier?.flush() }
 
     mutating func status(_ text: String) {
         guard text != lastStatus else { return }
         lastStatus = text
-        sd_notify(0, "STATUS=\(text.printable)")
+        notifier?.post("STATUS=\(text.printable)")
     }
 
     /// Says that recovery has got further, and so deserves more time.
     mutating func recoveryProgressed() {
         guard nextExtension.hasPassed else { return }
         nextExtension = Deadline(after: min(watchdogInterval ?? .seconds(1), .seconds(1)))
-        sd_notify(0, "EXTEND_TIMEOUT_USEC=30000000\nWATCHDOG=1")
+        notifier?.post("EXTEND_TIMEOUT_USEC=30000000\nWATCHDOG=1")
     }
 
     /// The listening sockets that were passed, by name.
@@ -39,8 +49,11 @@ struct ServiceManager {
         var names: UnsafeMutablePointer<UnsafeMutablePointer<CChar>?>?
         let count = sd_listen_fds_with_names(1, &names)
         defer { free(names) }
+        guard count >= 0 else {
+            throw Exit(.configuration, SystemError("take the sockets that LISTEN_FDS names", code: -count).description)
+        }
         var sockets: [String: [Listener]] = [:]
-        for index in 0..<max(count, 0) {
+        for index in 0..<count {
             let name = names?[Int(index)].map { String(cString: $0) } ?? ""
             free(names?[Int(index)])
             let descriptor = SD_LISTEN_FDS_START + index

@@ -1,63 +1,60 @@
 import BusbarEngine
 import BusbarStore
 import BusbarSystem
-import Glibc
 
-/// Notes the running follow-ups in a memory-mapped file. That costs a few stores each, and outlives the process with no
-/// sync.
+/// Notes the running commands in a mapped file, which costs a few stores each.
 final class CrashFile: CrashNotes {
-    /// A position of 0 marks a free note.
+    /// A follow-up's ticket, or a client's command's hash in `due`.
     private struct Note {
         var due: Int64 = 0
         var serial: Int64 = 0
+        /// 0 in a free note, and -1 in that of a client's command.
         var position: Int64 = 0
+
+        var suspect: Suspect? {
+            guard position >= 0 else { return due == 0 ? nil : .command(UInt64(bitPattern: due)) }
+            let ticket = Ticket(due: due, position: position, serial: UInt32(truncatingIfNeeded: serial))
+            return position == 0 ? nil : .followUp(ticket)
+        }
     }
 
+    private let file: MappedFile
+    /// The note at `capacity` is for the client's command that is starting. The others are handed out.
     private let notes: UnsafeMutableBufferPointer<Note>
     private var freed: [Int] = []
-    /// No note from here on is in use.
+    /// No note that is handed out has this place or a later one.
     private var unused: Int
 
-    private static let capacity = 16_384
+    private static let capacity = 16_383
 
     init(path: String) throws(SystemError) {
-        let size = Self.capacity * MemoryLayout<Note>.stride
-        let file = try File(path, flags: O_RDWR | O_CREAT)
-        // With its blocks in place, a full disk cannot turn a store to the mapping into a SIGBUS.
-        if case let code = posix_fallocate(file.descriptor, 0, size), code != 0 {
-            throw SystemError("make room for \(path)", code: code)
-        }
-        guard let memory = mmap(nil, size, PROT_READ | PROT_WRITE, MAP_SHARED, file.descriptor, 0), memory != MAP_FAILED
-        else {
-            throw SystemError("map \(path)")
-        }
-        notes = UnsafeMutableBufferPointer(
-            start: memory.bindMemory(to: Note.self, capacity: Self.capacity), count: Self.capacity)
-        unused = (notes.lastIndex { $0.position != 0 } ?? -1) + 1
+        file = try MappedFile(path, size: (Self.capacity + 1) * MemoryLayout<Note>.stride)
+        notes = file.bytes.bindMemory(to: Note.self)
+        unused = (notes.dropLast().lastIndex { $0.position != 0 } ?? -1) + 1
+        // The command that was starting when the last process ended moves to a note that no new command overwrites.
+        if let last = notes[Self.capacity].suspect { _ = note(last) }
+        notes[Self.capacity] = Note(position: -1)
     }
 
-    deinit {
-        munmap(notes.baseAddress, Self.capacity * MemoryLayout<Note>.stride)
-    }
-
-    var suspects: [Ticket] {
-        notes[..<unused].filter { $0.position != 0 }.map {
-            Ticket(due: $0.due, position: $0.position, serial: UInt32(truncatingIfNeeded: $0.serial))
-        }
-    }
+    var suspects: [Suspect] { notes[..<unused].compactMap(\.suspect) }
 
     func forgetSuspects() {
         notes[..<unused].update(repeating: Note())
-        (freed, unused) = ([], 0)
+        freed = []
+        unused = 0
     }
 
-    func note(_ ticket: Ticket) -> Int? {
+    func note(_ suspect: Suspect) -> Int? {
         if freed.isEmpty, unused < Self.capacity {
             freed.append(unused)
             unused += 1
         }
         guard let place = freed.popLast() else { return nil }
-        notes[place] = Note(due: ticket.due, serial: Int64(ticket.serial), position: ticket.position)
+        switch suspect {
+        case .followUp(let ticket):
+            notes[place] = Note(due: ticket.due, serial: Int64(ticket.serial), position: ticket.position)
+        case .command(let hash): notes[place] = Note(due: Int64(bitPattern: hash), position: -1)
+        }
         return place
     }
 
@@ -65,4 +62,6 @@ final class CrashFile: CrashNotes {
         notes[place].position = 0
         freed.append(place)
     }
+
+    func noteCurrent(_ hash: UInt64) { notes[Self.capacity].due = Int64(bitPattern: hash) }
 }

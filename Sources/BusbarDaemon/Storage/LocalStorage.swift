@@ -20,13 +20,13 @@ final class LocalStorage: Storage {
         /// Also returns whether a checkpoint should follow. On a slow disk its extra syncs cost more than it gains.
         func commit(_ commit: Commit) -> (event: StoreEvent, wantsCheckpoint: Bool) {
             lock.withLock { _ in
-                let patience = Deadline(after: .milliseconds(5))
+                let quickEnough = Deadline(after: .milliseconds(5))
                 do throws(StoreError) { try writer.commit(commit) } catch {
                     isQuick.store(false, ordering: .relaxed)
                     return (.committed(error), false)
                 }
-                let wantsCheckpoint = writer.isCheckpointDue || writer.isCheckpointHandy && !patience.hasPassed
-                isQuick.store(!patience.hasPassed && !wantsCheckpoint, ordering: .relaxed)
+                let wantsCheckpoint = writer.isCheckpointDue || writer.isCheckpointHandy && !quickEnough.hasPassed
+                isQuick.store(!quickEnough.hasPassed && !wantsCheckpoint, ordering: .relaxed)
                 return (.committed(nil), wantsCheckpoint)
             }
         }
@@ -42,6 +42,7 @@ final class LocalStorage: Storage {
 
     let name: String
     let hasLapsed = false
+    let isLeadCertain = true
     private let folder: DataFolder
     private let writer: Writer
     private let commits: Mailbox<Commit>
@@ -49,10 +50,15 @@ final class LocalStorage: Storage {
     /// The largest commit that is made on the engine's thread: a few commands.
     private static let inlineBytes = 1024
 
-    init(folder: DataFolder, events: Mailbox<StoreEvent>) throws {
+    init(folder: DataFolder, events: Mailbox<StoreEvent>, log: Log) throws {
         let store = try folder.open()
-        let (writer, commits) = (Writer(store.writer), Mailbox<Commit>(doorbell: try Doorbell()))
-        (name, self.folder, self.writer, self.commits) = (folder.databasePath, folder, writer, commits)
+        try Migration.run(on: store.reader, through: store.writer, progress: log.noteMigration)
+        let writer = Writer(store.writer)
+        let commits = Mailbox<Commit>(doorbell: try Doorbell())
+        name = folder.databasePath
+        self.folder = folder
+        self.writer = writer
+        self.commits = commits
         startThread(named: "store") {
             while true {
                 for commit in commits.wait(nil) {
@@ -63,7 +69,9 @@ final class LocalStorage: Storage {
                 }
             }
         }
-        events.post(.leading(reader: store.reader, lineage: Bytes()))
+        // A copy of the file was made at another time.
+        let lineage = Bytes("\(Path.birth(of: name)?.microseconds ?? 0)")
+        events.post(.leading(reader: store.reader, provenance: Provenance(lineage: lineage)))
     }
 
     var bytesOnDisk: Int64? { Path.size(of: name) + Path.size(of: name + "-wal") }

@@ -5,7 +5,7 @@ import BusbarStore
 ///
 /// A reader is handed over, never shared: the store's thread does not touch it again.
 enum StoreEvent: @unchecked Sendable {
-    case leading(reader: any StoreReader, lineage: Bytes)
+    case leading(reader: any StoreReader, provenance: Provenance)
     case committed(StoreError?)
     /// Another daemon leads.
     case following(leader: String, store: Bytes, head: Int64)
@@ -21,6 +21,8 @@ protocol Storage: AnyObject {
     var bytesOnDisk: Int64? { get }
     /// Whether the daemon must stop acting as the leader, without waiting to be told.
     var hasLapsed: Bool { get }
+    /// Whether no other daemon can have committed yet.
+    var isLeadCertain: Bool { get }
 
     /// Starts a commit, whose end comes as an event. Or, if a change of threads would cost more than it gains, makes
     /// the commit at once and returns that event.
@@ -31,4 +33,8 @@ protocol Storage: AnyObject {
 
     /// Tidies up for a clean stop. No commit is under way.
     func close(log: Log) throws(StoreError)
+}
+
+extension Log {
+    func noteMigration(to format: Int64) { write(.info, "Migrating the store to format \(format).") }
 }

@@ -3,27 +3,46 @@ import BusbarSystem
 import BusbarZeroMQ
 import Glibc
 
-/// Makes the sockets that the daemon binds, each behind the gatekeeper, and under CURVE on tcp if there is a key.
+/// A socket with all that protects the daemon from its peers.
+struct GuardedSocket {
+    let socket: Socket
+    let peers: PeerGuard
+    /// Set if the socket binds. Declared after the socket, so that it closes after it.
+    let zap: ZAPHandler?
+}
+
+/// Makes the daemon's sockets. Those that bind are behind a ZAP handler, and under CURVE on tcp if there is a key.
 final class Binder {
-    private let context: Context
     private let secretKey: CurveKey?
+    private let log: Log
+    private let doorbell: Doorbell
+    private let descriptorLimit: Int
     /// Held for as long as the daemon runs.
     private var locks: [File] = []
 
-    init(context: Context, secretKey: CurveKey?) {
-        self.context = context
+    init(secretKey: CurveKey?, log: Log, doorbell: Doorbell, descriptorLimit: Int) {
         self.secretKey = secretKey
+        self.log = log
+        self.doorbell = doorbell
+        self.descriptorLimit = descriptorLimit
     }
 
-    func socket(_ kind: Socket.Kind, door: Gatekeeper.Door) throws(ZeroMQError) -> Socket {
+    /// A socket without a domain is one that connects.
+    func socket(_ kind: Socket.Kind, in domain: ZAPDomain?) throws(ZeroMQError) -> GuardedSocket {
+        let peers = PeerGuard.make(
+            ringing: doorbell, descriptorLimit: descriptorLimit, isPrivileged: domain == .control)
+        let context = try Context(threadNumber: peers.number)
         let socket = try Socket(kind, in: context)
-        // Without CURVE, libzmq asks the gatekeeper only if there is a domain. Enforcing it also turns away old
-        // protocol versions, under which stray text would pass for a message.
-        try socket.set(.zapDomain, bytes: .init(door.rawValue))
+        // The guard bounds what libzmq takes in.
+        try socket.set(.receiveHighWaterMark, 0)
+        guard let domain else { return GuardedSocket(socket: socket, peers: peers, zap: nil) }
+        // Without CURVE, libzmq asks the handler only if there is a domain. Enforcing it also turns away old protocol
+        // versions, under which stray text would pass for a message.
+        try socket.set(.zapDomain, bytes: .init(domain.rawValue))
         try socket.set(.zapEnforceDomain, 1)
         try socket.set(.maxMessageSize, Limit.frameBytes + (secretKey == nil ? 0 : 33))
         try socket.set(.backlog, 4096)
-        return socket
+        return GuardedSocket(socket: socket, peers: peers, zap: try ZAPHandler(context: context, log: log))
     }
 
     /// Binds to each listener, and returns the endpoints with wildcards filled in.

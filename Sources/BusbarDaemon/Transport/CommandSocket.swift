@@ -8,91 +8,136 @@ final class CommandSocket {
     /// The way back to a request's sender. Consecutive requests with one envelope share it.
     private final class Sender: Caller {
         let credential: Credential
-        let routingID: Bytes
+        let route: ReplyQueues.Route
         /// The frames before the body, which go back unchanged.
         let envelope: [Bytes]
         private let replies: ReplyQueues
 
-        init(credential: Credential, routingID: Bytes, envelope: [Bytes], replies: ReplyQueues) {
-            (self.credential, self.routingID, self.envelope, self.replies) = (credential, routingID, envelope, replies)
+        init(credential: Credential, route: ReplyQueues.Route, envelope: [Bytes], replies: ReplyQueues) {
+            self.credential = credential
+            self.route = route
+            self.envelope = envelope
+            self.replies = replies
         }
 
-        func receive(_ reply: Bytes) -> Bool { replies.send(reply, to: routingID, envelope: envelope) }
+        var connection: Int { route.connection.serial }
+        var isCongested: Bool { route.isCongested }
+
+        func receive(_ reply: Bytes) -> Bool { replies.send(reply, along: route, envelope: envelope) }
     }
 
-    let socket: Socket
+    let guarded: GuardedSocket
     let replies: ReplyQueues
+    private let socket: Socket
     private let node: Node
     private let rejections: Rejections
-    /// Stands for every peer, where the gatekeeper has done all the checking.
+    /// Stands for every peer, where the ZAP handler has done all the checking.
     private let fixedCredential: Credential?
     private var lastSender: Sender?
-    private var lastUserID = Bytes()
 
     /// How many requests the next call reads. It starts small, so that the first are on their way to the disk while
-    /// later ones are read, and grows while more are waiting, since each helping costs a commit and some wake-ups.
-    private var helping = helpings.lowerBound
+    /// later ones are read, and grows while more are waiting, since each batch costs a commit and some wake-ups.
+    private var readBatchSize = readBatchSizes.lowerBound
 
-    private static let helpings = 32...256
-    private static let helpingBytes = 4 << 20
+    private static let readBatchSizes = 32...256
+    private static let readBatchBytes = 2 << 20
 
-    init(_ socket: Socket, node: Node, rejections: Rejections, as fixedCredential: Credential? = nil)
+    init(_ guarded: GuardedSocket, node: Node, rejections: Rejections, as fixedCredential: Credential? = nil)
         throws(ZeroMQError)
     {
+        socket = guarded.socket
         // At a high-water mark libzmq would drop replies silently. The queues have limits of their own, in bytes.
         try socket.set(.sendHighWaterMark, 0)
-        try socket.set(.receiveHighWaterMark, 1024)
         try socket.set(.routerMandatory, 1)
+        // A device that has lost power comes back while its old connection still has its routing id.
+        try socket.set(.routerHandover, 1)
         try socket.set(.linger, 500)
-        (self.socket, self.node, self.rejections, self.fixedCredential) = (socket, node, rejections, fixedCredential)
-        replies = ReplyQueues(socket: socket, statistics: node.statistics)
+        self.guarded = guarded
+        self.node = node
+        self.rejections = rejections
+        self.fixedCredential = fixedCredential
+        replies = ReplyQueues(socket: socket, peers: guarded.peers, statistics: node.statistics)
     }
 
     /// Passes the requests that have arrived to the node, and returns whether more may be waiting.
     @discardableResult
     func read() -> Bool {
-        var (count, bytes) = (0, 0)
-        let isOpen = node.access.isOpen
-        while count < helping, bytes < Self.helpingBytes, socket.receiveFrame() {
+        var count = 0
+        var bytes = 0
+        while count < readBatchSize, bytes < Self.readBatchBytes {
+            guard socket.receiveFrame() else {
+                guarded.peers.beginRound()
+                readBatchSize = Self.readBatchSizes.lowerBound
+                return false
+            }
+            bytes += readRequest()
             count += 1
-            let routingID = socket.lendFrame { id in
-                lastSender.flatMap { $0.routingID == id ? $0.routingID : nil } ?? id.detached()
-            }
-            var envelope: [Bytes] = []
-            var (frames, envelopeBytes) = (0, 0)
-            while socket.receiveFrame(), socket.hasMore {
-                frames += 1
-                guard frames <= Limit.envelopeFrames else { continue }
-                envelope.append(socket.frame)
-                envelopeBytes += envelope[frames - 1].count
-            }
-            guard frames <= Limit.envelopeFrames else {
-                rejections.note(
-                    from: "commands",
-                    "A request had \(frames) frames before its body, and the limit is \(Limit.envelopeFrames).")
-                continue
-            }
-            let body = socket.frame
-            bytes += body.count + envelopeBytes
-            node.receive(body, from: sender(routingID, envelope: envelope, isOpen: isOpen), holding: envelopeBytes)
         }
-        let isMoreWaiting = count == helping
-        helping = isMoreWaiting ? min(2 * helping, Self.helpings.upperBound) : Self.helpings.lowerBound
-        return isMoreWaiting
+        readBatchSize = min(2 * readBatchSize, Self.readBatchSizes.upperBound)
+        return true
     }
 
-    /// A peer chooses its own routing id, so that is never taken as proof of who it is.
-    private func sender(_ routingID: Bytes, envelope: [Bytes], isOpen: Bool) -> Sender {
-        // On an open bus the credential matters only should a reload list clients while a request waits.
-        let isKnown = isOpen && lastSender?.routingID == routingID || socket.lendUserID { $0 == lastUserID }
-        if isKnown, let lastSender, lastSender.routingID == routingID, lastSender.envelope == envelope {
+    /// Reads the message whose first frame has just been taken, and returns its size.
+    @inline(__always)
+    private func readRequest() -> Int {
+        let routingID = socket.lendFrame { id in
+            lastSender.flatMap { $0.route.routingID == id ? $0.route.routingID : nil } ?? id.detached()
+        }
+        var envelope: [Bytes] = []
+        var frames = 0
+        var envelopeBytes = 0
+        var envelopeCost = 0
+        while socket.receiveFrame(), socket.hasMore {
+            frames += 1
+            envelopeCost += FrameCounter.cost(ofFrame: socket.frameSize)
+            guard frames <= Limit.envelopeFrames else { continue }
+            envelope.append(socket.frame)
+            envelopeBytes += envelope[frames - 1].count
+        }
+        let sender = sender(routingID, envelope: envelope, envelopeCost: envelopeCost)
+        guard frames <= Limit.envelopeFrames else {
+            rejections.note(
+                from: "commands",
+                "A request had \(frames) frames before its body, and the limit is \(Limit.envelopeFrames).")
+            return envelopeBytes + frames
+        }
+        let body = socket.frame
+        node.receive(body, from: sender, holding: envelopeBytes)
+        return body.count + envelopeBytes
+    }
+
+    /// A peer may choose its routing id, so that says nothing of who it is. Asking which connection a message came on
+    /// is slow, so on an open bus that is skipped for a run of messages under one id that libzmq has made up.
+    @inline(__always)
+    private func sender(_ routingID: Bytes, envelope: [Bytes], envelopeCost: Int) -> Sender {
+        if let lastSender, lastSender.route.routingID == routingID, routingID.first == 0,
+            lastSender.route.connection.isOpen, node.access.isOpen, lastSender.envelope == envelope
+        {
             return lastSender
         }
-        lastUserID = socket.lendUserID { $0.detached() }
+        return identifySender(
+            routingID, envelope: envelope, cost: envelopeCost + FrameCounter.cost(ofFrame: socket.frameSize))
+    }
+
+    private func identifySender(_ routingID: Bytes, envelope: [Bytes], cost: Int) -> Sender {
+        let descriptor = socket.sourceDescriptor
+        let connection =
+            guarded.peers.didTakeMessage(from: descriptor, cost: cost) ?? Self.unknownConnection(descriptor)
+        let known = lastSender.flatMap {
+            $0.route.connection === connection && $0.route.routingID == routingID ? $0 : nil
+        }
+        if let known, known.envelope == envelope { return known }
         let sender = Sender(
-            credential: fixedCredential ?? Credential(userID: lastUserID), routingID: routingID, envelope: envelope,
-            replies: replies)
+            credential: known?.credential ?? fixedCredential ?? socket.lendUserID(to: Credential.init),
+            route: known?.route ?? replies.route(to: routingID, on: connection), envelope: envelope, replies: replies)
         lastSender = sender
         return sender
+    }
+
+    /// Stands for a connection that closed so long ago that the guard has forgotten it.
+    private static func unknownConnection(_ descriptor: Int32) -> PeerConnection {
+        let connection = PeerConnection(descriptor: descriptor)
+        connection.noteClosed()
+        return connection
     }
 }

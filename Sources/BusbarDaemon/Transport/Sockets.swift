@@ -9,34 +9,29 @@ final class Sockets {
     let publisher: Publisher
     let commandsEndpoints: [String]
     let changesEndpoints: [String]
-    private(set) var connections = 0
 
     private let node: Node
     private let log: Log
+    private let rejections: Rejections
     private let binder: Binder
     private let commands: CommandSocket
     private let control: CommandSocket?
-    private let inlets: [Inlet]
+    private var inputs: [(socket: IngestSocket, item: Int)] = []
     private let monitor: Monitor
-    /// Declared last of the sockets, so that it closes last.
-    private let gatekeeper: Gatekeeper
+    private var guards: [(name: String, peers: PeerGuard)] = []
     private var poller = Poller()
-    private var readers: [(item: Int, read: () -> Void)] = []
-    private var inletItems: [Int] = []
+    private var readers: [(item: Int, peers: PeerGuard?, read: () -> Void)] = []
     private let doorbellItem: Int
-    private var commandsItem = 0
-    /// Whether the last wait was brief.
-    private var isBrisk = false
+    private let commandsItem: Int
+    private var lastWaitWasShort = false
 
-    private static let briefWait = Duration.microseconds(600)
+    private static let shortWait = Duration.microseconds(600)
 
     /// `activated` has the listening sockets that the service manager passed, by name.
-    init(_ configuration: Configuration, activated: [String: [Listener]], node: Node, log: Log, doorbell: Doorbell)
-        throws
-    {
-        let context = try Context()
-        let rejections = Rejections(statistics: node.statistics, log: log)
-        let binder = Binder(context: context, secretKey: configuration.secretKey)
+    init(
+        _ configuration: Configuration, activated: [String: [Listener]], node: Node, log: Log, doorbell: Doorbell,
+        descriptorLimit: Int
+    ) throws {
         func listeners(_ endpoints: [Endpoint], unless name: String? = nil) throws -> [Listener] {
             guard let name, let passed = activated[name] else { return endpoints.map { Listener(endpoint: $0) } }
             for listener in passed {
@@ -44,59 +39,84 @@ final class Sockets {
             }
             return passed
         }
-        (self.node, self.log, self.binder) = (node, log, binder)
-        gatekeeper = try Gatekeeper(context: context, log: log)
-        publisher = try Publisher(binder.socket(.publisher, door: .changes))
-        changesEndpoints = try binder.bind(publisher.socket, to: listeners(configuration.changes, unless: "changes"))
+        let rejections = Rejections(statistics: node.statistics, log: log)
+        let binder = Binder(
+            secretKey: configuration.secretKey, log: log, doorbell: doorbell, descriptorLimit: descriptorLimit)
+        self.node = node
+        self.log = log
+        self.rejections = rejections
+        self.binder = binder
+        publisher = try Publisher(binder.socket(.publisher, in: .changes))
+        changesEndpoints = try binder.bind(
+            publisher.guarded.socket, to: listeners(configuration.changes, unless: "changes"))
 
-        var inlets: [Inlet] = []
+        var ingesting: [(name: String, socket: IngestSocket)] = []
         if !configuration.push.isEmpty {
-            inlets.append(
-                try Inlet(binder.socket(.pull, door: .push), subscription: nil, node: node, rejections: rejections))
-            try binder.bind(inlets[0].socket, to: listeners(configuration.push))
+            let push = try IngestSocket(
+                binder.socket(.pull, in: .push), subscription: nil, node: node, rejections: rejections)
+            try binder.bind(push.guarded.socket, to: listeners(configuration.push))
+            ingesting.append(("push", push))
         }
         for subscription in configuration.subscriptions {
-            let socket =
-                try subscription.binds ? binder.socket(.subscriber, door: .subscribe) : Socket(.subscriber, in: context)
-            inlets.append(try Inlet(socket, subscription: subscription, node: node, rejections: rejections))
-            if subscription.binds { try binder.bind(socket, to: listeners([subscription.endpoint])) }
+            let guarded = try binder.socket(.subscriber, in: subscription.binds ? .subscribe : nil)
+            let input = try IngestSocket(guarded, subscription: subscription, node: node, rejections: rejections)
+            if subscription.binds { try binder.bind(guarded.socket, to: listeners([subscription.endpoint])) }
+            ingesting.append((subscription.endpoint.text, input))
         }
-        self.inlets = inlets
 
-        control =
-            configuration.control.isEmpty
-            ? nil
-            : try CommandSocket(
-                binder.socket(.router, door: .control), node: node, rejections: rejections, as: .overseer)
-        if let control { try binder.bind(control.socket, to: listeners(configuration.control)) }
-        commands = try CommandSocket(binder.socket(.router, door: .commands), node: node, rejections: rejections)
-        monitor = try Monitor(watching: commands.socket, for: [.accepted, .disconnected, .handshakeGarbled])
-        commandsEndpoints = try binder.bind(commands.socket, to: listeners(configuration.commands, unless: "commands"))
+        if configuration.control.isEmpty {
+            control = nil
+        } else {
+            let guarded = try binder.socket(.router, in: .control)
+            control = try CommandSocket(guarded, node: node, rejections: rejections, as: .overseer)
+            try binder.bind(guarded.socket, to: listeners(configuration.control))
+        }
+        commands = try CommandSocket(binder.socket(.router, in: .commands), node: node, rejections: rejections)
+        monitor = try Monitor(watching: commands.guarded.socket, for: [.handshakeGarbled])
+        commandsEndpoints = try binder.bind(
+            commands.guarded.socket, to: listeners(configuration.commands, unless: "commands"))
+        guard commands.guarded.peers.isInPlace else {
+            throw Exit(
+                .failure,
+                "This libzmq does not reach its peers as Busbar expects. It needs release 4.3, built for epoll.")
+        }
 
         doorbellItem = poller.add(descriptor: doorbell.descriptor)
-        watch(gatekeeper.socket) { [unowned self] in gatekeeper.answerAll(by: node.access) }
-        watch(monitor.socket) { [unowned self] in readConnectionEvents() }
-        watch(publisher.socket) { [unowned self] in if publisher.readSubscriptions() { beat() } }
-        if let control { watch(control.socket) { control.read() } }
-        commandsItem = poller.add(commands.socket)
-        for inlet in inlets {
-            inletItems.append(watch(inlet.socket, inlet.read))
-            if let monitor = inlet.monitor { watch(monitor.socket, inlet.watchConnection) }
+        commandsItem = poller.add(commands.guarded.socket)
+        supervise(commands.guarded, as: "commands")
+        watch(monitor.socket) { [unowned self] in readHandshakeFailures() }
+        supervise(publisher.guarded, as: "changes")
+        watch(publisher.guarded.socket, peers: publisher.guarded.peers) { [unowned self] in
+            if publisher.readSubscriptions() { beat() }
+        }
+        if let control {
+            supervise(control.guarded, as: "control")
+            watch(control.guarded.socket, peers: control.guarded.peers) { control.read() }
+        }
+        for (name, input) in ingesting {
+            supervise(input.guarded, as: name)
+            inputs.append((input, watch(input.guarded.socket, peers: input.guarded.peers) { input.read() }))
+            if let link = input.link { watch(link.monitor.socket) { link.watch(emptySocket: input.read) } }
         }
     }
 
+    var connections: Int { commands.guarded.peers.peerCount }
     var unreadBytes: Int { commands.replies.unreadBytes }
+    var areRepliesCrowded: Bool { commands.replies.isCrowded() }
 
     /// Waits for input, and returns whether the doorbell has rung. `expectsInput` says that a commit is about to
     /// end, or that commands come one at a time.
     func wait(_ timeout: Duration, expectsInput: Bool) -> Bool {
-        // A sender that gets no reply cannot be told `busy`. Left unread, it is slowed down instead.
-        for item in inletItems { poller.setListening(!node.isBacklogged, to: item) }
-        let timeout = min(timeout, commands.replies.retryInterval ?? timeout, control?.replies.retryInterval ?? timeout)
-        let soon = Deadline(after: Self.briefWait)
+        var timeout = min(timeout, commands.replies.retryInterval ?? timeout, control?.replies.retryInterval ?? timeout)
+        for (input, item) in inputs {
+            poller.setListening(input.isReading, to: item)
+            if input.isReading, input.guarded.peers.needsRound { timeout = .zero }
+        }
+        if commands.guarded.peers.needsRound { timeout = .zero }
+        let soon = Deadline(after: Self.shortWait)
         // Waking from sleep can take longer than a sync. So while input keeps coming that soon, the thread stays up for
         // it, and gives way to any other that has work.
-        let staysUp = expectsInput && isBrisk && timeout > .zero
+        let staysUp = expectsInput && lastWaitWasShort && timeout > .zero
         if staysUp {
             repeat {
                 sched_yield()
@@ -104,53 +124,74 @@ final class Sockets {
             } while !poller.isAnyReady && !soon.hasPassed
         }
         if !staysUp || !poller.isAnyReady { poller.wait(timeout) }
-        if timeout > .zero { isBrisk = poller.isAnyReady && !soon.hasPassed }
+        if timeout > .zero { lastWaitWasShort = poller.isAnyReady && !soon.hasPassed }
         return poller.isReady(doorbellItem)
     }
 
     /// Reads some requests, if `wait` found any, and returns whether more may be waiting.
-    func readCommands() -> Bool { poller.isReady(commandsItem) && commands.read() }
+    func readCommands() -> Bool {
+        (poller.isReady(commandsItem) || commands.guarded.peers.needsRound) && commands.read()
+    }
 
     /// Reads all else that `wait` found.
     func readOthers() {
-        for reader in readers where poller.isReady(reader.item) { reader.read() }
+        for reader in readers where poller.isReady(reader.item) || reader.peers?.needsRound == true { reader.read() }
         commands.replies.flush()
         control?.replies.flush()
+    }
+
+    /// Passes on the inputs that were waiting for room in the node.
+    func resumeInputs() {
+        for (input, _) in inputs { input.resume() }
+    }
+
+    /// Whether all that has been pushed or published so far is stored, or cannot be.
+    func haveInputsSettled() -> Bool { !node.canCommit || inputs.allSatisfy { $0.socket.read() && $0.socket.isIdle } }
+
+    /// Hears that this daemon leads, or that another does.
+    func setLeading(_ isLeading: Bool) {
+        for (input, _) in inputs { input.setLeading(isLeading) }
     }
 
     /// What is done each second.
     func tick() {
         beat()
+        publisher.tick()
         commands.replies.tidy()
         control?.replies.tidy()
-        for inlet in inlets { inlet.watchConnection() }
+        for (input, _) in inputs { input.link?.watch(emptySocket: input.read) }
+        for (name, peers) in guards {
+            for incident in peers.takeIncidents() { rejections.note(from: name, incident) }
+        }
     }
 
     func beat() {
-        if let head = node.head { publisher.beat(store: head.store, head: head.seq) }
+        if let mark = node.mark { publisher.beat(mark) }
     }
 
     /// Hands libzmq every reply that is left, for it to send while the sockets linger.
-    func flush() {
+    func close() {
+        for (input, _) in inputs { input.close() }
         commands.replies.flush(all: true)
     }
 
-    @discardableResult
-    private func watch(_ socket: Socket, _ read: @escaping () -> Void) -> Int {
-        readers.append((poller.add(socket), read))
-        return readers[readers.count - 1].item
+    private func supervise(_ guarded: GuardedSocket, as name: String) {
+        guards.append((name, guarded.peers))
+        if let zap = guarded.zap { watch(zap.socket) { [node] in zap.answerAll(by: node.access) } }
     }
 
-    private func readConnectionEvents() {
-        while let event = monitor.next() {
-            switch event {
-            case .accepted: connections += 1
-            case .disconnected: connections -= 1
-            default:
-                log.write(
-                    .warning,
-                    "Refused a peer on the commands socket: it has the wrong server key, or disagrees on using CURVE.")
-            }
+    @discardableResult
+    private func watch(_ socket: Socket, peers: PeerGuard? = nil, _ read: @escaping () -> Void) -> Int {
+        let item = poller.add(socket)
+        readers.append((item, peers, read))
+        return item
+    }
+
+    private func readHandshakeFailures() {
+        while monitor.next() != nil {
+            log.write(
+                .warning,
+                "Refused a peer on the commands socket: it has the wrong server key, or disagrees on using CURVE.")
         }
     }
 }

@@ -4,7 +4,7 @@ import BusbarProtocol
 
 /// One entry of a worker's `done`.
 package enum Report {
-    case verdict(Verdict)
+    case success(UseCaseOutcome)
     case refusal(Refusal)
     case failure(String)
     /// The command's name or arguments do not fit the worker's plugin.
@@ -40,24 +40,60 @@ package enum Report {
             let reason = try refusal.requiredString("reason", .label).string
             self = .refusal(Refusal(reason, try refusal.string("message")?.string ?? reason))
         } else {
-            var verdict = Verdict()
-            verdict.deletes = try report.value("delete", .bool)?.bool ?? false
-            verdict.state = try Self.state(in: report, deletes: verdict.deletes)
-            verdict.notices = try Self.notices(in: report)
+            var outcome = UseCaseOutcome()
+            outcome.deletes = try report.value("delete", .bool)?.bool ?? false
+            outcome.state = try Self.state(in: report, deletes: outcome.deletes)
+            outcome.notices = try Self.notices(in: report)
             if let result = try report.value("result") {
-                verdict.result = try Self.bounded(result, report.path(to: "result")).text
+                outcome.result = try Self.bounded(result, report.path(to: "result")).text
             }
             for (send, path) in try Self.items("send", in: report) {
-                verdict.sends.append(try Self.outgoing(send, at: path, plugin: plugin, check: check))
+                outcome.sends.append(try Self.outgoing(send, at: path, plugin: plugin, check: check))
             }
             for (name, path) in try Self.items("cancel", in: report) {
                 guard let name = name.string, TextForm.label.admits(name) else {
                     throw Fault(.badData, "\(path) must be \(TextForm.label.expectation).")
                 }
-                verdict.cancels.append(name)
+                outcome.cancels.append(name)
             }
-            self = .verdict(verdict)
+            self = .success(outcome)
         }
+    }
+
+    /// What the report makes of its task's use case. Throws if it does not fit the task.
+    func result(on task: TaskDescription, by worker: Client, at path: String) throws(Fault) -> Result<
+        UseCaseOutcome, any Error
+    > {
+        switch self {
+        case .refusal(let refusal): return .failure(refusal)
+        case .rejection(let fault): return .failure(fault)
+        case .failure(let text): return .failure(PluginFault("The worker failed: \(text)"))
+        case .success(var outcome):
+            outcome.state = try outcome.state.flatMap { new throws(Fault) in
+                try Self.change(to: new, in: task, at: path)
+            }
+            for index in outcome.sends.indices where !outcome.sends[index].then.isEmpty {
+                outcome.sends[index].client = worker.name
+            }
+            return .success(outcome)
+        }
+    }
+
+    /// The state to store, or `nil` if the entity has it already.
+    private static func change(to reported: EncodedState, in task: TaskDescription, at path: String) throws(Fault)
+        -> EncodedState?
+    {
+        guard !task.hasView || !reported.hidden.isEmpty else {
+            throw Fault(
+                .badData,
+                "\(path).view is missing, and the entity has a view. To stop hiding, give a view equal to the state.")
+        }
+        var new = reported
+        if !new.hidden.isEmpty, new.whole.isEquivalent(to: RawJSON(trusted: new.view)) { new.hidden = Bytes() }
+        guard let old = task.state, new.schemaVersion == old.schemaVersion, new.whole.isEquivalent(to: old.whole),
+            RawJSON(trusted: new.view).isEquivalent(to: RawJSON(trusted: old.view))
+        else { return new }
+        return nil
     }
 
     /// The value as it would be stored, unless that is too large.

@@ -85,11 +85,16 @@ package struct Buffer: ~Copyable {
 
     /// Appends the digits, with zeros in front to make at least `width`.
     package mutating func append(decimal value: UInt64, width: Int) {
-        var (digits, bound): (Int, UInt64) = (1, 10)
-        while digits < 20, value >= bound { (digits, bound) = (digits &+ 1, bound &* 10) }
+        var digits = 1
+        var bound: UInt64 = 10
+        while value >= bound, digits < 20 {
+            digits &+= 1
+            bound &*= 10
+        }
         digits = max(digits, width)
         reserve(digits)
-        var (place, rest) = (start + used + digits, value)
+        var place = start + used + digits
+        var rest = value
         let first = start + used
         used &+= digits
         while place > first {

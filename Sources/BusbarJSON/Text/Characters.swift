@@ -42,20 +42,10 @@ extension Bytes {
 
     /// The length of the well-formed UTF-8 sequence of two bytes or more at `offset`.
     func lengthOfMultibyteCharacter(at offset: Int) -> Int? {
-        // The second byte's range rules out overlong forms, surrogates and anything beyond U+10FFFF.
-        let (length, second): (Int, ClosedRange<UInt8>)
-        switch self[offset] {
-        case 0xC2...0xDF: (length, second) = (2, 0x80...0xBF)
-        case 0xE0: (length, second) = (3, 0xA0...0xBF)
-        case 0xED: (length, second) = (3, 0x80...0x9F)
-        case 0xE1...0xEF: (length, second) = (3, 0x80...0xBF)
-        case 0xF0: (length, second) = (4, 0x90...0xBF)
-        case 0xF1...0xF3: (length, second) = (4, 0x80...0xBF)
-        case 0xF4: (length, second) = (4, 0x80...0x8F)
-        default: return nil
-        }
-        guard offset + length <= count, second.contains(self[offset + 1]) else { return nil }
-        return (2..<length).allSatisfy { self[offset + $0] & 0xC0 == 0x80 } ? length : nil
+        var parser = UTF8.ForwardParser()
+        var rest = unowned.slice(from: offset).makeIterator()
+        guard case .valid(let character) = parser.parseScalar(from: &rest), character.count > 1 else { return nil }
+        return character.count
     }
 
     /// Whether the bytes are UTF-8 with none of U+0000–001F and U+007F–009F.

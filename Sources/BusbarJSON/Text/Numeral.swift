@@ -37,6 +37,12 @@ struct Numeral: Hashable {
         }
     }
 
+    /// A text that only numbers of this value have.
+    var canonicalText: String {
+        let parts = [digits, hugeExponent].map { $0.map(String.init).joined() }
+        return "\(isNegative ? "-" : "+")\(parts[0])e\(exponent)e\(parts[1])"
+    }
+
     /// The value of a valid JSON number, if it is whole and fits.
     @inline(__always)
     static func integer<Integer: FixedWidthInteger>(_ text: Bytes) -> Integer? {

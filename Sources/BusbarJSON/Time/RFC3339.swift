@@ -1,3 +1,5 @@
+private import Glibc
+
 extension Timestamp {
     /// Reads a time such as `2026-12-25T09:30:00.123+01:00`. Digits beyond the microsecond are dropped.
     package init?(rfc3339 text: Bytes) {
@@ -19,8 +21,13 @@ extension Timestamp {
             let minute = number(at: 14, in: 0...59), has(":", at: 16),
             let second = number(at: 17, in: 0...60)
         else { return nil }
-        let civil = CivilDate(year: year, month: month, day: day)
-        guard CivilDate(daysSince1970: civil.daysSince1970) == civil else { return nil }
+        var date = tm()
+        date.tm_year = Int32(year - 1900)
+        date.tm_mon = Int32(month - 1)
+        date.tm_mday = Int32(day)
+        // A day that its month does not have comes back as one of the next month.
+        let midnight = Int64(timegm(&date))
+        guard date.tm_mday == day else { return nil }
 
         var offset = 19
         var fraction: Int64 = 0
@@ -43,7 +50,7 @@ extension Timestamp {
         } else if !has("Zz", at: offset) || offset + 1 != text.count {
             return nil
         }
-        let seconds = ((civil.daysSince1970 * 24 + hour) * 60 + minute - zoneMinutes) * 60 + second
+        let seconds = midnight + (hour * 60 + minute - zoneMinutes) * 60 + second
         self = min(max(Timestamp(microseconds: seconds * 1_000_000 + fraction), .earliest), .latest)
     }
 }
@@ -74,10 +81,10 @@ extension Buffer {
     }
 }
 
-/// A day of the Gregorian calendar.
+/// A day of the Gregorian calendar. Every change has a time to be written, and `gmtime_r` takes a lock for each.
 ///
 /// The arithmetic counts years from March, which puts the leap day last, in cycles of 400 years.
-private struct CivilDate: Equatable {
+private struct CivilDate {
     var year: Int64
     var month: Int64
     var day: Int64
@@ -85,20 +92,10 @@ private struct CivilDate: Equatable {
     private static let daysInCycle: Int64 = 146_097
     private static let daysBefore1970: Int64 = 719_468
 
-    var daysSince1970: Int64 {
-        let marchYear = month <= 2 ? year - 1 : year
-        let cycle = marchYear.floored(by: 400)
-        let dayOfYear = Self.days(beforeMonth: (month + 9) % 12) + day - 1
-        return cycle * Self.daysInCycle + Self.days(beforeYear: marchYear - cycle * 400) + dayOfYear
-            - Self.daysBefore1970
-    }
-
     private static func days(beforeYear year: Int64) -> Int64 { year * 365 + year / 4 - year / 100 }
 
     private static func days(beforeMonth month: Int64) -> Int64 { (153 * month + 2) / 5 }
-}
 
-extension CivilDate {
     init(daysSince1970: Int64) {
         let days = daysSince1970 + Self.daysBefore1970
         let cycle = days.floored(by: Self.daysInCycle)

@@ -4,6 +4,28 @@ extension JSON: CustomStringConvertible {
 
     package var raw: RawJSON { RawJSON(trusted: Buffer.build { $0.append(value: self) }) }
 
+    /// A text that equal values share and others do not, for digests. Stored digests depend on it.
+    package var canonicalText: Bytes { Buffer.build { appendCanonicalText(to: &$0) } }
+
+    private func appendCanonicalText(to text: inout Buffer) {
+        switch self {
+        case .number(let number):
+            text.append(text: number.description.lend(to: Numeral.init).canonicalText)
+        case .array(let elements):
+            text.append("[")
+            for element in elements { element.appendCanonicalText(to: &text) }
+        case .object(let object):
+            text.append("{")
+            for member in object.sorted(by: { $0.name.utf8.lexicographicallyPrecedes($1.name.utf8) }) {
+                text.append(quoted: member.name)
+                member.value.appendCanonicalText(to: &text)
+            }
+        default:
+            text.append(value: self)
+        }
+        text.append(";")
+    }
+
     /// The value as text for people, with a member or element to a line.
     package func indented(sortingNames: Bool = false, margin: String = "") -> String {
         let inner = margin + "  "

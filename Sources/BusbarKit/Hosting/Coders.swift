@@ -1,16 +1,16 @@
 import BusbarJSON
 
-/// What one thread needs to turn a command into a plugin's values, and those into a verdict.
+/// What one thread needs to turn a command into a plugin's values, and those into an outcome.
 @usableFromInline
 package final class Coders {
-    /// Where the parts of a verdict lie in `text`.
+    /// Where the parts of an outcome lie in `text`.
     private struct Parts {
         var (notices, view, hidden, result) = (0..<0, 0..<0, 0..<0, 0..<0)
     }
 
     package let decoder: ValueDecoder
     package let encoder: ValueEncoder
-    /// The JSON of the verdict that is being made. Nothing may suspend between its beginning and its end.
+    /// The JSON of the outcome that is being made. Nothing may suspend between its beginning and its end.
     private var text = Buffer()
     private var parts = Parts()
     private var recycler = Recycler()
@@ -38,10 +38,10 @@ package final class Coders {
         return try Owner.load(stored, decoder: decoder)
     }
 
-    // MARK: Writing a verdict
+    // MARK: Writing an outcome
 
     @usableFromInline
-    func beginVerdict() {
+    func beginOutcome() {
         text.removeAll()
         parts = Parts()
     }
@@ -74,35 +74,35 @@ package final class Coders {
     func set(hidden: some Encodable) throws { parts.hidden = try append(hidden) }
 
     @usableFromInline
-    func endVerdict(schemaVersion: Int, deletes: Bool) -> Verdict {
+    func endOutcome(schemaVersion: Int, deletes: Bool) -> UseCaseOutcome {
         let whole = text.lend { recycler.copy($0) }
         func part(_ range: Range<Int>) -> Bytes { range.isEmpty ? Bytes() : whole.slice(range) }
-        return Verdict(
+        return UseCaseOutcome(
             state: parts.view.isEmpty
                 ? nil : EncodedState(view: part(parts.view), hidden: part(parts.hidden), schemaVersion: schemaVersion),
             deletes: deletes, notices: part(parts.notices), result: part(parts.result))
     }
 
     @usableFromInline
-    func endVerdict<Owner>(with extras: Decision<Owner>.Extras, deletes: Bool, context: CommandContext) throws
-        -> Verdict
+    func endOutcome<Owner>(with extras: Decision<Owner>.Extras, deletes: Bool, context: CommandContext) throws
+        -> UseCaseOutcome
     {
         if let result = extras.result { parts.result = try append(result) }
-        var verdict = endVerdict(schemaVersion: Owner.schemaVersion, deletes: deletes)
+        var outcome = endOutcome(schemaVersion: Owner.schemaVersion, deletes: deletes)
         for timer in extras.timers {
             let name = Bytes(timer.name ?? "")
             guard timer.name == nil || !name.isEmpty else { throw PluginFault("A timer's name is empty.") }
-            if !name.isEmpty { verdict.sends.removeAll { $0.name == name } }
+            if !name.isEmpty { outcome.sends.removeAll { $0.name == name } }
             guard let (event, delay) = timer.firing else {
-                verdict.cancels.append(name)
+                outcome.cancels.append(name)
                 continue
             }
             var send = try Outgoing(
                 event, plugin: Owner.name, key: context.keyBytes, delay: max(delay, .microseconds(1)), encoder: encoder)
             send.name = name
-            verdict.sends.append(send)
+            outcome.sends.append(send)
         }
-        return verdict
+        return outcome
     }
 
     @inline(__always)

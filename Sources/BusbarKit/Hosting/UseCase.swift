@@ -18,7 +18,7 @@ package struct EncodedCommand {
 @_documentation(visibility: internal)
 public struct _UseCase: Sendable {
     @usableFromInline
-    package typealias Run = @Sendable (EncodedCommand, CommandContext, Coders) async throws -> Verdict
+    package typealias Run = @Sendable (EncodedCommand, CommandContext, Coders) async throws -> UseCaseOutcome
 
     package let run: Run
 
@@ -38,16 +38,16 @@ extension Plugin {
             let event = try coders.event(Event.self, of: command)
             let state = try coders.state(of: command, for: Self.self)
             let decision = try await transform(event, in: state, context: context)
-            return try Self.verdict(on: decision, in: state, context: context, coders: coders)
+            return try Self.outcome(on: decision, in: state, context: context, coders: coders)
         }
     }
 
     @inlinable
-    static func verdict(on decision: Decision<Self>, in old: State, context: CommandContext, coders: Coders) throws
-        -> Verdict
+    static func outcome(on decision: Decision<Self>, in old: State, context: CommandContext, coders: Coders) throws
+        -> UseCaseOutcome
     {
         var state = old
-        coders.beginVerdict()
+        coders.beginOutcome()
         for effect in decision.effects {
             apply(effect, to: &state)
             if let notice = announce(effect) { try coders.add(notice: notice) }
@@ -60,8 +60,8 @@ extension Plugin {
             if !showsAll { try coders.set(hidden: state) }
         }
         guard let extras = decision.extras else {
-            return coders.endVerdict(schemaVersion: schemaVersion, deletes: decision.deletes)
+            return coders.endOutcome(schemaVersion: schemaVersion, deletes: decision.deletes)
         }
-        return try coders.endVerdict(with: extras, deletes: decision.deletes, context: context)
+        return try coders.endOutcome(with: extras, deletes: decision.deletes, context: context)
     }
 }

@@ -23,8 +23,8 @@ struct FingerprintTable {
     }
 
     /// Starts loading the part of the table that a search for the fingerprint will read.
-    func expect(_ fingerprint: UInt32) {
-        prefetch(slots, at: home(of: Self.slot(fingerprint, 0)))
+    func prefetch(_ fingerprint: UInt32) {
+        prefetchMemory(slots, at: home(of: Self.slot(fingerprint, 0)))
     }
 
     /// The table must not be crowded.

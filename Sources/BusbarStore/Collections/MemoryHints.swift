@@ -2,16 +2,16 @@ import CBusbarMemory
 
 /// Has the processor start loading an element that will be read soon. An index past the end does no harm.
 @inline(__always)
-func prefetch<Element>(_ array: borrowing [Element], at index: Int) {
-    array.withUnsafeBufferPointer { prefetch($0.baseAddress?.advanced(by: index)) }
+func prefetchMemory<Element>(_ array: borrowing [Element], at index: Int) {
+    array.withUnsafeBufferPointer { prefetchMemory($0.baseAddress?.advanced(by: index)) }
 }
 
 /// Has the processor start loading all of an array.
 @inline(__always)
-func prefetch<Element>(allOf array: borrowing [Element]) {
+func prefetchMemory<Element>(allOf array: borrowing [Element]) {
     let cacheLine = 64
     array.withUnsafeBytes { bytes in
-        for offset in stride(from: 0, to: bytes.count, by: cacheLine) { prefetch(bytes.baseAddress! + offset) }
+        for offset in stride(from: 0, to: bytes.count, by: cacheLine) { prefetchMemory(bytes.baseAddress! + offset) }
     }
 }
 

@@ -20,6 +20,12 @@ package struct Queue<Element>: RandomAccessCollection {
         storage.append(element)
     }
 
+    @inlinable
+    package mutating func removeAll(where shouldGo: (Element) -> Bool) {
+        storage.removeAll { $0.map(shouldGo) ?? true }
+        head = 0
+    }
+
     @inlinable @discardableResult
     package mutating func popFirst() -> Element? {
         guard head < storage.count else { return nil }

@@ -16,7 +16,7 @@ struct SortedList<Element> {
         }
         let chunk = min(Self.partition(lasts, isBefore), chunks.count - 1)
         // In a long list the chunk is seldom in the processor's caches, and a search would wait for it step by step.
-        if chunks.count > 256 { prefetch(allOf: chunks[chunk]) }
+        if chunks.count > 256 { prefetchMemory(allOf: chunks[chunk]) }
         let offset = Self.partition(chunks[chunk], isBefore)
         chunks[chunk].insert(element, at: offset)
         if offset == chunks[chunk].count - 1 { lasts[chunk] = element }

@@ -8,7 +8,7 @@ package struct Place: Equatable, Sendable {
     package var seq: Int64 = 0
     /// The bytes of journal so far, pruned or not.
     var offset: Int64 = 0
-    /// The latest time of any record so far.
+    /// What the measured clock showed at the latest record.
     var milliseconds: Int64 = 0
 
     package init() {}

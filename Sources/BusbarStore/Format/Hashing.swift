@@ -26,22 +26,24 @@ package struct KeyedHash: Sendable {
 
 extension Bytes {
     /// XXH3, which finds damage and makes no claim against malice.
-    func checksum(seed: UInt64 = 0) -> UInt64 {
+    package func checksum(seed: UInt64 = 0) -> UInt64 {
         withUnsafeBytes { XXH3_64bits_withSeed($0.baseAddress, $0.count, seed) }
     }
 }
 
 /// A stored row ends in four bytes of checksum over its key and value.
 extension Row {
-    init(sealing value: Bytes, at key: Bytes) {
+    init(checksumming value: Bytes, at key: Bytes) {
         var sealed = Buffer(capacity: value.count + 4)
         sealed.append(value)
         sealed.append(bigEndian: value.checksum(seed: key.checksum()), width: 4)
         self.init(key: key, value: sealed.bytes())
     }
 
+    package var isSound: Bool { (try? checkedValue()) != nil }
+
     /// The value without its checksum.
-    func unsealed() throws(StoreError) -> Bytes {
+    package func checkedValue() throws(StoreError) -> Bytes {
         if value.count >= 4 {
             let content = value.slice(0..<value.count - 4)
             var reader = BinaryReader(value, at: content.count)

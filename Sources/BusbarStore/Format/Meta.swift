@@ -12,11 +12,11 @@ extension MetaRow {
 
     static func read(from store: any StoreReader) throws(StoreError) -> Self? {
         guard let value = try store.value(at: key) else { return nil }
-        var reader = BinaryReader(try Row(key: key, value: value).unsealed())
+        var reader = BinaryReader(try Row(key: key, value: value).checkedValue())
         return try Self(from: &reader)
     }
 
-    var row: Row { Row(sealing: Buffer.build(encode), at: Self.key) }
+    var row: Row { Row(checksumming: Buffer.build(encode), at: Self.key) }
 }
 
 /// Which history this is. A store without this row holds nothing.
@@ -27,19 +27,19 @@ package struct Identity: MetaRow {
     package var store: Bytes
     let hashKey: Bytes
     let createdMilliseconds: Int64
-    /// What the database says of its own history. If that changes, the store may have been rewound.
+    /// The ``Provenance/lineage`` at the last opening.
     package var lineage: Bytes
 
     package static var rowKey: Bytes { key }
 
     /// Reads the row as it is stored.
     package init(row: Row) throws(StoreError) {
-        var reader = BinaryReader(try row.unsealed())
+        var reader = BinaryReader(try row.checkedValue())
         try self.init(from: &reader)
     }
 
     init(entropy: inout some RandomNumberGenerator, now: Timestamp, lineage: Bytes) {
-        store = Self.newName(using: &entropy)
+        store = Self.newID(using: &entropy)
         hashKey = Bytes((0..<KeyedHash.keyBytes).map { _ in entropy.next() })
         createdMilliseconds = max(now.milliseconds, 0)
         self.lineage = lineage
@@ -58,7 +58,7 @@ package struct Identity: MetaRow {
         buffer.append(field: lineage)
     }
 
-    static func newName(using entropy: inout some RandomNumberGenerator) -> Bytes {
+    static func newID(using entropy: inout some RandomNumberGenerator) -> Bytes {
         let digits: Bytes = "0123456789abcdef"
         return Bytes((0..<32).map { _ in digits[Int(entropy.next() % 16)] })
     }
@@ -71,7 +71,7 @@ struct Checkpoint: MetaRow {
     var place = Place()
     /// No id in a record up to this position need be remembered.
     var idFloor: Int64 = 0
-    /// Every outcome from this time on is still remembered.
+    /// Every outcome from this reading of the measured clock on is still remembered.
     var idsSinceMilliseconds: Int64 = 0
 
     func encode(into buffer: inout Buffer) {

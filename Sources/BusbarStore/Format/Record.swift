@@ -33,7 +33,7 @@ package struct Record {
     package var key: Bytes
     package var id: Bytes
     package var client: Bytes
-    /// Empty if the command is secret.
+    /// For a secret command, a ``SecretDigest`` or nothing.
     package var data: Bytes
     package var meta: Bytes
     package var cause: Bytes
@@ -122,6 +122,7 @@ package struct Record {
 
     package var time: Timestamp { Timestamp(milliseconds: milliseconds) }
     package var isChange: Bool { seq != 0 }
+    package var isSecret: Bool { (data.first ?? 0) == 0 }
     package var plugin: Bytes { command.slice(0..<(command.firstIndex(of: UInt8(ascii: ".")) ?? 0)) }
 
     /// The entity's version after this record.
@@ -129,6 +130,14 @@ package struct Record {
 
     /// Whether a client chose the id. The daemon's own ids say where their records are, and need no index.
     var hasClientID: Bool { !id.isEmpty && id[0] != UInt8(ascii: "~") }
+
+    /// The keys of all the rows that the record writes.
+    func writtenKeys() throws(StoreError) -> [Bytes] {
+        var keys = try writes().map { $0.key.detached() }
+        if isChange { keys.append(Entity.key(plugin: plugin, key: key)) }
+        if isChange, view.isEmpty { keys.append(Table.key(ofDeletion: seq)) }
+        return keys
+    }
 
     /// Appends the row of the entity that this change leaves.
     func appendEntityRow(to buffer: inout Buffer) {

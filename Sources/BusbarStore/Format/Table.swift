@@ -16,10 +16,13 @@ package enum Table: UInt8, CaseIterable {
     case timerNames
     /// A ticket to the position of the record that ended it.
     case endings
-    /// A consumer's name to its place.
+    /// A consumer's name, after its client's if it has one, to its place.
     case consumers
     /// A worker plugin's name to the commands that its workers announced.
-    case catalogs
+    case announcedCommands
+    /// Like `followUps` and `endings`, for timers that are due at a time of day.
+    case clockTimers
+    case clockEndings
 
     package func key(_ body: (inout Buffer) -> Void) -> Bytes {
         Buffer.build {
@@ -30,6 +33,8 @@ package enum Table: UInt8, CaseIterable {
 
     package func key(_ name: Bytes) -> Bytes { key { $0.append(name) } }
 
+    static func key(ofDeletion seq: Int64) -> Bytes { deletions.key { $0.append(bigEndian: UInt64(seq), width: 8) } }
+
     /// Every key of this kind.
     package var range: Range<Bytes> { Bytes([rawValue])..<Bytes([rawValue + 1]) }
 
@@ -39,7 +44,7 @@ package enum Table: UInt8, CaseIterable {
     /// Names a row for a message.
     static func describe(_ key: Bytes) -> String {
         guard let table = key.first.flatMap(Table.init) else { return "A row of no known kind" }
-        let isText = [.meta, .entities, .consumers, .catalogs].contains(table)
+        let isText = [.meta, .entities, .consumers, .announcedCommands].contains(table)
         return isText ? "The row \(key.slice(from: 1).string.quoted) of \(table)" : "A row of \(table)"
     }
 }
@@ -60,11 +65,11 @@ package struct RowWrite {
     /// Whether the key has never been used, in which case a row that is soon removed need never be stored.
     let isFirst: Bool
 
-    package static func put(_ key: Bytes, _ value: Bytes) -> RowWrite {
+    static func put(_ key: Bytes, _ value: Bytes) -> RowWrite {
         RowWrite(key: key, value: value, isFirst: false)
     }
-    package static func insert(_ key: Bytes, _ value: Bytes) -> RowWrite {
+    static func insert(_ key: Bytes, _ value: Bytes) -> RowWrite {
         RowWrite(key: key, value: value, isFirst: true)
     }
-    package static func remove(_ key: Bytes) -> RowWrite { RowWrite(key: key, value: nil, isFirst: false) }
+    static func remove(_ key: Bytes) -> RowWrite { RowWrite(key: key, value: nil, isFirst: false) }
 }

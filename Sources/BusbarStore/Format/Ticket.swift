@@ -4,7 +4,7 @@ import BusbarJSON
 ///
 /// Tickets sort as their keys do: undelayed follow-ups first, in the order that they were made, then timers by time.
 package struct Ticket: Hashable, Comparable, Sendable {
-    /// When a timer is due, in milliseconds since 1970; otherwise 0.
+    /// When a timer is due, in milliseconds on the steady clock or, if it `followsClock`, since 1970; otherwise 0.
     package let due: Int64
     /// The position of the next record when it was made: for a follow-up, that of its cause.
     package let position: Int64
@@ -13,6 +13,9 @@ package struct Ticket: Hashable, Comparable, Sendable {
 
     /// Below every timer, and above all else.
     package static let firstTimer = Ticket(due: 1, position: 0, serial: 0)
+
+    /// Set in the serial of a timer that is due at a time of day.
+    package static let clockFlag: UInt32 = 1 << 31
 
     private static let largestField: Int64 = 1 << 48 - 1
 
@@ -41,8 +44,14 @@ package struct Ticket: Hashable, Comparable, Sendable {
 
     package var isTimer: Bool { due != 0 }
 
+    /// Whether it is due at a time of day, rather than after a delay.
+    package var followsClock: Bool { serial & Self.clockFlag != 0 }
+
+    /// The key of its row. Timers that follow the clock sort apart from the others, in tables of their own.
     package func key(in table: Table) -> Bytes {
-        table.key { key in
+        var table = table
+        if followsClock, table != .parked { table = table == .endings ? .clockEndings : .clockTimers }
+        return table.key { key in
             key.append(bigEndian: UInt64(due), width: 6)
             key.append(bigEndian: UInt64(position), width: 6)
             key.append(bigEndian: UInt64(serial), width: 4)
@@ -62,16 +71,6 @@ package struct Ticket: Hashable, Comparable, Sendable {
 
     package static func < (left: Ticket, right: Ticket) -> Bool {
         (left.due, left.position, left.serial) < (right.due, right.position, right.serial)
-    }
-
-    /// The keys of the endings that can go once the journal is pruned up to a place.
-    static func endings(before place: Place) -> [Range<Bytes>] {
-        let undelayed = Ticket(due: 0, position: place.position + 1, serial: 0)
-        let timers = Ticket(due: min(max(place.milliseconds, 1), largestField), position: 0, serial: 0)
-        return [
-            Table.endings.range.lowerBound..<undelayed.key(in: .endings),
-            firstTimer.key(in: .endings)..<timers.key(in: .endings),
-        ]
     }
 }
 

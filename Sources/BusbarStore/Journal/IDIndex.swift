@@ -4,7 +4,7 @@ import BusbarJSON
 final class IDIndex {
     /// A stretch of the journal whose ids are forgotten together.
     private struct Stretch {
-        let firstMilliseconds: Int64
+        var firstMilliseconds: Int64
         var end: Place
         var count: Int
     }
@@ -16,7 +16,7 @@ final class IDIndex {
     private var count = 0
     /// Ids in records up to this position are forgotten.
     private(set) var floor: Int64
-    /// Every outcome from this time on is remembered.
+    /// Every outcome from this reading of the measured clock on is remembered. It is 0 until one is forgotten.
     private(set) var sinceMilliseconds: Int64
 
     /// Half a position tells records apart only within this distance of the end.
@@ -34,7 +34,16 @@ final class IDIndex {
     }
 
     /// Starts loading what a search for the fingerprint will read.
-    func expect(_ fingerprint: UInt32) { table.expect(fingerprint) }
+    func prefetch(_ fingerprint: UInt32) { table.prefetch(fingerprint) }
+
+    /// Corrects the stamps that a wrong clock has put in the future.
+    func limitStamps(to milliseconds: Int64) {
+        sinceMilliseconds = min(sinceMilliseconds, milliseconds + 1)
+        for index in stretches.indices {
+            stretches[index].firstMilliseconds = min(stretches[index].firstMilliseconds, milliseconds)
+            stretches[index].end.milliseconds = min(stretches[index].end.milliseconds, milliseconds)
+        }
+    }
 
     func has(_ fingerprint: UInt32) -> Bool { table.first(fingerprint) { $0 } != nil }
 
@@ -69,8 +78,8 @@ final class IDIndex {
     }
 
     /// Forgets the ids that are too old, too many or pruned.
-    func forget(by retention: Retention, now: Timestamp, pruned: Place, synced: Place) {
-        let cutoff = (now - retention.idAge).milliseconds
+    func forget(by retention: Retention, now: Int64, pruned: Place, synced: Place) {
+        let cutoff = now - retention.idAge.milliseconds
         while let oldest = stretches.first, oldest.end.position <= synced.position,
             count - oldest.count >= retention.idCount || oldest.end.milliseconds < cutoff
                 || oldest.end.position <= max(pruned.position, synced.position - Self.reach)

@@ -17,7 +17,7 @@ package final class Journal {
     private var recent = Queue<Block>()
     private var recentBytes = 0
     /// After the last record that was handed over in a commit.
-    private var sealed: Place
+    package private(set) var sealed: Place
     private var lastRead: Block?
 
     private static let blockBytes = 32 << 10
@@ -106,6 +106,9 @@ package final class Journal {
         }
         return found
     }
+
+    /// Whether a change is recent enough to be read without the store.
+    package func isInMemory(change seq: Int64) -> Bool { recent.first.map { seq > $0.end.seq - $0.count } ?? false }
 
     private func block(at position: Int64) throws(StoreError) -> Block? {
         guard position > pruned.position, position <= end.position else { return nil }

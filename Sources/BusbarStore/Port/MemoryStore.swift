@@ -4,8 +4,23 @@ import BusbarJSON
 package final class MemoryStore: StoreReader, StoreWriter {
     private var journal = SortedList<StoredBlock>()
     private var table = SortedList<Row>()
+    private var storedFormat: Int64
+    package let isDistant: Bool
 
-    package init() {}
+    package init(format: Int64 = StoreFormat.version, isDistant: Bool = false) {
+        storedFormat = format
+        self.isDistant = isDistant
+    }
+
+    /// A copy of the store as it is now, such as a backup is.
+    package func copy() -> MemoryStore {
+        let copy = MemoryStore(format: storedFormat, isDistant: isDistant)
+        copy.journal = journal
+        copy.table = table
+        return copy
+    }
+
+    package func format() -> Int64 { storedFormat }
 
     package func value(at key: Bytes) -> Bytes? {
         table.elements { $0.key < key }.first { _ in true }.flatMap { $0.key == key ? $0.value : nil }
@@ -35,6 +50,7 @@ package final class MemoryStore: StoreReader, StoreWriter {
     package func finishReading() {}
 
     package func commit(_ commit: Commit) {
+        storedFormat = commit.format ?? storedFormat
         if let last = commit.pruneThrough {
             while journal.remove(after: { _ in false }, if: { $0.position <= last }) {}
         }

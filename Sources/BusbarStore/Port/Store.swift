@@ -4,6 +4,9 @@ import BusbarJSON
 ///
 /// An adapter never looks inside a block or a row. The engine's thread reads; another may write at the same time.
 package protocol StoreReader: AnyObject {
+    /// The number of the format that the store is in.
+    func format() throws(StoreError) -> Int64
+
     func value(at key: Bytes) throws(StoreError) -> Bytes?
 
     /// Rows from `key` on and below `end`, in order: at most `limit`, and no more once they have `bytes` bytes.
@@ -16,8 +19,29 @@ package protocol StoreReader: AnyObject {
     /// The first block whose `seq` is at least this: the one that holds that change.
     func block(reaching seq: Int64) throws(StoreError) -> StoredBlock?
 
+    /// Whether a read costs a trip over the network, so that it pays to make many at once.
+    var isDistant: Bool { get }
+
+    /// All the rows of each range, in one trip. A range is `nil` if it has more than `limit` rows, or if the rows up to
+    /// its end fill `bytes`.
+    func rows(in ranges: [Range<Bytes>], limit: Int, bytes: Int) throws(StoreError) -> [[Row]?]
+
     /// Ends a run of reads. Until then they may all see the store as it was at the first.
     func finishReading()
+}
+
+extension StoreReader {
+    package var isDistant: Bool { false }
+
+    package func rows(in ranges: [Range<Bytes>], limit: Int, bytes: Int) throws(StoreError) -> [[Row]?] {
+        var room = bytes
+        return try ranges.map { range throws(StoreError) in
+            guard room > 0 else { return nil }
+            let rows = try rows(from: range.lowerBound, below: range.upperBound, limit: limit + 1, bytes: room)
+            room -= rows.reduce(0) { $0 + $1.value.count }
+            return rows.count <= limit && room > 0 ? rows : nil
+        }
+    }
 }
 
 package protocol StoreWriter: AnyObject {
@@ -61,13 +85,15 @@ package struct Commit: Sendable {
     package var blocks: [StoredBlock] = []
     package var removals: [Bytes] = []
     package var rows: [Row] = []
+    /// Records that the store is in this format from now on.
+    package var format: Int64?
     /// Whether it leads toward freeing space, and so may use what a store holds back for a full disk.
     package var mayUseReserve = false
 
     package init() {}
 
     package var isEmpty: Bool {
-        pruneThrough == nil && trims.isEmpty && blocks.isEmpty && removals.isEmpty && rows.isEmpty
+        pruneThrough == nil && trims.isEmpty && blocks.isEmpty && removals.isEmpty && rows.isEmpty && format == nil
     }
 
     package var byteCount: Int {
@@ -101,11 +127,11 @@ package struct StoreError: Error, Equatable, CustomStringConvertible {
 
 /// The version of all that is stored: the adapters' tables, and the bytes of blocks and rows.
 package enum StoreFormat {
-    package static let version: Int64 = 1
+    package static let version = Int64(Migration.chain.count + 1)
 
-    /// Throws unless a store of that format can be opened.
+    /// Throws unless a store of that format can be read.
     package static func check(_ found: Int64, of name: String) throws(StoreError) {
-        guard found != version else { return }
+        guard !(1...version).contains(found) else { return }
         throw StoreError(
             .incompatible,
             found > version

@@ -37,8 +37,8 @@ final class RowCache {
     private var freeSlots: [Slot] = []
     private var index = FingerprintTable()
     private var hand = 0
-    /// The last two calls of `expect`, each as far as it has got.
-    private var expected: (fingerprint: UInt32, slot: Slot?) = (0, nil)
+    /// The last two calls of `prefetch`, each as far as it has got.
+    private var prefetched: (fingerprint: UInt32, slot: Slot?) = (0, nil)
     private var recycler = Recycler()
     private let hash: KeyedHash
     private(set) var byteCount = 0
@@ -59,18 +59,18 @@ final class RowCache {
 
     /// Starts loading a row that will soon be looked up. That is three reads, each of which needs the one before, so a
     /// call makes the first for its own row, and the others for the rows of the last two calls.
-    func expect(_ fingerprint: UInt32) {
-        index.expect(fingerprint)
-        if let slot = expected.slot { expectBytes(at: slot) }
-        expected = (fingerprint, index.first(expected.fingerprint) { $0 })
-        if let slot = expected.slot { prefetch(entries, at: Int(slot)) }
+    func prefetch(_ fingerprint: UInt32) {
+        index.prefetch(fingerprint)
+        if let slot = prefetched.slot { prefetchBytes(at: slot) }
+        prefetched = (fingerprint, index.first(prefetched.fingerprint) { $0 })
+        if let slot = prefetched.slot { prefetchMemory(entries, at: Int(slot)) }
     }
 
     /// Starts loading a row's key and value. Even a short row may lie across two of the processor's cache lines.
-    func expectBytes(at slot: Slot) {
+    func prefetchBytes(at slot: Slot) {
         let entry = entries[Int(slot)]
-        prefetch(entry.bytes)
-        prefetch(entry.bytes?.advanced(by: Int(entry.capacity) - 1))
+        prefetchMemory(entry.bytes)
+        prefetchMemory(entry.bytes?.advanced(by: Int(entry.capacity) - 1))
     }
 
     func has(_ key: Bytes, at slot: Slot) -> Bool {
@@ -154,10 +154,11 @@ final class RowCache {
     }
 
     /// Drops clean rows, those not used of late first, until the rest fit in `budget`. Returns whether any went.
-    func evict(toFit budget: Int) -> Bool {
+    func evict(toFit budget: Int, after bytes: Int) -> Bool {
         var didEvict = false
-        // The search is bounded, since all that it meets may be dirty. The next call goes on from there.
-        var steps = 256
+        // The search is bounded, since all that it meets may be dirty. The next call goes on from there. It is longer
+        // after more bytes have come in, since a large row may have to displace thousands of small ones.
+        var steps = 256 + min(bytes / 16, 2 * entries.count)
         while byteCount > budget, steps > 0, !entries.isEmpty {
             steps -= 1
             hand = hand + 1 < entries.count ? hand + 1 : 0

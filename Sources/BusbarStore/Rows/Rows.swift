@@ -16,6 +16,10 @@ package final class Rows {
     private(set) var dirtyBytes = 0
     private var scratch = Buffer()
     private var recycler = Recycler()
+    /// What a distant store had in the ranges that were read ahead, by their lower bounds.
+    private var rangesAhead: [Bytes: [Row]] = [:]
+    /// Names what the next commands will read, so that one trip to a distant store can fetch it all.
+    package var upcomingReads: () -> UpcomingReads = { UpcomingReads() }
 
     /// A store of up to this much is read whole at the start.
     private static let preloadBytes = 8 << 20
@@ -26,7 +30,7 @@ package final class Rows {
         self.dirty = DirtySet(cache: cache)
         self.budget = budget
         var fits = true
-        for table in Table.allCases where table != .endings && fits {
+        for table in Table.allCases where Self.isWorthKeeping(table.range.lowerBound) && fits {
             try scan(table.range) { key, value in
                 _ = cache.add(key, fingerprint: cache.fingerprint(of: key), value: value)
                 fits = cache.byteCount < min(Self.preloadBytes, budget)
@@ -37,7 +41,9 @@ package final class Rows {
     }
 
     /// Every follow-up leaves an ending, which only a trace reads. Kept once stored, they would crowd out the entities.
-    private static func isWorthKeeping(_ key: Bytes) -> Bool { key.first != Table.endings.rawValue }
+    private static func isWorthKeeping(_ key: Bytes) -> Bool {
+        key.first != Table.endings.rawValue && key.first != Table.clockEndings.rawValue
+    }
 
     /// The key of an entity's row, for a command that drops it when it ends.
     package func key(ofEntity key: Bytes, of plugin: Bytes) -> Bytes {
@@ -49,7 +55,7 @@ package final class Rows {
     }
 
     /// Starts loading a row, which is there by the time of the third call after this.
-    package func expect(_ fingerprint: UInt32) { cache.expect(fingerprint) }
+    package func prefetch(_ fingerprint: UInt32) { cache.prefetch(fingerprint) }
 
     @inline(__always)
     private func lendKey<Result>(ofEntity key: Bytes, of plugin: Bytes, to body: (Bytes) -> Result) -> Result {
@@ -65,12 +71,43 @@ package final class Rows {
             return cache.value(at: slot)
         }
         if isComplete, Self.isWorthKeeping(key) { return nil }
+        return try load(key, fingerprint: fingerprint)
+    }
+
+    /// The row's value if the cache has it. The store is not asked.
+    package func cachedValue(at key: Bytes) -> Bytes? { slot(of: key).flatMap(cache.value) }
+
+    private func slot(of key: Bytes) -> RowCache.Slot? { cache.slot(of: key, fingerprint: cache.fingerprint(of: key)) }
+
+    @inline(never)
+    private func load(_ key: Bytes, fingerprint: UInt32) throws(StoreError) -> Bytes? {
         var value: Bytes?
-        if let stored = try store.value(at: key) { value = try Row(key: key, value: stored).unsealed() }
+        if let stored = try storedValue(at: key) { value = try Row(key: key, value: stored).checkedValue() }
         guard Self.isWorthKeeping(key) else { return value }
-        makeRoom()
+        makeRoom(after: value?.count ?? 0)
         lastSlot = cache.add(key, fingerprint: fingerprint, value: value)
         return value
+    }
+
+    private func storedValue(at key: Bytes) throws(StoreError) -> Bytes? {
+        guard store.isDistant, Self.isWorthKeeping(key), let rows = try readAhead(UpcomingReads.range(holding: key))
+        else { return try store.value(at: key) }
+        return rows.first { $0.key == key }?.value
+    }
+
+    /// The store's rows in a short range, fetched together with those that the next commands will ask for. Returns
+    /// `nil` if the range is not short.
+    private func readAhead(_ range: Range<Bytes>) throws(StoreError) -> [Row]? {
+        if let known = rangesAhead[range.lowerBound] { return known }
+        let upcoming = upcomingReads()
+        let missing = isComplete ? [] : upcoming.keys.filter { slot(of: $0) == nil }
+        let others = missing.map(UpcomingReads.range) + upcoming.timerOwners.map(UpcomingReads.timerNames)
+        var seen: Set = [range]
+        let ranges = [range] + others.filter { seen.insert($0).inserted }
+        let found = try store.rows(in: ranges, limit: 16, bytes: 4 << 20)
+        rangesAhead = [:]
+        for (range, rows) in zip(ranges, found) { rangesAhead[range.lowerBound.detached()] = rows }
+        return found[0]
     }
 
     package func entity(at key: Bytes, fingerprint: UInt32? = nil) throws(StoreError) -> Entity {
@@ -79,20 +116,24 @@ package final class Rows {
     }
 
     /// Calls `body` with each row in the range, in order, until it returns `false`. It must not change any row.
-    package func scan(_ range: Range<Bytes>, _ body: (_ key: Bytes, _ value: Bytes) throws(StoreError) -> Bool)
-        throws(StoreError)
-    {
-        var stored = StoredRows(store, in: range)
+    ///
+    /// A damaged row ends the scan with an error. With `onDamage`, that is told instead, and the scan goes on.
+    package func scan(
+        _ range: Range<Bytes>, onDamage: ((StoreError) -> Void)? = nil,
+        _ body: (_ key: Bytes, _ value: Bytes) throws(StoreError) -> Bool
+    ) throws(StoreError) {
+        let isShort = store.isDistant && UpcomingReads.isTimerNames(range)
+        var stored = StoredRows(store, in: range, known: isShort ? try readAhead(range) : nil, onDamage: onDamage)
         var row = try stored.next()
         for slot in dirty.slots(from: range.lowerBound) {
             guard cache.compareKey(at: slot, with: range.upperBound) < 0 else { break }
             while let earlier = row, case let order = cache.compareKey(at: slot, with: earlier.key), order >= 0 {
-                if order > 0, try !body(earlier.key, earlier.unsealed()) { return }
+                if order > 0, try !body(earlier.key, earlier.value) { return }
                 row = try stored.next()
             }
             if let value = cache.value(at: slot), try !body(cache.key(at: slot), value) { return }
         }
-        while let later = row, try body(later.key, later.unsealed()) { row = try stored.next() }
+        while let later = row, try body(later.key, later.value) { row = try stored.next() }
     }
 
     func write(_ key: Bytes, value: Bytes?, isFirst: Bool = false) {
@@ -105,7 +146,7 @@ package final class Rows {
         guard let slot = found else {
             let isUnstored = isFirst || isComplete && Self.isWorthKeeping(key)
             if isUnstored, value == nil { return }
-            makeRoom()
+            makeRoom(after: value?.count ?? 0)
             return markDirty(cache.add(key, fingerprint: fingerprint, value: value), key: key, isUnstored: isUnstored)
         }
         let status = cache[statusAt: slot]
@@ -136,25 +177,35 @@ package final class Rows {
                 break
             }
             taken += cache.cost(at: slot)
-            cache.expectBytes(at: slot)
+            cache.prefetchBytes(at: slot)
             slots.append(slot)
         }
+        add(slots, to: &commit)
+        return next
+    }
+
+    /// Adds those of the rows that are dirty to the commit, as a sweep would.
+    func sweep(keys: Set<Bytes>, into commit: inout Commit) {
+        add(keys.sorted().compactMap(slot).filter { cache[statusAt: $0] != .clean }, to: &commit)
+    }
+
+    private func add(_ slots: [RowCache.Slot], to commit: inout Commit) {
         for slot in slots {
             let key = cache.key(at: slot)
             if let value = cache.value(at: slot) {
-                commit.rows.append(Row(sealing: value, at: key))
+                commit.rows.append(Row(checksumming: value, at: key))
             } else {
                 commit.removals.append(key)
             }
             cache[statusAt: slot] = .writing
             writing.append((slot, key))
         }
-        return next
     }
 
     /// Ends the last sweep's commit. A row that has changed again since stays dirty either way.
     func finishSweep(wasCommitted: Bool) {
         defer { writing.removeAll() }
+        if !writing.isEmpty { rangesAhead = [:] }
         writing.removeAll { cache[statusAt: $0.slot] != .writing }
         for (slot, _) in writing { cache[statusAt: slot] = wasCommitted ? .clean : .dirty }
         guard wasCommitted, let first = writing.first else { return }
@@ -171,29 +222,8 @@ package final class Rows {
         dirtyBytes += cache.cost(at: slot)
     }
 
-    /// Evicts clean rows if the cache is over its budget.
-    func makeRoom() {
-        if cache.byteCount > budget, cache.evict(toFit: budget) { isComplete = false }
-    }
-}
-
-/// Reads a range of the store's rows in pages, which start small since most scans stop early.
-private struct StoredRows {
-    private let store: any StoreReader
-    private var start: Bytes?
-    private let end: Bytes
-    private var page: ArraySlice<Row> = []
-    private var limit = 16
-
-    init(_ store: any StoreReader, in range: Range<Bytes>) {
-        (self.store, start, end) = (store, range.lowerBound, range.upperBound)
-    }
-
-    mutating func next() throws(StoreError) -> Row? {
-        if page.isEmpty, let key = start {
-            page = try store.rows(from: key, below: end, limit: limit, bytes: 1 << 20)[...]
-            (start, limit) = (page.last?.key.successor, min(limit * 4, 4096))
-        }
-        return page.popFirst()
+    /// Evicts clean rows if the cache is over its budget, after so many bytes have come in.
+    func makeRoom(after bytes: Int) {
+        if cache.byteCount > budget, cache.evict(toFit: budget, after: bytes) { isComplete = false }
     }
 }

@@ -31,7 +31,12 @@ package enum Transfer {
         }
         let mismatch = StoreError(.damaged, "The copy differs from the original.")
 
-        try send { ($0.pruneThrough, $0.trims) = (.max, [Table.everything]) }
+        let format = try source.format()
+        try send { commit in
+            commit.pruneThrough = .max
+            commit.trims = [Table.everything]
+            commit.format = format
+        }
         var position: Int64 = 0
         while case let page = try source.blocks(from: position, limit: 64, withRecords: true), let last = page.last {
             try send { $0.blocks = page }
@@ -50,12 +55,25 @@ package enum Transfer {
         try send { $0.rows = [identity.row] }
     }
 
-    /// Gives a store a new name, which tells every reader that its history may have been rewound.
-    package static func rename(_ store: any StoreReader, through writer: any StoreWriter) throws(StoreError) {
+    /// Gives a store a new id, which tells every reader that its history may have been rewound.
+    package static func giveNewID(_ store: any StoreReader, through writer: any StoreWriter) throws(StoreError) {
         guard var identity = try store.identity() else { return }
+        var history = try History.read(from: store) ?? History()
         store.finishReading()
         var entropy = SystemRandomNumberGenerator()
-        identity.store = Identity.newName(using: &entropy)
+        identity.store = Identity.newID(using: &entropy)
+        identity.lineage = Bytes()
+        history.rewinds += 1
+        var commit = Commit()
+        commit.rows = [identity.row, history.row]
+        try writer.commit(commit)
+    }
+
+    /// Marks a store as a copy, so that it gets a new id if it is ever served.
+    package static func markAsCopy(_ store: any StoreReader, through writer: any StoreWriter) throws(StoreError) {
+        guard var identity = try store.identity() else { return }
+        store.finishReading()
+        identity.lineage = "copy"
         var commit = Commit()
         commit.rows = [identity.row]
         try writer.commit(commit)

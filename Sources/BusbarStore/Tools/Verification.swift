@@ -88,7 +88,7 @@ package struct Verification {
             for row in page {
                 let expected = latest.removeValue(forKey: row.key)
                 do throws(StoreError) {
-                    let value = try row.unsealed()
+                    let value = try row.checkedValue()
                     guard row.key.first == Table.entities.rawValue else { continue }
                     let entity = try Entity(row: value)
                     entities += 1

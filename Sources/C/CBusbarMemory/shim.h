@@ -3,7 +3,7 @@
 #include <sys/mman.h>
 
 // Has the processor start loading memory that will be read soon. Swift has no way to say it. Any address is safe.
-static inline void prefetch(const void *address) { __builtin_prefetch(address); }
+static inline void prefetchMemory(const void *address) { __builtin_prefetch(address); }
 
 // Asks the kernel to back the whole huge pages within this memory as such. It may refuse, which costs only speed.
 static inline void prefer_huge_pages(void *memory, size_t size) {

@@ -9,7 +9,7 @@ public struct Lease: Plugin {
         public var holder: String?
         /// Greater at each new holding. It follows the clock, so it also grows across a restore from a backup.
         public var token: Int
-        /// When it ends, unless it is renewed.
+        /// When it ends unless it is renewed, by the clock as it stood at the last `acquire`.
         public var until: Date?
 
         /// A lease, which is free unless it has a holder.
@@ -67,20 +67,18 @@ public struct Lease: Plugin {
     public init() {}
 
     public func transform(_ event: Event, in state: State, context: CommandContext) throws -> Decision<Self> {
-        // The clock decides, not the timer, which may still be waiting for its turn.
-        let hasLapsed = state.until.map { $0 <= context.time } ?? false
+        // The timer ends a term, since it is measured and runs before any later command. `until` is only shown.
         switch event {
         case .acquire(let holder, let ttl):
-            let renews = !hasLapsed && state.isHeld(by: holder)
-            guard renews || hasLapsed || state.holder == nil else {
+            let renews = state.isHeld(by: holder)
+            guard renews || state.holder == nil else {
                 throw Refusal("held", "Someone else holds the lease.")
             }
             let token = renews ? state.token : max(state.token + 1, Int(context.time.timeIntervalSince1970 * 1e6))
             let granted = Effect.granted(holder: holder, token: token, until: context.time + Double(ttl.count) / 1000)
-            return Decision(
-                hasLapsed ? [.expired, granted] : [granted], timers: [.set("term", .expire, after: ttl.duration)])
+            return Decision([granted], timers: [.set("term", .expire, after: ttl.duration)])
         case .release(let holder):
-            guard !hasLapsed, state.isHeld(by: holder) else {
+            guard state.isHeld(by: holder) else {
                 throw Refusal("not_holder", "You do not hold the lease.")
             }
             return Decision([.released], timers: [.cancel("term")])

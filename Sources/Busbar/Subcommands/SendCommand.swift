@@ -1,0 +1,61 @@
+import BusbarClient
+import BusbarDaemon
+import BusbarSystem
+import FoundationEssentials
+
+extension Flag {
+    fileprivate static let file = Flag(
+        "--file", "FILE", help: "Send the requests in a file of JSON Lines; - is standard input.")
+    fileprivate static let id = Flag("--id", "ID", help: "The command's id, which makes a repeat harmless.")
+    fileprivate static let expect = Flag(
+        "--expect", "VERSION", help: "Run only at this version of the entity; 0 if it must not exist.")
+    fileprivate static let expires = Flag(
+        "--expires", "DURATION", help: "Do not begin it later than this from now. Default: the time-out.")
+    fileprivate static let wait = Flag(
+        "--wait", "commit|flow", help: "With flow, answer once the follow-ups are done too.")
+}
+
+extension Subcommand {
+    static let send = client(
+        "send", "[COMMAND KEY [JSON | NAME=VALUE...]]", summary: "Sends a command, or a file of them.",
+        flags: [.file, .id, .expect, .expires, .wait]
+    ) { input, client, shared in
+        var output = shared
+        output.outlivesReader = true
+        if let path = input[.file] {
+            guard input.operands.isEmpty, ![Flag.id, .expect, .expires, .wait].contains(where: input.has) else {
+                throw input.misuse("With --file, each line says all about its command.")
+            }
+            return try await FileSender(
+                file: path == "-" ? .standardInput : File(reading: path), client: client, output: output
+            ).send()
+        }
+        guard input.operands.count >= 2 else {
+            throw input.misuse("\(input.operands.isEmpty ? "COMMAND" : "KEY") is missing.")
+        }
+        let waitsForFlow = try input.value(.wait, "commit or flow") { ["commit": false, "flow": true][$0] } ?? false
+        var fields: JSON = [
+            "command": .string(input.operands[0]), "key": .string(input.operands[1]),
+            "wait": waitsForFlow ? "flow" : "commit",
+        ]
+        fields["expect"] = try input.number(.expect).map { JSON($0) }
+        fields["expires_ms"] = try input.duration(.expires).map { JSON($0.milliseconds) }
+        // The data goes as it was written, so that the daemon sees any repeated name.
+        let data = try input.data(from: input.operands.dropFirst(2))
+        let id = input[.id] ?? UUID().uuidString.lowercased()
+        fields["id"] = .string(id)
+        let head = fields.raw.text
+        let advice = "To be sure that it runs once, repeat it with --id \(id)"
+        Interruption.say("Interrupted. The command may still run. \(advice)")
+        do {
+            let request = RawJSON(trusted: head.slice(0..<head.count - 1) + #","data":"# + data.text + "}")
+            let reply = try await client.submit(request).reply.json
+            withExtendedLifetime(client) {}
+            if output.isJSON { output.json([reply]) } else { output.line(output.reply(reply)) }
+        } catch let error as BusError {
+            if output.isJSON, error.code != .noAnswer { output.json([error.reply]) }
+            if error.isRetryable { output.note(advice) }
+            throw error
+        }
+    }
+}

@@ -1,0 +1,101 @@
+import BusbarClient
+import BusbarSystem
+
+extension Flag {
+    fileprivate static let interval = Flag(
+        "--interval", "DURATION", help: "The time between two readings. Default: 1s.")
+}
+
+extension Subcommand {
+    static let stats = client("stats", summary: "Prints what the daemon has counted.") { _, client, output in
+        let stats = try await client.bus("stats")
+        guard !output.isJSON else { return output.json([stats]) }
+        let scalars = stats.members.filter { $0.value.object == nil && $0.value.array == nil }.map {
+            [$0.name, stats.cell($0.name)]
+        }
+        let tables = [
+            (["FIGURE", "VALUE"], scalars),
+            (["ERROR", "COUNT"], (stats["errors"]?.members ?? []).map { [$0.name, $0.value.description] }),
+            (
+                ["CONSUMER", "PLACE", "LAG"],
+                (stats["consumers"]?.members ?? []).map {
+                    [$0.name, $0.value.description, stats["consumer_lag"]?.cell($0.name) ?? ""]
+                }
+            ),
+            (
+                ["WORKERS", "WAITING", "OUT", "IDLE"],
+                (stats["workers"]?.members ?? []).map {
+                    [$0.name] + ["waiting", "out", "idle_workers"].map($0.value.cell)
+                }
+            ),
+        ]
+        output.line(tables.filter { !$0.1.isEmpty }.map { output.table($0, $1) }.joined(separator: "\n\n"))
+    }
+
+    static let top = client(
+        "top", summary: "Shows each plugin's commands per second, live.", flags: [.interval, .limit]
+    ) { input, client, output in
+        let interval = try input.duration(.interval) ?? .seconds(1)
+        output.endWithReader()
+        let home = File.standardOutput.takesEscapes ? "\u{1B}[H\u{1B}[2J" : "\n"
+        var before = try await client.bus("stats")
+        for _ in 0..<(try input.number(.limit) ?? .max) {
+            try await Task.sleep(for: interval)
+            let now = try await client.bus("stats")
+            let rates = Rates(from: exchange(&before, with: now), to: now)
+            guard !output.isJSON else {
+                output.json([rates.json])
+                continue
+            }
+            let gauges = ["head", "pending", "parked", "timers"].map { "\($0) \(now.cell($0))" }.joined(
+                separator: "   ")
+            let rows = rates.plugins.map {
+                [$0.name, $0.commands.text(places: 0), $0.errors.text(places: 0), String($0.total)]
+            }
+            let title =
+                output.paint(now.cell("role"), .green)
+                + "   \(gauges)   mean latency \(rates.meanMilliseconds.text(places: 2)) ms"
+            output.line(
+                "\(home)\(title)\n\n" + output.table(["PLUGIN", "COMMANDS/S", "ERRORS/S", "TOTAL"], rows))
+        }
+    }
+}
+
+/// What happened between two readings of `bus.stats`.
+private struct Rates {
+    let plugins: [(name: String, commands: Double, errors: Double, total: Int)]
+    let meanMilliseconds: Double
+
+    init(from earlier: JSON, to now: JSON) {
+        // After a restart the counters begin again from nothing.
+        let before = earlier["uptime_ms"]?.int ?? 0 <= now["uptime_ms"]?.int ?? 0 ? earlier : [:]
+        func sum(_ values: [JSON]?) -> Int { (values ?? []).reduce(0) { $0 + ($1.int ?? 0) } }
+        func rise(_ read: (JSON) -> Double?) -> Double { (read(now) ?? 0) - (read(before) ?? 0) }
+        let seconds = max(rise { $0["uptime_ms"]?.double }, 1) / 1000
+        plugins = (now["outcomes"]?.members ?? []).map { name, outcomes in
+            let all = rise { Double(sum($0["outcomes"]?[name]?.members.map(\.value))) }
+            let good = rise { $0["outcomes"]?[name]?["ok"]?.double }
+            return (
+                name.isEmpty ? "(none)" : name, all / seconds, (all - good) / seconds,
+                sum(outcomes.members.map(\.value))
+            )
+        }
+        meanMilliseconds =
+            1000 * rise { $0["command_seconds"]?["sum"]?.double }
+            / max(rise { Double(sum($0["command_seconds"]?["counts"]?.array)) }, 1)
+    }
+
+    var json: JSON {
+        .object(
+            JSON.Object(
+                plugins.map {
+                    (
+                        $0.name,
+                        [
+                            "commands_per_second": JSON(floatLiteral: $0.commands),
+                            "errors_per_second": JSON(floatLiteral: $0.errors),
+                        ]
+                    )
+                }))
+    }
+}

@@ -1,0 +1,149 @@
+import BusbarJSON
+import BusbarSystem
+import BusbarZeroMQ
+
+/// A client's thread: it sends each call, sends it again where that is safe, and moves between endpoints.
+final class ClientLoop {
+    enum Order: Sendable {
+        case send(Call)
+        case close
+    }
+
+    private let endpoints: [String]
+    private let curve: (server: CurveKey, secret: CurveKey)?
+    private let orders: Mailbox<Order>
+    private let context: Context
+    private var connection: Connection?
+    private var nextEndpoint = 0
+    /// Where a standby said that the leader is.
+    private var hint: String?
+    private var reconnectAt = Deadline(after: .zero)
+    private var troubles: [String: String] = [:]
+    /// The names to look up as IPv6 next. Each attempt that reaches nobody tries the other family.
+    private var ipv6Names: Set<String> = []
+    /// By serial number, which is the order of sending.
+    private var pending: [Int: PendingCall] = [:]
+    private var serial = 0
+    private var nextReview = Deadline(after: .zero)
+
+    private static let reviewInterval = Duration.milliseconds(20)
+
+    init(endpoints: [String], curve: (server: CurveKey, secret: CurveKey)?, orders: Mailbox<Order>, context: Context) {
+        self.endpoints = endpoints
+        self.curve = curve
+        self.orders = orders
+        self.context = context
+    }
+
+    func run() {
+        while takeOrders() {
+            if nextReview.hasPassed { review() }
+            if connection == nil, !pending.isEmpty, reconnectAt.hasPassed { connect() }
+            let timeout = pending.isEmpty ? nil : nextReview.remaining
+            guard let connection else {
+                orders.doorbell.wait(timeout)
+                continue
+            }
+            let wasEstablished = connection.isEstablished
+            connection.wait(timeout, isExpecting: !pending.isEmpty, receive: receive)
+            guard self.connection != nil else { continue }
+            if let trouble = connection.trouble {
+                hangUp(connection.endpoint, because: trouble)
+            } else if connection.isEstablished, !wasEstablished {
+                // All that is unanswered goes again, in its first order. Ids make that harmless.
+                for serial in pending.keys.sorted() { send(serial) }
+            }
+        }
+        for entry in pending.values {
+            entry.call.finish(.failure(BusError(.unusable, "The client is closed.", id: entry.call.id)))
+        }
+    }
+
+    /// Returns `false` once the client has been closed.
+    private func takeOrders() -> Bool {
+        orders.doorbell.reset()
+        for order in orders.takeAll() {
+            guard case .send(let call) = order else { return false }
+            if pending.isEmpty { connection?.expectReplies() }
+            serial += 1
+            pending[serial] = PendingCall(call)
+            send(serial)
+        }
+        return true
+    }
+
+    /// Nothing is sent before there is a connection. It would wait in ZeroMQ's queue, and then arrive with more time
+    /// left than it has.
+    private func send(_ serial: Int) {
+        guard let connection, connection.isEstablished, let body = pending[serial]?.beginAttempt() else { return }
+        connection.send(body, tag: Bytes(String(serial)))
+    }
+
+    private func connect() {
+        let endpoint = hint.take() ?? endpoints[nextEndpoint % endpoints.count]
+        do {
+            connection = try Connection(
+                to: endpoint, curve: curve, prefersIPv6: ipv6Names.contains(endpoint), context: context,
+                doorbell: orders.doorbell)
+        } catch {
+            hangUp(endpoint, because: error.description)
+        }
+    }
+
+    private func hangUp(_ endpoint: String, because trouble: String) {
+        troubles[endpoint] = trouble
+        for serial in pending.keys { pending[serial]?.loseConnection() }
+        if connection?.isEstablished == false, Socket.hasHostName(endpoint) {
+            ipv6Names.formSymmetricDifference([endpoint])
+        }
+        connection = nil
+        if endpoint == endpoints[nextEndpoint % endpoints.count] { nextEndpoint += 1 }
+        reconnectAt = Deadline(after: .milliseconds(100))
+    }
+
+    private func receive(tag: Bytes, text: Bytes) {
+        guard connection != nil, let serial = Int(tag.string), var entry = pending[serial],
+            let reply = (try? RawJSON(validating: text)).map(JSON.init)
+        else { return }
+        let error = BusError(reply: reply)
+        guard reply["ok"] != true, error.isRetryable else {
+            pending[serial] = nil
+            return entry.call.finish(
+                reply["ok"] == true ? .success(Reply(json: reply)) : .failure(entry.explain(error)))
+        }
+        entry.retryLater(after: error)
+        pending[serial] = entry
+        // A daemon that stays unavailable may be cut off from its database, while another leads.
+        let isStoreless = error.code == .unavailable && endpoints.count > 1 && entry.refusals % 4 == 0
+        guard error.code == .notLeader || isStoreless, let endpoint = connection?.endpoint else { return }
+        hint = reply["error"]?["leader"]?.string.flatMap {
+            $0 != endpoint && (endpoints.count == 1 || endpoints.contains($0)) ? $0 : nil
+        }
+        hangUp(endpoint, because: "it does not lead")
+    }
+
+    /// Gives up on the calls whose time is over, and sends again those whose pause is.
+    private func review() {
+        nextReview = Deadline(after: Self.reviewInterval)
+        let due = pending.filter { $1.isDueAgain || $1.isOverdue || $1.call.isFinished }
+        for (serial, entry) in due.sorted(by: { $0.key < $1.key }) {
+            guard entry.isOverdue || entry.call.isFinished else {
+                send(serial)
+                continue
+            }
+            pending[serial] = nil
+            entry.call.finish(.failure(entry.conclusiveError ?? silence(on: entry)))
+        }
+    }
+
+    private func silence(on entry: PendingCall) -> BusError {
+        let other = entry.lastError.map { " Another attempt got \($0)" } ?? ""
+        if let connection, connection.isEstablished {
+            let message = "The daemon at \(connection.endpoint) is up, but did not finish the command in time."
+            return BusError(.noAnswer, message + other, id: entry.call.id)
+        }
+        let places = endpoints.map { endpoint in endpoint + (troubles[endpoint].map { " (\($0))" } ?? "") }
+        let message = "No daemon answered at \(places.joined(separator: ", "))."
+        return BusError(.noAnswer, message + other, reason: BusError.unreachable, id: entry.call.id)
+    }
+}

@@ -1,0 +1,45 @@
+import BusbarSystem
+import BusbarZeroMQ
+
+/// Keeps a subscription connected, in the two cases where libzmq would not: it gives a connection up for good after a
+/// frame that is too large or a refused handshake, and it looks a name up in one address family only.
+final class PublisherLink {
+    let monitor: Monitor
+    private let socket: Socket
+    private let endpoint: String
+    private let log: Log
+    /// When to connect anew, if libzmq has not by then.
+    private var reconnection: Deadline?
+    private var prefersIPv6 = false
+    /// The attempts that have failed in the present family.
+    private var failures = 0
+
+    init(socket: Socket, endpoint: String, log: Log) throws(ZeroMQError) {
+        self.socket = socket
+        self.endpoint = endpoint
+        self.log = log
+        monitor = try Monitor(watching: socket, for: [.disconnected, .retrying, .connected])
+        try socket.connect(endpoint)
+    }
+
+    /// Connecting anew drops what the socket holds, so it waits until `emptySocket` succeeds.
+    func watch(emptySocket: () -> Bool) {
+        while let event = monitor.next() {
+            reconnection = event == .disconnected ? Deadline(after: .milliseconds(200)) : nil
+            failures = event == .retrying ? failures + 1 : 0
+        }
+        let wasGivenUp = reconnection?.hasPassed == true
+        let triesOtherFamily = failures >= 3 && Socket.hasHostName(endpoint)
+        guard wasGivenUp || triesOtherFamily, emptySocket() else { return }
+        if wasGivenUp {
+            log.write(
+                .warning, "The publisher at \(endpoint) refused us, or sent a frame past the limit. Connecting again.")
+        } else {
+            prefersIPv6.toggle()
+        }
+        reconnection = nil
+        failures = 0
+        socket.disconnect(endpoint)
+        do { try socket.connect(endpoint, prefersIPv6: prefersIPv6) } catch { log.write(.error, error.description) }
+    }
+}

@@ -1,0 +1,120 @@
+import BusbarJSON
+import BusbarProtocol
+import BusbarStore
+
+/// `bus.changes` and `bus.forget`, which check a reader's place against the store's history, and move consumers.
+struct FeedCommands {
+    let runtime: EngineRuntime
+    let gate: ReplyGate
+    let feed: ChangeFeed
+    let consumers: ConsumerOffsets
+    let deduplicator: Deduplicator
+
+    private var ledger: Ledger { runtime.ledger }
+
+    func changes(_ call: BusCall, _ arguments: Arguments) throws {
+        let client = call.client
+        let consumer = try arguments.string("consumer", .label).map {
+            ConsumerOffsets.Name(client: client.name, name: $0)
+        }
+        let topic = try arguments.string("topic") ?? Bytes()
+        let limit = try arguments.limit()
+        let wait = try arguments.wait()
+        try ChangePoll.requireReadable(try Self.prefixes("readable", in: arguments), by: client)
+        let known = consumer.flatMap(nameWithOffset)
+        let after =
+            try arguments.integer("after") ?? resume(known, within: topic, as: client) ?? ledger.journal.pruned.seq
+        try requireInHistory(after, term: try arguments.string("term"), store: try arguments.string("store"))
+        try ChangePoll.requireRetained(after: after, in: ledger.journal)
+        if let consumer { try move(consumer, from: known, to: after, for: call) }
+        let poll = ChangePoll(
+            call.pending, after: after, topic: topic, readable: client.readable(within: topic), limit: limit,
+            isConsumer: consumer != nil)
+        feed.read(poll, wait: wait)
+    }
+
+    func forget(_ call: BusCall, _ arguments: Arguments) throws {
+        let client = call.client
+        let label = try arguments.requiredString("consumer", .label)
+        let owner = try arguments.string("client")
+        guard client.readsAnything || client.isAdmin else { throw client.forbidden("forget a consumer") }
+        guard client.isAdmin || owner ?? client.name == client.name else {
+            throw client.forbidden("forget another client's consumer")
+        }
+        try runtime.requireWritable()
+        var name = ConsumerOffsets.Name(client: owner ?? client.name, name: label)
+        if owner == nil {
+            name = try nameWithOffset(name) ?? (client.isAdmin ? onlyConsumer(named: label) : nil) ?? name
+        }
+        call.pending.noteRecord(at: try consumers.forget(name))
+        gate.answer(call.pending, result: "{}")
+    }
+
+    /// The name under which the consumer has its place. That may be from before its client was listed or renamed.
+    private func nameWithOffset(_ consumer: ConsumerOffsets.Name) -> ConsumerOffsets.Name? {
+        if consumers[consumer] != nil { return consumer }
+        let formerOwners = deduplicator.formerNames(of: consumer.client) + [Bytes()]
+        return formerOwners.map { ConsumerOffsets.Name(client: $0, name: consumer.name) }.first { consumers[$0] != nil }
+    }
+
+    private func onlyConsumer(named label: Bytes) throws(Fault) -> ConsumerOffsets.Name? {
+        let all = consumers.all(named: label)
+        guard all.count <= 1 else {
+            throw Fault(
+                .badData, "data.client is needed, since \(all.count) clients have a consumer \(label.string.quoted).")
+        }
+        return all.first
+    }
+
+    /// Where a consumer left off. Throws if going on from there would skip changes or hide a rewind.
+    private func resume(_ name: ConsumerOffsets.Name?, within topic: Bytes, as client: Client) throws(Fault) -> Int64? {
+        guard let name, let offset = consumers[name] else { return nil }
+        guard offset.rewinds == ledger.history.rewinds else {
+            let message =
+                "The store was restored or rewound to this consumer's place at seq \(offset.seq), so it may have handled "
+                + "changes that are undone. Give it an after to go on from."
+            throw .gone("other_store", message, in: ledger.journal)
+        }
+        try ChangePoll.requireReadable(Client.narrow(offset.readable, to: topic), by: client)
+        return offset.seq
+    }
+
+    private func requireInHistory(_ after: Int64, term: Bytes?, store: Bytes?) throws(Fault) {
+        let head = ledger.journal.synced.seq
+        var problem: String?
+        if let term {
+            let isHere = ledger.history.contains(seq: after, ofTerm: term, head: head)
+            if !isHere { problem = "Seq \(after) of the term \(term.string.quoted) is not in this store's history." }
+        } else if let store, store != ledger.identity.store {
+            problem = "This is the store \(ledger.identity.store), with another history."
+        } else if after > head {
+            problem = "The head is \(head), so seq \(after) is from another history."
+        }
+        if let problem { throw .gone("other_store", problem, in: ledger.journal) }
+    }
+
+    private func move(
+        _ consumer: ConsumerOffsets.Name, from known: ConsumerOffsets.Name?, to seq: Int64, for call: BusCall
+    )
+        throws(Fault)
+    {
+        let old = known.flatMap { consumers[$0] }
+        let new = ConsumerOffsets.Offset(
+            seq: seq, rewinds: ledger.history.rewinds, readable: call.client.readable(within: Bytes()))
+        let isSamePlace = old?.seq == new.seq && old?.rewinds == new.rewinds
+        // A consumer that stays where it is can be read from a full disk too.
+        if isSamePlace, known == consumer && old == new || runtime.phase != .serving { return }
+        guard call.client.readsAnything else {
+            throw call.client.forbidden("move a consumer, since it may read nothing")
+        }
+        try runtime.requireWritable()
+        call.pending.noteRecord(at: try consumers.move(consumer, to: new, from: known == consumer ? nil : known))
+    }
+
+    private static func prefixes(_ name: Bytes, in arguments: Arguments) throws(Fault) -> [Bytes] {
+        let elements = Array(try arguments.value(name, .array)?.elements ?? RawJSON(trusted: "[]").elements)
+        let prefixes = elements.compactMap(\.string)
+        guard prefixes.count == elements.count else { throw arguments.fault(name, "must be an array of strings") }
+        return prefixes
+    }
+}

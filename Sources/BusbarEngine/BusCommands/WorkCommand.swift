@@ -1,0 +1,30 @@
+import BusbarJSON
+import BusbarProtocol
+
+/// `bus.work`.
+struct WorkCommand {
+    let runtime: EngineRuntime
+    let broker: WorkerBroker
+
+    func perform(_ call: BusCall, _ arguments: Arguments) throws {
+        let name = try arguments.requiredString("plugin")
+        guard call.client.mayWork(on: name) else { throw call.client.forbidden("work on \(name.string.quoted)") }
+        let plugin = try runtime.context.catalog.require(name)
+        guard !plugin.isSwift else {
+            throw Fault(.notFound, "Workers do not serve the plugin \(name). Declare [workers.\(name)] and reload.")
+        }
+        let limit = try arguments.limit(default: 1, atLeast: 0)
+        let wait = try arguments.wait()
+        let reports = try arguments.value("done", .array)
+        guard reports?.elements.dropFirst(Limit.pageItems).contains(where: { _ in true }) != true else {
+            throw Fault(.tooLarge, "data.done has more than the limit of \(Limit.pageItems) reports.")
+        }
+        if let commands = try arguments.value("commands", .array),
+            let position = try AnnouncedCommands(runtime: runtime).store(commands, for: plugin.name)
+        {
+            call.pending.noteRecord(at: position)
+        }
+        broker.receive(call, for: plugin.name, limit: limit, wait: wait, reports: reports)
+        call.pending.releaseBody(bytes: call.request.data.text.count)
+    }
+}

@@ -1,0 +1,229 @@
+import BusbarJSON
+import BusbarKit
+import BusbarProtocol
+import BusbarStore
+
+/// The commands that have been admitted and are not over: their entities, their deadlines, and the ways that they end.
+///
+/// A command that finishes inline claims nothing and has no deadline, so with only such commands no books are kept.
+final class ActiveCommands {
+    private let runtime: EngineRuntime
+    private let gate: ReplyGate
+    private let followUps: FollowUps
+    private let broker: WorkerBroker
+    private let deduplicator: Deduplicator
+    private let crashGuard: CommandCrashGuard
+    private let clearance: Clearance
+    private var locks = EntityLocks<Execution>()
+
+    init(
+        runtime: EngineRuntime, gate: ReplyGate, followUps: FollowUps, broker: WorkerBroker, deduplicator: Deduplicator,
+        crashGuard: CommandCrashGuard
+    ) {
+        self.runtime = runtime
+        self.gate = gate
+        self.followUps = followUps
+        self.broker = broker
+        self.deduplicator = deduplicator
+        self.crashGuard = crashGuard
+        clearance = Clearance(runtime: runtime, gate: gate)
+    }
+
+    /// Whether a command's entity has become its own.
+    var hasResumable: Bool { locks.hasGranted }
+
+    /// Whether a use case is waiting for something other than a worker.
+    var hasSuspendedUseCases: Bool {
+        locks.holders.contains { execution in
+            guard case .suspended = execution.stage else { return false }
+            return execution.workerTask?.isOpen != true
+        }
+    }
+
+    func nextResumable() -> Execution? { locks.nextGranted() }
+
+    // MARK: Waiting
+
+    /// If the command's entity is taken, puts the command in line and returns `true`.
+    @inline(__always)
+    func waitIfTaken(_ execution: Execution) throws(Fault) -> Bool {
+        guard case let claims = locks.claimCount(of: execution.entityKey), claims > 0 else { return false }
+        if claims > Limit.commandsBehindEntity, case .client(let request) = execution.origin,
+            request.caller.hearsReplies
+        {
+            throw Fault(.busy, "\(Limit.commandsBehindEntity) commands are already waiting for this entity.")
+        }
+        claimEntity(for: execution)
+        updateDeadline(of: execution)
+        return true
+    }
+
+    /// Keeps the entity and the id for a command whose use case has suspended.
+    func suspend(_ execution: Execution, in task: Task<Void, Never>?, stateBytes: Int) {
+        if execution.waiting == nil { claimEntity(for: execution) } else { deduplicator.remember(execution) }
+        execution.suspend(in: task)
+        switch execution.origin {
+        case .client(let request): request.charge(bytes: stateBytes)
+        case .followUp(let attempt): attempt.charge(bytes: stateBytes)
+        }
+        didChangeHands(execution)
+    }
+
+    /// Hears that a command has gone to workers, or from one to another, or has come back with a report.
+    func didChangeHands(_ execution: Execution) {
+        guard case .suspended = execution.stage else { return }
+        // No worker can crash this process.
+        let isInPluginCode = execution.workerTask?.isOpen != true
+        switch execution.origin {
+        case .client: crashGuard.note(execution, isInPluginCode: isInPluginCode)
+        case .followUp(let attempt): followUps.note(attempt, isInPluginCode: isInPluginCode)
+        }
+        updateDeadline(of: execution)
+    }
+
+    /// Has a request share the outcome of the command that it repeats.
+    func join(_ repeated: PendingRequest, to execution: Execution) {
+        execution.join(repeated)
+        execution.workerTask?.offerAgain()
+        guard !hasBegun(execution), let waiting = execution.waiting, let expiry = repeated.expiry else { return }
+        if expiry.uptime(in: runtime) < waiting.deadline?.moment ?? .max { updateDeadline(of: execution) }
+    }
+
+    /// Ends the commands that wait for workers which a reload has removed, and those whose senders have lost the right.
+    func settingsDidChange() {
+        for execution in locks.owners {
+            let name = execution.request.command.plugin
+            if execution.workerTask?.isOpen == true, runtime.context.catalog[name]?.workers == nil {
+                fail(execution, Fault(.unavailable, "The plugin \(name) is no longer served by workers."))
+            } else if execution.attempt == nil, !hasBegun(execution) {
+                reviewWait(of: execution)
+            } else {
+                execution.workerTask?.offerAgain()
+            }
+        }
+    }
+
+    private func claimEntity(for execution: Execution) {
+        execution.wait(holding: locks.claim([execution.entityKey], for: execution))
+        deduplicator.remember(execution)
+        execution.attempt?.whenCancelled { [unowned self] in cancel(execution) }
+    }
+
+    // MARK: Deadlines
+
+    /// Whether its use case has started, or a worker has had it.
+    private func hasBegun(_ execution: Execution) -> Bool {
+        if case .inLine = execution.stage { return false }
+        guard let task = execution.workerTask, task.isOpen else { return true }
+        return task.wasHandedOut
+    }
+
+    /// Sets the one deadline that fits what the command is waiting for.
+    private func updateDeadline(of execution: Execution) {
+        guard let waiting = execution.waiting else { return }
+        runtime.deadlines.cancel(waiting.deadline.take())
+        if !hasBegun(execution) {
+            let expiries = execution.requests.compactMap { $0.expiry?.uptime(in: runtime) }
+            guard let moment = (expiries + [workerDeadline(of: execution)].compactMap(\.self)).min() else { return }
+            waiting.deadline = runtime.deadlines.at(moment) { [unowned self] in reviewWait(of: execution) }
+        } else if execution.workerTask?.isOpen != true {
+            waiting.deadline = runtime.deadlines.after(Limit.useCaseTime) { [unowned self] in
+                runtime.context.log(
+                    .warning, "\(execution.label) ran for longer than \(Limit.useCaseTime), and is given up.")
+                fail(execution, Fault(.unavailable, "The use case ran out of time."), hadItsChance: true, atOnce: true)
+            }
+        }
+    }
+
+    /// When a client's command has waited too long for a first worker. A follow-up waits for as long as it takes.
+    private func workerDeadline(of execution: Execution) -> Int64? {
+        guard case .client(let request) = execution.origin, let plugin = execution.plugin, let workers = plugin.workers
+        else { return nil }
+        let since =
+            execution.workerTask?.waitingSince ?? broker.waitingSince(arrival: request.arrival, plugin: plugin.name)
+        return since + workers.timeout.microseconds
+    }
+
+    private func reviewWait(of execution: Execution) {
+        do {
+            try clearance.review(execution)
+        } catch {
+            return fail(execution, error, atOnce: true)
+        }
+        guard let deadline = workerDeadline(of: execution), deadline <= runtime.deadlines.now else {
+            return updateDeadline(of: execution)
+        }
+        fail(execution, Fault(.unavailable, "No worker asked for this command in time."), atOnce: true)
+    }
+
+    // MARK: Ending
+
+    /// Ends a command whose outcome has been recorded.
+    @inline(__always)
+    func finish(_ execution: Execution, at position: Int64) {
+        end(execution, .recorded(position: position))
+        if case .followUp(let attempt) = execution.origin { followUps.end(attempt) }
+    }
+
+    /// Ends a command for an error of its use case, or of the engine's.
+    func fail(_ execution: Execution, after error: any Error) {
+        switch error {
+        case is ReportTimeout:
+            fail(execution, Fault(.unavailable, "No worker reported in time."), hadItsChance: true, atOnce: true)
+        case let error as UndecodableCommand where error.cause.kind == .unknownCase:
+            fail(execution, runtime.context.catalog.unknown(execution.request.command))
+        case let error as UndecodableCommand:
+            fail(execution, Fault(error.cause))
+        default:
+            let fault = runtime.context.fault(for: error, in: execution.label)
+            let isInternal = fault.code == .internal
+            fail(execution, fault, hadItsChance: isInternal, detail: isInternal && !(error is Fault) ? "\(error)" : "")
+        }
+    }
+
+    /// Ends a command with nothing committed. `hadItsChance` says that this counts as an attempt of a follow-up.
+    func fail(
+        _ execution: Execution, _ fault: Fault, hadItsChance: Bool = false, detail: String = "", atOnce: Bool = false
+    ) {
+        var ending = CommandEnding.failed
+        if let attempt = execution.attempt {
+            (execution.plugin?.account ?? runtime.context.accounts.unattributed).tally.count(fault.code)
+            if let position = followUps.fail(attempt, fault, hadItsChance: hadItsChance, detail: detail) {
+                ending = .recorded(position: position)
+            }
+        }
+        end(execution, ending)
+        for request in execution.requests {
+            if atOnce { gate.failAtOnce(request, fault) } else { gate.fail(request, fault) }
+        }
+    }
+
+    /// Ends all commands, and returns the requests that waited for them.
+    func removeAll() -> [PendingRequest] {
+        let executions = locks.owners
+        for execution in executions { cancel(execution) }
+        precondition(locks.isEmpty, "An entity is held by no command.")
+        return executions.flatMap(\.requests)
+    }
+
+    /// Ends a command from outside, and answers nobody.
+    func cancel(_ execution: Execution) {
+        end(execution, .cancelled)
+        if let attempt = execution.attempt { followUps.end(attempt) }
+    }
+
+    @inline(__always)
+    private func end(_ execution: Execution, _ ending: CommandEnding) {
+        execution.end()
+        crashGuard.end(execution)
+        if let waiting = execution.waiting { release(execution, waiting) }
+        execution.workerTask?.finish(ending)
+    }
+
+    private func release(_ execution: Execution, _ waiting: Execution.Waiting) {
+        runtime.deadlines.cancel(waiting.deadline.take())
+        locks.release(waiting.claim)
+        deduplicator.forget(execution)
+        crashGuard.note(execution, isInPluginCode: false)
+    }
+}

@@ -1,0 +1,130 @@
+import BusbarJSON
+import BusbarProtocol
+import BusbarStore
+
+/// Finds the first command with a request's id, be that still running or in the journal.
+final class Deduplicator {
+    enum Original {
+        case running(Execution)
+        case recorded(position: Int64, Record)
+    }
+
+    private struct ScopedID: Hashable {
+        let client: Bytes
+        let id: Bytes
+
+        init(client: Bytes, id: Bytes) {
+            self.client = id.isDaemonID ? Bytes() : client
+            self.id = id
+        }
+    }
+
+    private let runtime: EngineRuntime
+    private let ledger: Ledger
+    /// Clients' commands that have had to wait. One that finishes inline is in the journal before any repeat is seen.
+    private var running: [ScopedID: Execution] = [:]
+    private var formerNames: FormerNames
+
+    init(runtime: EngineRuntime) throws(StoreError) {
+        self.runtime = runtime
+        ledger = runtime.ledger
+        formerNames = try FormerNames(ledger: ledger, access: runtime.context.settings.access)
+    }
+
+    func settingsDidChange() {
+        formerNames.apply(runtime.context.settings.access, hasCommandsInFlight: !running.isEmpty)
+        storeNames()
+    }
+
+    func storeNames() {
+        if runtime.phase == .serving { formerNames.store() }
+    }
+
+    /// The names that a client has had and that nobody has now.
+    func formerNames(of client: Bytes) -> [Bytes] { formerNames.freeNames(of: client) }
+
+    func remember(_ execution: Execution) {
+        guard execution.attempt == nil, !execution.request.id.isEmpty else { return }
+        running[ScopedID(client: execution.client.name, id: execution.request.id)] = execution
+    }
+
+    func forget(_ execution: Execution) {
+        guard execution.attempt == nil else { return }
+        running[ScopedID(client: execution.client.name, id: execution.request.id)] = nil
+    }
+
+    /// Whether an id with this fingerprint is new. Most are, which this tells quickly.
+    @inline(__always)
+    func isSurelyNew(_ fingerprint: UInt32) -> Bool {
+        running.isEmpty && formerNames.isEmpty && !ledger.mayKnow(idFingerprint: fingerprint)
+    }
+
+    /// The command with that id of that client's.
+    func find(id: Bytes, client: Bytes) throws(StoreError) -> Original? {
+        for (name, lastPosition) in [(client, .max)] + formerNames.names(of: client) {
+            if lastPosition == .max, let execution = running[ScopedID(client: name, id: id)] {
+                return .running(execution)
+            }
+            if !id.isDaemonID, let (position, record) = try ledger.record(id: id, client: name),
+                position <= lastPosition
+            {
+                return .recorded(position: position, record)
+            }
+        }
+        return nil
+    }
+
+    /// The command that a request repeats, if it repeats one. Throws if its id is another command's, or may have been
+    /// forgotten.
+    @inline(never)
+    func original(of request: borrowing Request, from client: Client, arrival: Int64) throws -> Original? {
+        guard !request.id.isEmpty else { return nil }
+        let original = try find(id: request.id, client: client.name)
+        switch original {
+        case .running(let first):
+            try requireSame(request, command: first.request.command.text, key: first.request.key)
+            guard request.data.isEquivalent(to: first.request.data) else { throw Self.reused("other data") }
+        case .recorded(_, let record):
+            try requireSame(request, command: record.command, key: record.key)
+            try requireSameData(request, as: record)
+        case nil:
+            try requireUnforgotten(request, arrival: arrival)
+        }
+        return original
+    }
+
+    private func requireSame(_ request: borrowing Request, command: Bytes, key: Bytes) throws(Fault) {
+        guard request.command.text == command else { throw Self.reused("another command") }
+        guard request.key == key else { throw Self.reused("another key") }
+    }
+
+    private func requireSameData(_ request: borrowing Request, as record: borrowing Record) throws(Fault) {
+        guard record.isSecret else {
+            guard request.data.isEquivalent(to: RawJSON(trusted: record.data)) else { throw Self.reused("other data") }
+            return
+        }
+        switch runtime.context.environment.secretDigest.compare(request.data, id: record.id, with: record.data) {
+        case .same: return
+        case .different: throw Self.reused("other data")
+        case .unknown:
+            throw Fault(
+                .idExpired,
+                "This id has an outcome, but its secret data can no longer be compared. Ask bus.status for the outcome."
+            )
+        }
+    }
+
+    private func requireUnforgotten(_ request: borrowing Request, arrival: Int64) throws(Fault) {
+        guard let age = request.ageMilliseconds else { return }
+        let waited = (runtime.context.uptime - arrival) / 1000
+        guard ledger.hasForgottenIDs(within: min(age, .max - waited) + waited) else { return }
+        throw Fault(
+            .idExpired,
+            "This id is not known, but outcomes before \(ledger.idsSince) are forgotten. The command may or may not "
+                + "have been applied, and has not run now.")
+    }
+
+    private static func reused(_ difference: String) -> Fault {
+        Fault(.idReused, "This id was already used with \(difference). Give each command its own.")
+    }
+}

@@ -1,0 +1,84 @@
+import BusbarJSON
+import BusbarStore
+
+/// Who holds each entity, and who waits for it.
+///
+/// A claim joins the lines of all its keys at once, and is granted when it is first in each. So claims cannot deadlock,
+/// and none starves.
+struct EntityLocks<Owner: AnyObject> {
+    final class Claim {
+        fileprivate let keys: [Bytes]
+        /// `nil` once it is released.
+        fileprivate var owner: Owner?
+        /// The number of its lines in which it is not yet first.
+        fileprivate var linesAhead = 0
+
+        fileprivate init(keys: [Bytes], owner: Owner) {
+            self.keys = keys
+            self.owner = owner
+        }
+    }
+
+    private struct Line {
+        /// The first is never released. Later ones that are stay until they are met, or outnumber the rest.
+        var claims = Queue<Claim>()
+        var liveCount = 0
+    }
+
+    private var lines: [Bytes: Line] = [:]
+    /// Those that have had to wait, and now hold all that they claimed.
+    private var granted = Queue<Claim>()
+
+    var isEmpty: Bool { lines.isEmpty }
+    var hasGranted: Bool { !granted.isEmpty }
+
+    /// The owners that are first in some line.
+    var holders: some Sequence<Owner> { lines.values.lazy.compactMap { $0.claims.first?.owner } }
+
+    /// How many hold or wait for the key.
+    @inline(__always)
+    func claimCount(of key: Bytes) -> Int { lines.isEmpty ? 0 : lines[key]?.liveCount ?? 0 }
+
+    /// A claim to free keys holds them at once. Any other comes out of `nextGranted` when it does.
+    mutating func claim(_ keys: Set<Bytes>, for owner: Owner) -> Claim {
+        let claim = Claim(keys: keys.sorted(), owner: owner)
+        for key in claim.keys {
+            if lines[key] != nil { claim.linesAhead += 1 }
+            lines[key, default: Line()].claims.append(claim)
+            lines[key]?.liveCount += 1
+        }
+        return claim
+    }
+
+    /// Ends a claim, whether it holds or waits.
+    mutating func release(_ claim: Claim) {
+        precondition(claim.owner != nil, "A claim is released once.")
+        claim.owner = nil
+        for key in claim.keys {
+            guard var line = lines.removeValue(forKey: key) else { preconditionFailure("A claim has lost its line.") }
+            let wasFirst = line.claims.first === claim
+            line.liveCount -= 1
+            while line.claims.first.map({ $0.owner == nil }) == true { line.claims.popFirst() }
+            if line.claims.count > 2 * line.liveCount + 16 { line.claims.removeAll { $0.owner == nil } }
+            guard let next = line.claims.first else { continue }
+            lines[key] = line
+            guard wasFirst else { continue }
+            next.linesAhead -= 1
+            if next.linesAhead == 0 { granted.append(next) }
+        }
+    }
+
+    mutating func nextGranted() -> Owner? {
+        while let claim = granted.popFirst() {
+            if let owner = claim.owner { return owner }
+        }
+        return nil
+    }
+
+    /// All owners, in an order that is the same in every run.
+    var owners: [Owner] {
+        lines.sorted { $0.key < $1.key }.flatMap { key, line in
+            line.claims.filter { $0.keys[0] == key }.compactMap(\.owner)
+        }
+    }
+}

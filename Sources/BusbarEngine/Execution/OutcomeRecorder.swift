@@ -1,0 +1,182 @@
+import BusbarJSON
+import BusbarKit
+import BusbarProtocol
+import BusbarStore
+
+/// Turns a use case's outcome, with the follow-ups that routes make of it, into one record, and answers from that.
+final class OutcomeRecorder {
+    private let runtime: EngineRuntime
+    private let context: NodeContext
+    private let ledger: Ledger
+    private let followUps: FollowUps
+    private let active: ActiveCommands
+    private let replies: OutcomeReplies
+
+    init(runtime: EngineRuntime, followUps: FollowUps, active: ActiveCommands, replies: OutcomeReplies) {
+        self.runtime = runtime
+        self.followUps = followUps
+        self.active = active
+        self.replies = replies
+        context = runtime.context
+        ledger = runtime.ledger
+    }
+
+    /// Concludes a command whose use case has returned.
+    func conclude(_ execution: Execution, on entity: Entity, with outcome: borrowing UseCaseOutcome) {
+        guard !execution.isOver else { return }
+        do { try record(outcome, of: execution, on: entity) } catch { active.fail(execution, after: error) }
+    }
+
+    /// Concludes a command whose use case has thrown.
+    func conclude(_ execution: Execution, after error: any Error) {
+        guard !execution.isOver else { return }
+        guard let refusal = error as? Refusal else { return active.fail(execution, after: error) }
+        do { try record(refusal, of: execution) } catch { active.fail(execution, after: error) }
+    }
+
+    private func record(_ outcome: UseCaseOutcome, of execution: Execution, on entity: Entity) throws {
+        let size = max(outcome.state?.view.count ?? 0, outcome.state?.hidden.count ?? 0)
+        guard size <= Limit.stateBytes else {
+            throw Fault(
+                .tooLarge, "The state would have \(size) bytes, and the limit of a state is \(Limit.stateBytes).")
+        }
+        var changes = FollowUpChanges(sends: outcome.sends, cancels: outcome.cancels, cancelsAll: outcome.deletes)
+        if let routes = execution.plugin?.noticeRoutes, !routes.isEmpty, !outcome.notices.isEmpty {
+            for notice in RawJSON(trusted: outcome.notices).elements {
+                let cause = Route.Cause(
+                    key: execution.request.key, name: notice["name"]?.string ?? Bytes(),
+                    data: notice["data"] ?? .emptyObject)
+                for route in routes { changes.sends += try route.follow(cause, context.coders) }
+            }
+        }
+        let transaction = ledger.begin()
+        let isChange = outcome.state != nil || !outcome.notices.isEmpty || outcome.deletes && entity.exists
+        let record = makeRecord(
+            .success, of: execution, seq: isChange ? transaction.seq : 0, prev: entity.seq,
+            state: outcome.state ?? Self.unchangedState(of: entity, after: outcome), notices: outcome.notices,
+            result: outcome.result)
+        try append(record, with: transaction, changes, for: execution)
+    }
+
+    /// What the record of an outcome without a state says of it. Only a change needs more than the reply shows.
+    private static func unchangedState(of entity: Entity, after outcome: UseCaseOutcome) -> EncodedState {
+        guard !outcome.deletes else { return .absent }
+        let hidden = outcome.notices.isEmpty ? Bytes() : entity.hidden
+        return EncodedState(view: entity.view, hidden: hidden, schemaVersion: Int(entity.schemaVersion))
+    }
+
+    private func record(_ refusal: Refusal, of execution: Execution) throws {
+        var changes = FollowUpChanges()
+        if execution.attempt != nil {
+            let request = execution.request
+            let cause = Route.Cause(key: request.key, name: request.command.name, data: request.data, refusal: refusal)
+            for route in execution.plugin?.refusalRoutes ?? [] {
+                changes.sends += try route.follow(cause, context.coders)
+            }
+        }
+        let error = Fault(.refused, refusal.message, ["reason": .string(refusal.reason)]).json.raw.text
+        try append(makeRecord(.refusal, of: execution, result: error), with: ledger.begin(), changes, for: execution)
+    }
+
+    @inline(__always)
+    private func makeRecord(
+        _ kind: Record.Kind, of execution: Execution, seq: Int64 = 0, prev: Int64 = 0, state: EncodedState = .absent,
+        notices: Bytes = Bytes(), result: Bytes
+    ) -> Record {
+        let attempt = execution.attempt
+        return Record(
+            kind, time: runtime.clock.time, seq: seq, prev: prev, flowPosition: attempt?.followUp.flowPosition ?? 0,
+            schemaVersion: Int64(state.schemaVersion), command: execution.request.command.text,
+            key: execution.request.key, id: execution.request.id, client: execution.client.name,
+            data: execution.isSecret ? digest(of: execution) : execution.request.data.text,
+            meta: execution.request.meta,
+            cause: attempt?.followUp.cause ?? Bytes(), flow: attempt?.followUp.flow ?? Bytes(), view: state.view,
+            hidden: state.hidden, notices: notices, result: result)
+    }
+
+    /// An id that the daemon made is never repeated, so its data need not be comparable.
+    @inline(never)
+    private func digest(of execution: Execution) -> Bytes {
+        guard execution.ticket == nil else { return Bytes() }
+        return context.environment.secretDigest(execution.request.data, id: execution.request.id)
+    }
+
+    /// Appends the record with its follow-ups, and answers. If it throws, nothing has changed.
+    private func append(
+        _ record: borrowing Record, with transaction: consuming Transaction, _ changes: consuming FollowUpChanges,
+        for execution: Execution
+    ) throws {
+        let position = transaction.position
+        let size =
+            record.result.count + record.notices.count + record.view.count + record.hidden.count + record.data.count
+        if let ticket = execution.ticket { transaction.end(ticket) }
+        if execution.attempt == nil, changes.isEmpty {
+            try Self.requireOutcome(fits: size)
+            ledger.append(record, with: transaction, idFingerprint: execution.idFingerprint)
+        } else {
+            let transitions = try plan(changes, after: record, of: execution, size: size)
+            followUps.append(record, with: transaction, transitions, idFingerprint: execution.idFingerprint)
+        }
+        active.finish(execution, at: position)
+        guard case .client(let first) = execution.origin else {
+            execution.plugin?.account.tally.count(RecordReader.error(of: record))
+            return
+        }
+        let isCurrent = execution.settingsVersion == context.settingsVersion
+        let reader = isCurrent ? execution.client : context.reader(first.caller)
+        replies.answer(first, as: reader, with: record, at: position, isDuplicate: false)
+        for repeated in execution.repeats {
+            replies.answer(repeated, as: context.reader(repeated.caller), with: record, at: position, isDuplicate: true)
+        }
+    }
+
+    /// Checks the follow-ups, with the one that takes a reply back to its sender, and plans them.
+    private func plan(
+        _ asked: consuming FollowUpChanges, after record: borrowing Record, of execution: Execution, size: Int
+    )
+        throws -> [FollowUpTransition]
+    {
+        var changes = asked
+        let own = execution.attempt?.followUp
+        if let own, !own.then.isEmpty {
+            let sender = context.settings.access.client(named: own.client)
+            let reply = Buffer.build { RecordReader.appendReply(of: record, for: sender, to: &$0) }
+            var send = Outgoing(
+                command: own.then, key: Entity.name(ofRow: own.source).key, data: RawJSON(trusted: reply))
+            send.client = own.client
+            changes.sends.append(send)
+        }
+        var total = size
+        for send in changes.sends {
+            try check(send, beginsFlow: own?.ticket.isTimer ?? true)
+            total += send.data.text.count + send.key.count + execution.request.meta.count + 128
+        }
+        try Self.requireOutcome(fits: total)
+        return try followUps.planner.outcome(of: execution.request, on: execution.entityKey, own: own, changes: changes)
+    }
+
+    /// Throws if a follow-up could not be stored or addressed.
+    private func check(_ send: Outgoing, beginsFlow: Bool) throws {
+        guard let command = CommandName(send.command), TextForm.key.admits(send.key) else {
+            throw PluginFault(
+                "The follow-up \(send.command.string.quoted) has a malformed name, or a key that is not "
+                    + "\(TextForm.key.expectation).")
+        }
+        guard send.name.isEmpty || TextForm.label.admits(send.name) else {
+            throw PluginFault("A timer's name must be \(TextForm.label.expectation).")
+        }
+        guard !context.catalog.isSecret(command) else {
+            throw PluginFault("\(command) is secret, so it cannot be stored as a follow-up.")
+        }
+        if beginsFlow, !send.isTimer, followUps.store.unfinished >= Limit.unfinishedFollowUps {
+            throw Fault(.busy, "\(Limit.unfinishedFollowUps) follow-ups are already unfinished.")
+        }
+    }
+
+    @inline(__always)
+    private static func requireOutcome(fits size: Int) throws(Fault) {
+        guard size > Limit.outcomeBytes else { return }
+        throw Fault(
+            .tooLarge, "The outcome would have \(size) bytes, and the limit of an outcome is \(Limit.outcomeBytes).")
+    }
+}

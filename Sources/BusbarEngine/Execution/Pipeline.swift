@@ -1,0 +1,323 @@
+import BusbarJSON
+import BusbarKit
+import BusbarProtocol
+import BusbarStore
+
+/// The way of a command: from the inbox or the follow-ups, past its rights, its id and its entity's line, through its
+/// use case, to its record.
+final class Pipeline {
+    let deduplicator: Deduplicator
+    let replies: OutcomeReplies
+    /// Given each `bus.*` request in its turn.
+    private var performBusCommand: (Request, PendingRequest) -> Void = { _, _ in }
+
+    private let runtime: EngineRuntime
+    private let context: NodeContext
+    private let ledger: Ledger
+    private let gate: ReplyGate
+    private let followUps: FollowUps
+    private let crashGuard: CommandCrashGuard
+    private let clearance: Clearance
+    private let active: ActiveCommands
+    private let runner: UseCaseRunner
+    private let recorder: OutcomeRecorder
+
+    private var inbox = Inbox()
+    /// What goes before all else, last first: overdue timers, and the request that they were found for.
+    private var urgent: [Inbox.Entry] = []
+    private var budget = TurnBudget(began: 0)
+    /// The command whose use case is on the stack.
+    private var inline: (execution: Execution, stateBytes: Int)?
+    /// The task that is working through the commands, until a use case suspends it.
+    private var task: Task<Void, Never>?
+    /// Where the last crash is recorded. Nothing runs until that is durable, or another crash would lose the count.
+    private var crashMarksPosition: Int64?
+
+    init(runtime: EngineRuntime, gate: ReplyGate, followUps: FollowUps, broker: WorkerBroker) throws(StoreError) {
+        self.runtime = runtime
+        self.gate = gate
+        self.followUps = followUps
+        context = runtime.context
+        ledger = runtime.ledger
+        clearance = Clearance(runtime: runtime, gate: gate)
+        deduplicator = try Deduplicator(runtime: runtime)
+        crashGuard = try CommandCrashGuard(runtime: runtime)
+        replies = OutcomeReplies(runtime: runtime, gate: gate, followUps: followUps)
+        active = ActiveCommands(
+            runtime: runtime, gate: gate, followUps: followUps, broker: broker, deduplicator: deduplicator,
+            crashGuard: crashGuard)
+        runner = UseCaseRunner(runtime: runtime, gate: gate, broker: broker, active: active)
+        recorder = OutcomeRecorder(runtime: runtime, followUps: followUps, active: active, replies: replies)
+        ledger.rows.upcomingReads = { [unowned self] in upcomingReads() }
+    }
+
+    func onBusCommand(_ perform: @escaping (Request, PendingRequest) -> Void) { performBusCommand = perform }
+
+    var hasWork: Bool {
+        guard !gate.isFull, crashMarksPosition == nil else { return false }
+        return inbox.hasReady || !urgent.isEmpty || active.hasResumable
+            || runtime.phase == .serving && followUps.hasReady
+    }
+
+    /// Whether requests are waiting for their senders to read earlier replies.
+    var hasPausedRequests: Bool { inbox.hasPaused }
+    var hasSuspendedUseCases: Bool { active.hasSuspendedUseCases }
+
+    // MARK: Arriving
+
+    /// Puts a plugin's command in the inbox, with the fingerprints by which `prefetch` will load its id and its entity.
+    @inline(__always)
+    func enqueue(_ request: consuming Request, from pending: PendingRequest, plugin: RegisteredPlugin?) {
+        let fingerprint = plugin.map { ledger.rows.fingerprint(ofEntity: request.key.unowned, of: $0.name) }
+        let execution = Execution(request, from: pending, plugin: plugin, entityFingerprint: fingerprint)
+        try? identify(execution, from: pending)
+        inbox.append(.command(execution), from: pending.caller)
+    }
+
+    func enqueue(busCommand request: Request, from pending: PendingRequest) {
+        inbox.append(.busCommand(request, pending), from: pending.caller)
+    }
+
+    @inline(__always)
+    private func identify(_ execution: Execution, from pending: PendingRequest) throws(Fault) {
+        let client = try context.client(of: pending.caller)
+        let id = execution.request.id.unowned
+        let fingerprint = id.isEmpty ? nil : ledger.fingerprint(id: id, client: client.name)
+        execution.identify(as: client, settingsVersion: context.settingsVersion, idFingerprint: fingerprint)
+    }
+
+    // MARK: Running
+
+    /// One task runs command after command. If a use case suspends, that task stays with it and a new one goes on.
+    func run() {
+        budget = TurnBudget(began: context.uptime)
+        inbox.resumePaused()
+        repeat {
+            if !budget.isSpent, hasWork { task = context.executor.start { await self.runUntilSuspended() } }
+            context.executor.runReady(afterEach: noteSuspension)
+        } while !budget.isSpent && hasWork
+        // A worker's report, taken just now, has resumed its command.
+        context.executor.runReady(afterEach: noteSuspension)
+        replies.answerStoppedFlows()
+    }
+
+    private func runUntilSuspended() async {
+        while let (execution, entity) = nextToRun() {
+            let stateBytes = entity.view.count + entity.hidden.count
+            inline = (execution, stateBytes)
+            do {
+                recorder.conclude(execution, on: entity, with: try await runner.run(execution, on: entity))
+            } catch {
+                recorder.conclude(execution, after: error)
+            }
+            guard inline?.execution === execution else { return }
+            inline = nil
+            if stateBytes + execution.request.size > TurnBudget.largeBytes { noteCostlyWork() }
+        }
+    }
+
+    /// Control has come back. If a use case is still unfinished, its entity and id must be kept for it from now on.
+    private func noteSuspension() {
+        if let (execution, stateBytes) = inline.take() {
+            active.suspend(execution, in: task.take(), stateBytes: stateBytes)
+        }
+        crashGuard.rest()
+    }
+
+    private func noteCostlyWork() {
+        inbox.endTurn()
+        budget.check(uptime: context.environment.uptime)
+    }
+
+    /// Deals with requests until a command needs its use case.
+    private func nextToRun() -> (Execution, Entity)? {
+        while !budget.isSpent, !gate.isFull {
+            switch nextEntry() {
+            case nil:
+                guard hasWork else { return nil }
+            case .busCommand(let request, let pending):
+                performBusCommand(request, pending)
+                noteCostlyWork()
+            case .command(let execution):
+                do {
+                    guard try execution.waiting != nil || admit(execution) else { continue }
+                    return (execution, try begin(execution))
+                } catch {
+                    active.fail(execution, after: error)
+                }
+            }
+        }
+        return nil
+    }
+
+    @inline(__always)
+    private func nextEntry() -> Inbox.Entry? {
+        budget.count { context.environment.uptime }
+        if let entry = urgent.popLast() { return entry }
+        if active.hasResumable, let execution = active.nextResumable() { return .command(execution) }
+        if followUps.hasReady, runtime.phase == .serving, !budget.favoursClients || !inbox.hasReady {
+            return followUps.next().map { .command(Execution($0, context: context)) }
+        }
+        prefetch()
+        return inbox.next()
+    }
+
+    /// Ids and entities lie scattered over more memory than the processor's caches hold. Those of a later command are
+    /// loaded while this one runs.
+    @inline(__always)
+    private func prefetch() {
+        guard case .command(let later) = inbox.peek(3) else { return }
+        if let id = later.idFingerprint { ledger.prefetch(idFingerprint: id) }
+        if let entity = later.entityFingerprint { ledger.rows.prefetch(entity) }
+    }
+
+    /// Returns whether the command has its entity now. If not, it has been answered or is waiting.
+    private func admit(_ execution: Execution) throws -> Bool {
+        if case .client(let pending) = execution.origin {
+            if execution.settingsVersion != context.settingsVersion {
+                execution.findPlugin(in: context.catalog)
+                try identify(execution, from: pending)
+            }
+            try execution.client.requireRight(toSend: execution.request.command)
+            if let id = execution.idFingerprint,
+                !deduplicator.isSurelyNew(id) || execution.request.ageMilliseconds != nil,
+                try answerIfRepeated(execution.request, pending, from: execution.client)
+            {
+                return false
+            }
+            guard execution.plugin?.offers(execution.request.command.name.unowned) == true else {
+                throw context.catalog.unknown(execution.request.command)
+            }
+        } else if execution.attempt?.isCancelled == true {
+            active.cancel(execution)
+            return false
+        }
+        if followUps.scheduler.timers.mayHaveOverdue, try yieldsToOverdueTimers(execution) { return false }
+        execution.admit(
+            entityKey: ledger.rows.key(
+                ofEntity: execution.request.key.unowned, of: execution.request.command.plugin.unowned))
+        return try !active.waitIfTaken(execution)
+    }
+
+    /// Judges a command whose turn has come, and returns its entity.
+    private func begin(_ execution: Execution) throws -> Entity {
+        try runtime.requireWritable()
+        if let attempt = execution.attempt { try followUps.requireRunnable(attempt.followUp) }
+        try clearance.require(for: execution)
+        let entity = try ledger.rows.entity(at: execution.entityKey, fingerprint: execution.entityFingerprint)
+        if let expected = execution.request.expect, expected != entity.version {
+            let message = "The entity's version is \(entity.version), not \(expected)."
+            throw Fault(.conflict, message, ["version": JSON(entity.version)])
+        }
+        if entity.view.count + entity.hidden.count > TurnBudget.largeBytes,
+            execution.requests.first?.isOverdrawn == true
+        {
+            throw Fault(.busy, "The states of the commands that are waiting take too much memory.")
+        }
+        if let attempt = execution.attempt {
+            crashGuard.rest()
+            followUps.note(attempt, isInPluginCode: true)
+        } else {
+            try crashGuard.begin(execution)
+        }
+        if execution.request.id.isEmpty {
+            let (ticket, id) = runtime.ids.next(at: ledger.begin().position)
+            execution.name(id, ticket: ticket)
+        }
+        execution.begin()
+        return entity
+    }
+
+    /// If the request's id is known, answers it with that outcome, or leaves it to be, and returns `true`.
+    @inline(never)
+    func answerIfRepeated(_ request: borrowing Request, _ pending: PendingRequest, from client: Client) throws -> Bool {
+        switch try deduplicator.original(of: request, from: client, arrival: pending.arrival) {
+        case .running(let first):
+            active.join(pending, to: first)
+        case .recorded(let position, let record):
+            replies.answer(pending, as: client, with: record, at: position, isDuplicate: true)
+            if record.view.count > TurnBudget.largeBytes { noteCostlyWork() }
+        case nil:
+            return false
+        }
+        return true
+    }
+
+    // MARK: Overdue timers
+
+    @inline(never)
+    private func yieldsToOverdueTimers(_ execution: Execution) throws -> Bool {
+        if let followUp = execution.attempt?.followUp, OverdueTimers.covers(followUp) { return false }
+        guard let plugin = execution.plugin else { return false }
+        return try runOverdueTimers(of: execution.request.key, in: plugin, before: .command(execution))
+    }
+
+    /// If the entity has overdue timers of its own, has them run next and the entry after them, and returns `true`.
+    func runOverdueTimers(of key: Bytes, in plugin: RegisteredPlugin, before entry: Inbox.Entry) throws -> Bool {
+        guard plugin.isSwift, followUps.scheduler.timers.mayHaveOverdue else { return false }
+        let timers = try followUps.scheduler.overdueTimers(plugin: plugin.name, key: key)
+        guard !timers.isEmpty else { return false }
+        try runtime.requireWritable()
+        urgent.append(entry)
+        urgent += timers.reversed().map {
+            .command(Execution(followUps.scheduler.loadAheadOfTurn($0), context: context))
+        }
+        return true
+    }
+
+    /// The rows that the next commands will read, for a distant store to fetch together.
+    private func upcomingReads() -> UpcomingReads {
+        var reads = UpcomingReads()
+        var entities: [Bytes] = []
+        for case .command(let execution) in inbox.upcoming(256) where execution.plugin != nil {
+            entities.append(Entity.key(plugin: execution.request.command.plugin, key: execution.request.key))
+        }
+        for key in followUps.scheduler.upcoming(256).map({ $0.key(in: .followUps) }) {
+            guard let row = ledger.rows.cachedValue(at: key), let followUp = try? FollowUp(key: key, value: row) else {
+                reads.keys.append(key)
+                continue
+            }
+            entities.append(Entity.key(plugin: followUp.plugin, key: followUp.key))
+        }
+        reads.keys += entities
+        if followUps.store.hasTimers { reads.timerOwners = entities }
+        return reads
+    }
+
+    // MARK: Changes from outside
+
+    /// Hears that records may be appended, for the first time or after a full disk.
+    func didBecomeWritable() {
+        deduplicator.storeNames()
+        guard let suspects = context.environment.crashNotes?.suspects, !suspects.isEmpty else { return }
+        var tickets = Set<Ticket>()
+        var hashes = Set<UInt64>()
+        for suspect in suspects {
+            switch suspect {
+            case .followUp(let ticket): tickets.insert(ticket)
+            case .command(let hash): hashes.insert(hash)
+            }
+        }
+        followUps.countCrashes(of: tickets)
+        crashGuard.countCrashes(of: hashes)
+        crashMarksPosition = ledger.journal.end.position
+        didCommit()
+    }
+
+    func didCommit() {
+        guard let position = crashMarksPosition, position <= ledger.journal.synced.position else { return }
+        context.environment.crashNotes?.forgetSuspects()
+        crashMarksPosition = nil
+    }
+
+    func settingsDidChange() {
+        deduplicator.settingsDidChange()
+        crashGuard.forgive()
+        active.settingsDidChange()
+    }
+
+    /// Ends all commands, and returns the requests that have not been answered.
+    func removeAll() -> [PendingRequest] {
+        active.removeAll() + (exchange(&urgent, with: []).reversed() + inbox.removeAll()).flatMap(\.requests)
+    }
+}

@@ -1,0 +1,53 @@
+import BusbarJSON
+import BusbarStore
+
+/// A follow-up that has been loaded to run.
+final class Attempt {
+    /// Where it was taken from.
+    enum Source {
+        /// Its turn came, so it holds its target in the queue.
+        case queue
+        /// It is an overdue timer that runs ahead of its turn. `isStillQueued` says that the turn is yet to come.
+        case aheadOfTurn(isStillQueued: Bool)
+    }
+
+    let followUp: FollowUp
+    let queued: QueuedFollowUp
+    private(set) var source: Source
+    /// Set when the timer has been cancelled or replaced.
+    private(set) var isCancelled = false
+    private var onCancel: (() -> Void)?
+    /// The bytes that it counts for against its plugin's share.
+    private var charge = 0
+
+    init(_ followUp: consuming FollowUp, queued: QueuedFollowUp, source: Source) {
+        self.followUp = followUp
+        self.queued = queued
+        self.source = source
+        charge = self.followUp.data.count + self.followUp.meta.count
+        queued.quota.add(running: 1, bytes: charge)
+    }
+
+    func charge(bytes: Int) {
+        charge += bytes
+        queued.quota.add(running: 0, bytes: bytes)
+    }
+
+    /// Hears that its turn in the queue has come and gone while it ran.
+    func missTurn() {
+        if case .aheadOfTurn = source { source = .aheadOfTurn(isStillQueued: false) }
+    }
+
+    func whenCancelled(_ action: @escaping () -> Void) { onCancel = action }
+
+    func cancel() {
+        isCancelled = true
+        onCancel.take()?()
+    }
+
+    /// Gives its share back.
+    func end() {
+        onCancel = nil
+        queued.quota.add(running: -1, bytes: -exchange(&charge, with: 0))
+    }
+}

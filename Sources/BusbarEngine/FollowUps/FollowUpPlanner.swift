@@ -1,0 +1,156 @@
+import BusbarJSON
+import BusbarKit
+import BusbarProtocol
+import BusbarStore
+
+/// Works out what an event does to follow-ups, for the next record. It only reads, so a failed read leaves no trace.
+struct FollowUpPlanner {
+    /// When a schedule first fires.
+    enum Start {
+        case at(Timestamp)
+        case after(Duration)
+    }
+
+    let runtime: EngineRuntime
+    let store: FollowUpStore
+    let flows: FlowTracker
+
+    /// For the outcome of a command on an entity. `own` is the command's row, if it is itself a follow-up.
+    func outcome(of request: borrowing Request, on entity: Bytes, own: FollowUp?, changes: borrowing FollowUpChanges)
+        throws(StoreError) -> [FollowUpTransition]
+    {
+        var transitions: [FollowUpTransition] = []
+        if let own {
+            transitions.append(.finish(own))
+            if own.everyMilliseconds > 0 { transitions.append(.add(nextFiring(of: own))) }
+        }
+        if store.hasTimers {
+            let names = changes.cancelsAll ? nil : changes.cancels + changes.sends.map(\.name).filter { !$0.isEmpty }
+            for timer in try store.timers(named: names, of: entity) where timer.ticket != own?.ticket {
+                transitions.append(.cancel(timer))
+            }
+        }
+        // Of two timers with one name, the later counts.
+        var lastWithName: [Bytes: Int] = [:]
+        for (index, send) in changes.sends.enumerated() where !send.name.isEmpty { lastWithName[send.name] = index }
+        var flow = (id: request.id, position: runtime.ledger.begin().position)
+        if let own, !own.ticket.isTimer { flow = (own.flow, own.flowPosition) }
+        var step = flows.steps(of: flow.position)
+        for (index, send) in changes.sends.enumerated() where send.name.isEmpty || lastWithName[send.name] == index {
+            var followUp = make(send, due: send.isTimer ? Self.due(runtime.clock.steady + send.delay) : 0)
+            followUp.source = entity
+            followUp.cause = request.id
+            followUp.meta = request.meta
+            if !send.isTimer {
+                step += 1
+                followUp.flow = flow.id
+                followUp.flowPosition = flow.position
+                followUp.step = step
+            }
+            transitions.append(.add(followUp))
+        }
+        return transitions
+    }
+
+    /// Sets a client's schedule, in place of any with its name.
+    func schedule(_ send: Outgoing, start: Start, every: Int64, cause: Bytes, meta: Bytes) throws(StoreError) -> (
+        ticket: Ticket, transitions: [FollowUpTransition]
+    ) {
+        var followUp =
+            switch start {
+            case .at(let time): make(send, due: Self.due(time), followsClock: true)
+            case .after(let delay): make(send, due: Self.due(runtime.clock.steady + delay))
+            }
+        followUp.cause = cause
+        followUp.meta = meta
+        followUp.everyMilliseconds = every
+        return (followUp.ticket, try unschedule(send.name, of: send.client) + [.add(followUp)])
+    }
+
+    /// Gives nothing if the client has no such schedule.
+    func unschedule(_ name: Bytes, of client: Bytes) throws(StoreError) -> [FollowUpTransition] {
+        try store.timers(named: [name], of: FollowUp.owner(client: client)).map(FollowUpTransition.cancel)
+    }
+
+    /// Parks a follow-up. A schedule goes on, and if it `willRecur`, only its latest firing stays parked.
+    func park(_ followUp: FollowUp, willRecur: Bool) -> [FollowUpTransition] {
+        guard followUp.everyMilliseconds > 0 else { return [.park(followUp)] }
+        var parked = followUp
+        parked.name = Bytes()
+        parked.everyMilliseconds = 0
+        var next = nextFiring(of: followUp)
+        guard willRecur else { return [.park(parked), .add(next)] }
+        next.parkedPredecessor = followUp.ticket.key(in: .parked)
+        let predecessor = followUp.parkedPredecessor
+        let isStillParked = !predecessor.isEmpty && store.hasRow(at: predecessor)
+        return [.park(parked), .add(next)] + (isStillParked ? [.dropParked(key: predecessor)] : [])
+    }
+
+    /// Gives a parked follow-up a fresh start.
+    func retry(_ parked: FollowUp) -> [FollowUpTransition] {
+        var followUp = Self.withoutFailures(parked)
+        let restartsFlow = followUp.step > Limit.flowSteps
+        if restartsFlow { followUp.step = 1 }
+        return [.unpark(followUp, restartsFlow: restartsFlow)]
+    }
+
+    /// Brings a repeating schedule's next firing back within reach, after the clock has been set back.
+    func resume(_ timer: FollowUp) -> [FollowUpTransition] {
+        guard timer.firings > 0, timer.everyMilliseconds > 0 else { return [] }
+        let due = Recurrence(interval: timer.everyMilliseconds)
+            .resumed(due: timer.ticket.due, now: runtime.clock.time.milliseconds)
+        guard due != timer.ticket.due else { return [] }
+        return [
+            .cancel(NamedTimer(nameKey: timer.nameKey, ticket: timer.ticket, isParked: false)),
+            .add(moved(timer, to: due)),
+        ]
+    }
+
+    private func nextFiring(of last: FollowUp) -> FollowUp {
+        let due = Recurrence(interval: last.everyMilliseconds)
+            .next(after: last.ticket.due, now: runtime.clock.milliseconds(for: last.ticket))
+        var next = Self.withoutFailures(moved(last, to: due))
+        next.parkedPredecessor = Bytes()
+        next.firings += 1
+        return next
+    }
+
+    private func moved(_ timer: FollowUp, to due: Int64) -> FollowUp {
+        var moved = timer
+        (moved.ticket, moved.id) = runtime.ids.next(
+            at: runtime.ledger.begin().position, due: min(max(due, 1), Timestamp.latest.milliseconds),
+            followsClock: timer.ticket.followsClock)
+        return moved
+    }
+
+    private func make(_ send: Outgoing, due: Int64, followsClock: Bool = false) -> FollowUp {
+        let (ticket, id) = runtime.ids.next(at: runtime.ledger.begin().position, due: due, followsClock: followsClock)
+        var followUp = FollowUp(ticket: ticket, id: id, command: send.command, key: send.key, data: send.data.text)
+        followUp.name = send.name
+        followUp.then = send.then
+        followUp.client = send.client
+        return followUp
+    }
+
+    private static func withoutFailures(_ failed: FollowUp) -> FollowUp {
+        var followUp = failed
+        followUp.attempts = 0
+        followUp.crashes = 0
+        followUp.error = Bytes()
+        followUp.detail = Bytes()
+        return followUp
+    }
+
+    /// It is rounded up, so that no timer runs early.
+    private static func due(_ moment: Timestamp) -> Int64 { max((moment + .microseconds(999)).milliseconds, 1) }
+}
+
+extension BusClock {
+    /// The present, on the clock that a timer goes by.
+    func milliseconds(for ticket: Ticket) -> Int64 { (ticket.followsClock ? time : steady).milliseconds }
+
+    /// The time of day at which a timer is due, as the clock now stands.
+    func dueTime(of ticket: Ticket) -> Timestamp {
+        ticket.followsClock ? Timestamp(milliseconds: ticket.due) : time(ofSteady: ticket.due)
+    }
+}

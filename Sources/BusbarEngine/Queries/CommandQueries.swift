@@ -1,0 +1,43 @@
+import BusbarJSON
+import BusbarProtocol
+import BusbarStore
+
+/// `bus.status` and `bus.trace`. Each returns its result.
+struct CommandQueries {
+    let deduplicator: Deduplicator
+    let tracer: FlowTracer
+
+    func status(_ arguments: Arguments, for client: Client) throws -> Bytes {
+        switch try locate(arguments, for: client) {
+        case nil: #"{"status":"unknown"}"#
+        case .running, .unfinished: #"{"status":"running"}"#
+        case .recorded(_, let record) where record.kind == .discard: #"{"status":"done"}"#
+        case .recorded(_, let record): #"{"status":"done","reply":"# + RecordReader.reply(of: record, for: client) + "}"
+        }
+    }
+
+    func trace(_ arguments: Arguments, for client: Client) throws -> Bytes {
+        guard let found = try locate(arguments, for: client) else {
+            let id = try arguments.requiredString("id")
+            throw Fault(.notFound, "No flow has the id \(id.string.quoted), or it is no longer stored.")
+        }
+        return try tracer.trace(from: found, for: client)
+    }
+
+    private func locate(_ arguments: Arguments, for client: Client) throws -> CommandLocation? {
+        let id = try arguments.requiredString("id")
+        let owner = try arguments.string("client") ?? client.name
+        guard client.isAdmin || owner == client.name else { throw client.forbidden("ask about another client's ids") }
+        switch try deduplicator.find(id: id, client: owner) {
+        case .running(let execution):
+            let isOwn = !id.isDaemonID || execution.client.name == owner
+            return isOwn || client.isAdmin ? .running(execution.request) : nil
+        case .recorded(let position, let record):
+            return .recorded(position: position, record)
+        case nil:
+            guard let ticket = Ticket(id: id), let found = try tracer.locate(ticket, id: id) else { return nil }
+            if case .recorded(_, let record) = found, record.client == owner, record.cause.isEmpty { return found }
+            return client.isAdmin ? found : nil
+        }
+    }
+}

@@ -1,0 +1,96 @@
+import BusbarJSON
+import BusbarKit
+import BusbarProtocol
+
+/// A plugin as one version of the settings has it.
+final class RegisteredPlugin {
+    enum Service {
+        case swift(PluginHost)
+        case workers(Settings.Workers)
+    }
+
+    let name: Bytes
+    let service: Service
+    let account: RequestAccount
+    let noticeRoutes: [Route]
+    let refusalRoutes: [Route]
+    /// The commands that clients may send; `nil` is any.
+    let offered: [Bytes]?
+    private let secret: [Bytes]
+
+    fileprivate init(name: String, service: Service, registry: Registry, account: RequestAccount) {
+        self.name = Bytes(name)
+        self.service = service
+        self.account = account
+        noticeRoutes = registry.routes.filter { $0.source.name == name && $0.trigger == .notice }
+        refusalRoutes = registry.routes.filter { $0.source.name == name && $0.trigger == .refusal }
+        // What a Swift plugin declares secret stays so when workers take its place.
+        let declared = registry.hosts.first { $0.end.name == name }?.commands.filter(\.isSecret).map(\.name) ?? []
+        switch service {
+        case .swift(let host):
+            offered = host.commands.map(\.name)
+            secret = declared
+        case .workers(let settings):
+            offered = settings.commands
+            secret = declared + settings.secret
+        }
+    }
+
+    var workers: Settings.Workers? { if case .workers(let settings) = service { settings } else { nil } }
+    var isSwift: Bool { if case .swift = service { true } else { false } }
+
+    func offers(_ command: Bytes) -> Bool { offered?.contains(command) ?? true }
+
+    func isSecret(_ command: CommandName) -> Bool { !secret.isEmpty && secret.contains(command.name) }
+}
+
+/// The plugins that the wiring and one version of the settings provide. A reload makes a new catalog.
+struct PluginCatalog {
+    /// By name.
+    let plugins: [RegisteredPlugin]
+    /// Their names side by side, which a search reads without counting references.
+    private let names: [Bytes]
+
+    init(registry: Registry, settings: Settings, accounts: RequestAccounts) {
+        var services: [String: RegisteredPlugin.Service] = [:]
+        for host in registry.hosts { services[host.end.name] = .swift(host) }
+        for (name, workers) in settings.workers { services[name] = .workers(workers) }
+        for name in settings.disabledPlugins { services[name] = nil }
+        plugins = services.sorted { $0.key < $1.key }.map { name, service in
+            RegisteredPlugin(name: name, service: service, registry: registry, account: accounts.account(of: name))
+        }
+        names = plugins.map(\.name.unowned)
+    }
+
+    subscript(name: Bytes) -> RegisteredPlugin? {
+        for index in names.indices where names[index] == name { return plugins[index] }
+        return nil
+    }
+
+    func isSecret(_ command: CommandName) -> Bool { self[command.plugin]?.isSecret(command) ?? false }
+
+    /// The plugin that a read names.
+    func require(_ name: Bytes) throws(Fault) -> RegisteredPlugin {
+        guard let plugin = self[name] else { throw noPlugin(name, code: .notFound) }
+        return plugin
+    }
+
+    /// The plugin of a command that clients may send.
+    @discardableResult
+    func requireOffered(_ command: CommandName) throws(Fault) -> RegisteredPlugin {
+        guard let plugin = self[command.plugin], plugin.offers(command.name) else { throw unknown(command) }
+        return plugin
+    }
+
+    /// Why a command cannot be sent.
+    func unknown(_ command: CommandName) -> Fault {
+        guard let plugin = self[command.plugin] else { return noPlugin(command.plugin, code: .unknownCommand) }
+        let hint = command.description.suggestion(among: (plugin.offered ?? []).map { "\(plugin.name).\($0)" })
+        return Fault(.unknownCommand, "There is no command \"\(command)\".\(hint)")
+    }
+
+    private func noPlugin(_ name: Bytes, code: ErrorCode) -> Fault {
+        let hint = name.string.suggestion(among: plugins.map(\.name.string) + (code == .notFound ? [] : ["bus"]))
+        return Fault(code, "There is no plugin \(name.string.quoted).\(hint)")
+    }
+}

@@ -1,0 +1,195 @@
+import BusbarJSON
+import BusbarKit
+import BusbarProtocol
+import BusbarStore
+
+/// Hands commands to workers and takes their reports. To the rest of the engine a worker is a use case that suspends,
+/// which is how its plugin comes by every guarantee that a Swift plugin has.
+final class WorkerBroker {
+    /// One plugin's tasks, and the workers that are asking for them.
+    private final class Pool {
+        let plugin: Bytes
+        let tasks: LeaseQueue<WorkerTask>
+        /// Oldest first.
+        var polls: [WorkerPoll] = []
+        /// The uptime at which a worker last asked anything, and at which one last asked for tasks.
+        var lastSeen: Int64?
+        var lastAsked: Int64?
+
+        init(plugin: Bytes, tasks: LeaseQueue<WorkerTask>) {
+            self.plugin = plugin
+            self.tasks = tasks
+        }
+    }
+
+    private let runtime: EngineRuntime
+    private let gate: ReplyGate
+    private var pools: [Pool] = []
+    private var handOuts: UInt64 = 0
+    private var hasNews = false
+
+    init(runtime: EngineRuntime, gate: ReplyGate) {
+        self.runtime = runtime
+        self.gate = gate
+    }
+
+    var hasPollsToServe: Bool { hasNews && !gate.isFull }
+
+    private func pool(of plugin: Bytes) -> Pool {
+        if let known = pools.first(where: { $0.plugin == plugin }) { return known }
+        let tasks = LeaseQueue<WorkerTask>(
+            deadlines: runtime.deadlines, makeToken: { [unowned self] in makeToken() },
+            didOffer: { [weak self] in self?.hasNews = true })
+        let pool = Pool(plugin: plugin.detached(), tasks: tasks)
+        pools.append(pool)
+        return pool
+    }
+
+    private func makeToken() -> Bytes {
+        handOuts += 1
+        return Buffer.build { token in
+            token.append(runtime.ids.term)
+            token.append("-")
+            token.append(base36: handOuts)
+        }
+    }
+
+    // MARK: Commands
+
+    /// The uptime from which a command's wait for a worker counts. Its time in line counts only while no worker asks.
+    func waitingSince(arrival: Int64, plugin: Bytes) -> Int64 {
+        let pool = pool(of: plugin)
+        return pool.polls.contains(where: \.isWaiting) ? runtime.deadlines.now : max(arrival, pool.lastAsked ?? arrival)
+    }
+
+    func offer(_ description: TaskDescription, arrival: Int64, owner: WorkerTask.Owner) -> WorkerTask {
+        let plugin = description.request.command.plugin
+        return WorkerTask(
+            description, owner: owner, waitingSince: waitingSince(arrival: arrival, plugin: plugin),
+            queue: pool(of: plugin).tasks, deadlines: runtime.deadlines)
+    }
+
+    /// Ends the waits of the workers that a reload has left without a plugin or without the right.
+    func settingsDidChange() {
+        for pool in pools {
+            for poll in pool.polls where terms(of: poll, in: pool) == nil { poll.stopWaiting() }
+        }
+    }
+
+    // MARK: Workers
+
+    /// Takes a `bus.work` request. It is answered at the end of a turn, once its reports are recorded.
+    func receive(_ call: BusCall, for plugin: Bytes, limit: Int, wait: Duration, reports: RawJSON?) {
+        let pool = pool(of: plugin)
+        let poll = WorkerPoll(call.pending, limit: limit, wait: wait, deadlines: runtime.deadlines) { [weak self] in
+            self?.hasNews = true
+        }
+        for (index, entry) in (reports?.elements.enumerated().map(\.self) ?? []) {
+            take(entry, at: "data.done[\(index)]", from: poll, of: call.client, in: pool)
+        }
+        pool.polls.append(poll)
+        noteSeen(poll, in: pool)
+        hasNews = true
+    }
+
+    private func noteSeen(_ poll: WorkerPoll, in pool: Pool) {
+        pool.lastSeen = runtime.deadlines.now
+        if poll.limit > 0 { pool.lastAsked = runtime.deadlines.now }
+    }
+
+    private func take(_ entry: RawJSON, at path: String, from poll: WorkerPoll, of worker: Client, in pool: Pool) {
+        guard let token = entry["task"]?.string else {
+            return poll.noteRejected(nil, Fault(.badData, "\(path) must be an object whose task is the task's token."))
+        }
+        guard let task = pool.tasks.item(under: token) else { return poll.noteStale(token) }
+        let result: Result<UseCaseOutcome, any Error>
+        do throws(Fault) {
+            let report = try Report(entry, at: path, plugin: pool.plugin) { command throws(Fault) in
+                if command.plugin != pool.plugin { try worker.requireRight(toSend: command) }
+                guard !runtime.context.catalog.isSecret(command) else {
+                    throw Fault(.badData, "\(path).send names \(command), which is secret and so cannot be stored.")
+                }
+            }
+            result = try report.result(on: task.description, by: worker, at: path)
+        } catch {
+            poll.noteRejected(token, error)
+            result = .failure(PluginFault("The worker's report was rejected: \(error.message)"))
+        }
+        task.settle(result, reportedBy: poll, under: token.detached())
+    }
+
+    /// Answers the polls that can be. The newest goes first, since an older one's worker is likelier to have left.
+    func servePolls() {
+        guard hasPollsToServe else { return }
+        hasNews = false
+        for pool in pools {
+            for index in pool.polls.indices.reversed() {
+                let poll = pool.polls[index]
+                guard !poll.hasOpenReports, !poll.isWaiting || pool.tasks.offeredCount > 0 else { continue }
+                guard !gate.isFull else {
+                    hasNews = true
+                    return
+                }
+                pool.polls.remove(at: index)
+                answer(poll, in: pool)
+            }
+        }
+    }
+
+    /// The worker's rights and the plugin's settings, if it may be given tasks now.
+    private func terms(of poll: WorkerPoll, in pool: Pool) -> (worker: Client, settings: Settings.Workers)? {
+        let worker = runtime.context.reader(poll.request.caller)
+        guard runtime.phase == .serving, worker.mayWork(on: pool.plugin),
+            let settings = runtime.context.catalog[pool.plugin]?.workers
+        else { return nil }
+        return (worker, settings)
+    }
+
+    private func answer(_ poll: WorkerPoll, in pool: Pool) {
+        poll.stopWaiting()
+        noteSeen(poll, in: pool)
+        var given: [(task: WorkerTask, token: Bytes)] = []
+        let result = poll.result { list in
+            guard let (worker, settings) = terms(of: poll, in: pool) else { return }
+            while given.count < poll.limit, list.count < Limit.pageBytes, let task = pool.tasks.takeNext() {
+                guard let token = task.handOut(to: worker, under: settings, at: runtime.clock.time, in: &list) else {
+                    continue
+                }
+                given.append((task, token))
+            }
+        }
+        gate.answer(poll.request, result: result) { [given] in
+            for (task, token) in given { task.takeBack(token) }
+        }
+    }
+
+    /// Answers the polls that have stored something, since an error could not say so.
+    func answerThoseThatReported() {
+        for pool in pools {
+            let reported = pool.polls.filter(\.request.isStored)
+            pool.polls.removeAll(where: \.request.isStored)
+            for poll in reported { answer(poll, in: pool) }
+        }
+    }
+
+    /// Call it once all commands have ended.
+    func removeAll() -> [PendingRequest] {
+        let polls = pools.flatMap { exchange(&$0.polls, with: []) }
+        for poll in polls { poll.stopWaiting() }
+        return polls.map(\.request)
+    }
+
+    /// For `bus.stats`.
+    var stats: JSON {
+        let entries = runtime.context.catalog.plugins.filter { !$0.isSwift }.map { plugin -> (String, JSON) in
+            let pool = pool(of: plugin.name)
+            let silence = pool.lastSeen.map { JSON((runtime.context.uptime - $0) / 1000) } ?? .null
+            let stats: JSON = [
+                "waiting": JSON(pool.tasks.offeredCount), "out": JSON(pool.tasks.count - pool.tasks.offeredCount),
+                "idle_workers": JSON(pool.polls.count), "last_seen_ms": pool.polls.isEmpty ? silence : 0,
+            ]
+            return (plugin.name.string, stats)
+        }
+        return .object(JSON.Object(entries))
+    }
+}

@@ -1,0 +1,162 @@
+import BusbarJSON
+import BusbarKit
+import BusbarProtocol
+import BusbarStore
+
+/// What a worker is told of a command.
+struct TaskDescription {
+    let request: Request
+    /// `nil` if the entity does not exist.
+    let state: EncodedState?
+    let version: Int64
+    /// The name of the listed client whose command it is, or nothing.
+    let sender: Bytes
+    /// Set for a follow-up, a timer or a schedule's firing.
+    let followUp: FollowUp?
+
+    var hasView: Bool { state?.hidden.isEmpty == false }
+
+    /// `handOuts` counts this one too.
+    func append(
+        token: Bytes, handOuts: Int, time: Timestamp, expires: Timestamp?, for worker: Client, to list: inout Buffer
+    ) {
+        list.element()
+        list.append("{")
+        list.member("task", string: token)
+        list.member("id", string: request.id)
+        list.member("command", string: request.command.text)
+        list.member("key", string: request.key)
+        list.member("data", json: followUp.map { RecordReader.data(of: $0, for: worker) } ?? request.data.text)
+        list.member("state", json: state?.whole.text ?? "null")
+        if hasView { list.member("has_view", json: "true") }
+        if let state, state.schemaVersion != 1 { list.member("state_version", integer: Int64(state.schemaVersion)) }
+        list.member("version", integer: version)
+        list.member("time", time: time)
+        list.member("attempt", integer: (followUp?.attempts ?? 0) + Int64(handOuts))
+        if !sender.isEmpty { list.member("client", string: sender) }
+        if !request.meta.isEmpty { list.member("meta", json: request.meta) }
+        if let expires { list.member("expires", time: expires) }
+        if followUp?.isSchedule == false { list.member("follow_up", json: "true") }
+        list.append("}")
+    }
+}
+
+/// A command that is waiting for a worker's report.
+final class WorkerTask {
+    /// Whether a task may go to a worker now.
+    enum Permission {
+        case granted(expires: Timestamp?)
+        /// It is not offered again unless its owner says so.
+        case withheld
+    }
+
+    /// How the command's owner has a say in it.
+    struct Owner {
+        /// Asked before each hand-out.
+        let clear: () -> Permission
+        /// Told when the task has first gone to a worker, and when that is undone.
+        let didChangeHands: () -> Void
+    }
+
+    private enum Stage {
+        case open(Owner, waiter: CheckedContinuation<UseCaseOutcome, any Error>?)
+        case settled(Result<UseCaseOutcome, any Error>)
+    }
+
+    let description: TaskDescription
+    /// The uptime from which its wait for a first worker counts.
+    let waitingSince: Int64
+    private let queue: LeaseQueue<WorkerTask>
+    private let deadlines: DeadlineQueue
+    private var entry: LeaseQueue<WorkerTask>.Entry!
+    private var stage: Stage
+    private var reportDeadline: DeadlineQueue.Alarm?
+    /// The request that has reported on it, and waits to hear what became of that.
+    private var reporter: (poll: WorkerPoll, token: Bytes)?
+
+    /// Puts the task on offer.
+    init(
+        _ description: TaskDescription, owner: Owner, waitingSince: Int64, queue: LeaseQueue<WorkerTask>,
+        deadlines: DeadlineQueue
+    ) {
+        self.description = description
+        self.waitingSince = waitingSince
+        self.queue = queue
+        self.deadlines = deadlines
+        stage = .open(owner, waiter: nil)
+        entry = queue.add(self)
+    }
+
+    var isOpen: Bool { if case .open = stage { true } else { false } }
+
+    /// Whether a worker has had it, and so may have begun.
+    var wasHandedOut: Bool { entry.leases > 0 }
+
+    /// Waits for the report.
+    func outcome(on executor: EngineExecutor) async throws -> UseCaseOutcome {
+        try await executor.suspend { continuation in
+            switch stage {
+            case .open(let owner, _): stage = .open(owner, waiter: continuation)
+            case .settled(let result): continuation.resume(with: result)
+            }
+        }
+    }
+
+    /// Offers it again, if it was withheld.
+    func offerAgain() { queue.offer(entry) }
+
+    /// Appends a task that the queue has set aside to a worker's list, if its owner agrees, and returns its token.
+    func handOut(to worker: Client, under settings: Settings.Workers, at time: Timestamp, in list: inout Buffer)
+        -> Bytes?
+    {
+        guard case .open(let owner, _) = stage, case .granted(let expires) = owner.clear() else { return nil }
+        let token = queue.lease(entry, for: settings.lease)
+        description.append(token: token, handOuts: entry.leases, time: time, expires: expires, for: worker, to: &list)
+        if entry.leases == 1 {
+            reportDeadline = deadlines.after(settings.timeout) { [self] in settle(.failure(ReportTimeout())) }
+            owner.didChangeHands()
+        }
+        return token
+    }
+
+    /// Undoes a hand-out whose worker had already left.
+    func takeBack(_ token: Bytes) {
+        guard case .open(let owner, _) = stage, queue.undoLease(under: token), !wasHandedOut else { return }
+        deadlines.cancel(reportDeadline.take())
+        owner.didChangeHands()
+    }
+
+    /// Ends the wait with a worker's report.
+    func settle(_ result: Result<UseCaseOutcome, any Error>, reportedBy poll: WorkerPoll, under token: Bytes) {
+        poll.beginReport()
+        reporter = (poll, token)
+        settle(result)
+    }
+
+    /// Ends the wait. Any later report is stale.
+    func settle(_ result: Result<UseCaseOutcome, any Error>) {
+        guard case .open(_, let waiter) = stage else { return }
+        stage = .settled(result)
+        queue.remove(entry)
+        deadlines.cancel(reportDeadline.take())
+        waiter?.resume(with: result)
+    }
+
+    /// Hears that the command is over, and tells the request that reported on it.
+    func finish(_ ending: CommandEnding) {
+        settle(.failure(CancellationError()))
+        if let (poll, token) = reporter.take() { poll.endReport(under: token, ending) }
+    }
+}
+
+/// How a command ended, as far as a worker that reported on it needs to know.
+enum CommandEnding {
+    case recorded(position: Int64)
+    /// It failed, and nothing was stored.
+    case failed
+    /// It was ended from outside, whatever its use case made of it.
+    case cancelled
+}
+
+/// A worker had the task, and did not report in time.
+struct ReportTimeout: Error {}

@@ -1,0 +1,65 @@
+import BusbarJSON
+
+/// The commands of the plugin name `bus`. All that anyone needs to know of one without running it is in `traits`.
+package enum BusCommand: String, CaseIterable, Sendable {
+    case ping, describe, stats, reload
+    case get, list, history, changes, forget, status, trace
+    case schedule, unschedule, timers, parked, retry, discard, work
+
+    /// What a command does to the store.
+    package enum Effect: Sendable {
+        /// Running it again does no harm.
+        case reads
+        case writes
+        /// It writes, and its outcome is stored under its id.
+        case storesOutcome
+    }
+
+    /// Who may send a command. Its arguments may call for further rights.
+    package enum Right: Sendable {
+        case anyClient
+        case admin
+    }
+
+    package struct Traits: Sendable {
+        /// The names that its `data` may have.
+        package var arguments: [Bytes] = []
+        package var right = Right.anyClient
+        package var effect = Effect.reads
+        /// Whether it needs no store, so that a standby answers it. Its result shows nothing of any entity.
+        package var onStandby = false
+        /// Whether the HTTP port serves it, as `/api/NAME`.
+        package var overHTTP = false
+    }
+
+    package var traits: Traits {
+        switch self {
+        case .ping, .describe: Traits(onStandby: true, overHTTP: true)
+        case .stats, .reload: Traits(right: .admin, onStandby: true)
+        case .get: Traits(arguments: ["plugin", "key"], overHTTP: true)
+        case .list: Traits(arguments: ["plugin", "prefix", "after", "limit"], overHTTP: true)
+        case .history: Traits(arguments: ["plugin", "key", "before", "limit"], overHTTP: true)
+        case .changes:
+            Traits(
+                arguments: ["after", "consumer", "topic", "store", "term", "readable", "limit", "wait_ms"],
+                overHTTP: true)
+        case .forget: Traits(arguments: ["consumer", "client"], effect: .writes)
+        case .status, .trace: Traits(arguments: ["id", "client"], overHTTP: true)
+        case .schedule:
+            Traits(arguments: ["name", "command", "key", "data", "at", "after_ms", "every_ms"], effect: .storesOutcome)
+        case .unschedule: Traits(arguments: ["name", "client"], effect: .storesOutcome)
+        case .timers, .parked: Traits(arguments: ["after", "limit"], right: .admin, overHTTP: true)
+        case .retry, .discard: Traits(arguments: ["id"], right: .admin, effect: .storesOutcome)
+        case .work: Traits(arguments: ["plugin", "limit", "wait_ms", "done", "commands"], effect: .writes)
+        }
+    }
+
+    /// Throws if there is no such command.
+    package init(_ command: CommandName) throws(Fault) {
+        guard command.isBusCommand, let known = Self(rawValue: command.name.string) else {
+            let hint = command.description.suggestion(among: Self.allCases.map { "bus.\($0)" })
+            throw Fault(.unknownCommand, "There is no command \"\(command)\".\(hint)")
+        }
+        self = known
+    }
+}

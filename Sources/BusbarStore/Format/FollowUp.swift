@@ -1,0 +1,127 @@
+import BusbarJSON
+
+/// A follow-up or timer that has not finished, as its row has it. A field that does not apply is empty or 0.
+package struct FollowUp {
+    package var ticket: Ticket
+    package var id: Bytes
+    package var command: Bytes
+    package var key: Bytes
+    package var data: Bytes
+    package var meta = Bytes()
+    /// The row key of the entity that sent it. Empty for a client's schedule.
+    package var source = Bytes()
+    /// The id of the command that sent it.
+    package var cause = Bytes()
+    /// The id and position of its flow's first command. A timer has neither, since it begins a flow.
+    package var flow = Bytes()
+    package var flowPosition: Int64 = 0
+    /// Its number in the flow, whose first command is 1.
+    package var step: Int64 = 0
+    package var name = Bytes()
+    package var everyMilliseconds: Int64 = 0
+    /// The command that is to bring its reply back to the sender.
+    package var then = Bytes()
+    /// The client whose schedule it is, or whose rights decide what `then` shows.
+    package var client = Bytes()
+    package var attempts: Int64 = 0
+    package var crashes: Int64 = 0
+    /// The error object of the last attempt, and the text behind an `internal` one.
+    package var error = Bytes()
+    package var detail = Bytes()
+    /// The row key of this schedule's previous firing, if that was parked for a fault which will strike this one too.
+    package var parkedPredecessor = Bytes()
+    /// How often its schedule has fired before.
+    package var firings: Int64 = 0
+
+    package init(ticket: Ticket, id: Bytes, command: Bytes, key: Bytes, data: Bytes) {
+        self.ticket = ticket
+        self.id = id
+        self.command = command
+        self.key = key
+        self.data = data
+    }
+
+    package init(key rowKey: Bytes, value: Bytes) throws(StoreError) {
+        var reader = BinaryReader(value)
+        ticket = try Ticket(key: rowKey)
+        id = try reader.field()
+        command = try reader.field()
+        key = try reader.field()
+        data = try reader.field()
+        meta = try reader.field()
+        source = try reader.field()
+        cause = try reader.field()
+        flow = try reader.field()
+        name = try reader.field()
+        then = try reader.field()
+        client = try reader.field()
+        error = try reader.field()
+        detail = try reader.field()
+        parkedPredecessor = try reader.field()
+        flowPosition = try reader.number()
+        step = try reader.number()
+        everyMilliseconds = try reader.number()
+        attempts = try reader.number()
+        crashes = try reader.number()
+        if !reader.isAtEnd { firings = try reader.number() }
+    }
+
+    package var row: Bytes {
+        Buffer.build { row in
+            row.append(field: id)
+            row.append(field: command)
+            row.append(field: key)
+            row.append(field: data)
+            row.append(field: meta)
+            row.append(field: source)
+            row.append(field: cause)
+            row.append(field: flow)
+            row.append(field: name)
+            row.append(field: then)
+            row.append(field: client)
+            row.append(field: error)
+            row.append(field: detail)
+            row.append(field: parkedPredecessor)
+            row.append(number: flowPosition)
+            row.append(number: step)
+            row.append(number: everyMilliseconds)
+            row.append(number: attempts)
+            row.append(number: crashes)
+            if firings > 0 { row.append(number: firings) }
+        }
+    }
+
+    package var plugin: Bytes { command.slice(0..<(command.firstIndex(of: UInt8(ascii: ".")) ?? command.count)) }
+    package var isSchedule: Bool { source.isEmpty }
+
+    /// The key of the row that finds a named timer.
+    package var nameKey: Bytes { Self.nameKey(owner: isSchedule ? Self.owner(client: client) : source, name: name) }
+
+    /// Stands for a client where an entity's row key would say whose timer it is.
+    package static func owner(client: Bytes) -> Bytes { "client:" + client }
+
+    package static func nameKey(owner: Bytes, name: Bytes) -> Bytes {
+        Table.timerNames.key { key in
+            key.append(owner)
+            key.append(0)
+            key.append(name)
+        }
+    }
+}
+
+extension Rows {
+    package func followUp(_ ticket: Ticket, in table: Table) throws(StoreError) -> FollowUp? {
+        let key = ticket.key(in: table)
+        guard let value = try value(at: key) else { return nil }
+        return try FollowUp(key: key, value: value)
+    }
+
+    /// Like `scan`, over a table that has follow-ups.
+    package func scanFollowUps(
+        _ range: Range<Bytes>, onDamage: ((StoreError) -> Void)? = nil, _ body: (FollowUp) throws(StoreError) -> Bool
+    ) throws(StoreError) {
+        try scan(range, onDamage: onDamage) { key, value throws(StoreError) in
+            try body(FollowUp(key: key, value: value))
+        }
+    }
+}
