@@ -1,8 +1,13 @@
+import uuid
+
 import pytest
-from harness import Bus
-from postgres import Server
 
 pytest.register_assert_rewrite("command_line", "faulty_disk")
+
+from faulty_disk import Disk, build_library  # noqa: E402
+from harness import Bus  # noqa: E402
+from listed_clients import Site  # noqa: E402
+from postgres import Server  # noqa: E402
 
 
 @pytest.fixture
@@ -34,3 +39,29 @@ def server():
     """A PostgreSQL server."""
     with Server() as running:
         yield running
+
+
+@pytest.fixture
+def schema():
+    return f"bus_{uuid.uuid4().hex}"
+
+
+@pytest.fixture
+def new_daemon(new_bus, server, schema):
+    """Makes daemons that share one store in PostgreSQL."""
+    return lambda settings="", listen="": new_bus(f"{listen}\n{server.store(schema)}{settings}")
+
+
+@pytest.fixture
+def new_site(new_bus):
+    return lambda settings="", **rights: Site(new_bus(), settings, **rights)
+
+
+@pytest.fixture(scope="session")
+def disk_library(tmp_path_factory):
+    return build_library(tmp_path_factory.mktemp("library"))
+
+
+@pytest.fixture
+def new_disk(new_bus, disk_library):
+    return lambda settings="": Disk(new_bus(settings), disk_library)

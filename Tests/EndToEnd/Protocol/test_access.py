@@ -8,60 +8,8 @@ import uuid
 
 import pytest
 import zmq
-from harness import ONE, Connection, unused_endpoint, unused_port, wait_until
-
-EVERYTHING = 'send = "*"\nread = [""]\nwork = ["oven"]\nadmin = true'
-
-
-class Site:
-    """A daemon under CURVE. Each keyword lists a client, with its rights in TOML."""
-
-    def __init__(self, bus, settings="", **rights):
-        self.bus, self.settings = bus, settings
-        self.keys = {name: zmq.curve_keypair() for name in ["server", "stranger", "operator", *rights]}
-        for name, (_, secret) in self.keys.items():
-            (bus.folder / f"{name}.key").write_bytes(secret + b"\n")
-        self.list_clients(**rights)
-
-    def public(self, name):
-        return self.keys[name][0].decode()
-
-    def list_clients(self, **rights):
-        listed = {"operator": EVERYTHING} | rights
-        tables = [f'[clients.{name}]\nkey = "{self.public(name)}"\n{lines}' for name, lines in listed.items()]
-        security = '[security]\nsecret_key_file = "server.key"'
-        self.bus.write_config("\n".join([self.settings, "[workers.oven]", security, *tables]))
-
-    def curve(self, name):
-        public, secret = self.keys[name]
-        return {"curve_serverkey": self.keys["server"][0], "curve_publickey": public, "curve_secretkey": secret}
-
-    def up(self, env=None):
-        self.bus.up(env, **self.curve("operator"))
-        self.operator = self.connect("operator")
-        return self
-
-    def connect(self, name):
-        return self.bus.connect(**self.curve(name))
-
-    def run(self, name, *arguments):
-        return self.bus.run(*arguments, f"--server-key={self.public('server')}", "--secret-key-file", f"{name}.key")
-
-    def total(self, key):
-        return (self.operator.read("get", plugin="counter", key=key)["state"] or {"value": 0})["value"]
-
-
-@pytest.fixture
-def new_site(new_bus):
-    return lambda settings="", **rights: Site(new_bus(), settings, **rights)
-
-
-def code(reply):
-    return "ok" if reply["ok"] else reply["error"]["code"]
-
-
-def outcome(client, verb, /, **arguments):
-    return code(client.ask(f"bus.{verb}", data=arguments))
+from harness import ONE, Connection, code, unused_endpoint, unused_port, wait_until
+from listed_clients import EVERYTHING
 
 
 def knock(bus, client, logged):
@@ -133,8 +81,8 @@ def test_send_covers_named_commands_whole_plugins_and_schedules(new_site):
     assert code(panel.ask("kv.delete", "door")) == "ok"
     assert code(panel.ask("counter.reset", "till")) == "forbidden"
     later = {"name": "nightly", "key": "till", "after_ms": 3_600_000}
-    assert outcome(panel, "schedule", command="counter.add", data=ONE, **later) == "ok"
-    assert outcome(panel, "schedule", command="counter.reset", **later) == "forbidden"
+    assert panel.outcome("schedule", command="counter.add", data=ONE, **later) == "ok"
+    assert panel.outcome("schedule", command="counter.reset", **later) == "forbidden"
 
 
 def test_read_covers_topic_prefixes_in_replies_reads_and_the_feed(new_site):
@@ -143,10 +91,10 @@ def test_read_covers_topic_prefixes_in_replies_reads_and_the_feed(new_site):
     assert not {"state", "notices"} & set(panel.must("counter.add", "site-10/till", ONE, id="blind"))
     assert not {"state", "notices"} & set(panel.read("status", id="blind")["reply"])
     for verb in ("get", "history"):
-        assert outcome(panel, verb, plugin="counter", key="site-1/till") == "ok"
-        assert outcome(panel, verb, plugin="counter", key="site-10/till") == "forbidden"
-    assert outcome(panel, "list", plugin="counter", prefix="site-1/") == "ok"
-    assert outcome(panel, "list", plugin="counter", prefix="site-1") == "forbidden"
+        assert panel.outcome(verb, plugin="counter", key="site-1/till") == "ok"
+        assert panel.outcome(verb, plugin="counter", key="site-10/till") == "forbidden"
+    assert panel.outcome("list", plugin="counter", prefix="site-1/") == "ok"
+    assert panel.outcome("list", plugin="counter", prefix="site-1") == "forbidden"
     page = panel.read("changes")
     assert ([change["key"] for change in page["changes"]], page["next"]) == (["site-1/till"], 2)
 
@@ -167,7 +115,7 @@ def test_the_changes_socket_needs_the_right_to_read_everything(new_site):
 def test_work_covers_one_plugin_and_its_follow_ups_need_send(new_site):
     site = new_site("[workers.bell]", baker='work = ["oven"]').up()
     baker = site.connect("baker")
-    assert outcome(baker, "work", plugin="bell") == "forbidden"
+    assert baker.outcome("work", plugin="bell") == "forbidden"
     site.operator.post("oven.heat", "left")
     (task,) = baker.read("work", plugin="oven", wait_ms=20_000)["tasks"]
     report = {"task": task["task"], "state": 1, "send": [{"command": "counter.add", "key": "till", "data": ONE}]}
@@ -181,12 +129,12 @@ def test_admin_is_needed_for_operations_and_implies_no_other_right(new_site):
     site = new_site(keeper="admin = true", panel='send = "*"\nread = [""]\nwork = ["oven"]').up()
     keeper, panel = site.connect("keeper"), site.connect("panel")
     for verb in ("timers", "parked", "stats", "reload"):
-        assert (outcome(keeper, verb), outcome(panel, verb)) == ("ok", "forbidden")
+        assert (keeper.outcome(verb), panel.outcome(verb)) == ("ok", "forbidden")
     for verb in ("retry", "discard"):
-        assert (outcome(keeper, verb, id="~x"), outcome(panel, verb, id="~x")) == ("not_found", "forbidden")
+        assert (keeper.outcome(verb, id="~x"), panel.outcome(verb, id="~x")) == ("not_found", "forbidden")
     assert code(keeper.ask("counter.add", "till", ONE)) == "forbidden"
-    assert outcome(keeper, "get", plugin="counter", key="till") == "forbidden"
-    assert outcome(keeper, "work", plugin="oven") == "forbidden"
+    assert keeper.outcome("get", plugin="counter", key="till") == "forbidden"
+    assert keeper.outcome("work", plugin="oven") == "forbidden"
 
 
 def test_each_client_has_its_own_ids_and_schedules(new_site):
@@ -194,7 +142,7 @@ def test_each_client_has_its_own_ids_and_schedules(new_site):
     north, south = site.connect("north"), site.connect("south")
     north.must("counter.add", "till", ONE, id="1")
     assert south.read("status", id="1") == {"status": "unknown"}
-    assert outcome(south, "status", id="1", client="north") == "forbidden"
+    assert south.outcome("status", id="1", client="north") == "forbidden"
     assert site.operator.read("status", id="1", client="north")["status"] == "done"
     assert south.must("counter.add", "till", ONE, id="1")["seq"] == 2
 
@@ -245,7 +193,7 @@ def test_a_reload_revokes_a_connected_client_from_its_next_command(new_site):
     mirror.read("ping")
 
     site.list_clients()
-    assert "changes socket" in site.operator.read("reload")["warning"]
+    assert site.operator.read("reload") == {"needs_restart": []}
     assert code(panel.ask("counter.add", "till", ONE)) == "forbidden"
     site.operator.must("counter.add", "till", ONE)
     assert code(mirror.reply()) == "forbidden"
@@ -281,7 +229,7 @@ def test_a_revoked_clients_schedule_stops_running(new_site):
 def test_reloading_a_file_without_curve_does_not_let_every_key_in(new_site):
     site = new_site().up()
     site.bus.write_config()
-    assert "security.secret_key_file" in site.operator.read("reload")["needs_restart"]
+    assert site.operator.outcome("reload") == "bad_data"
     knock(site.bus, site.connect("stranger"), logged=site.public("stranger"))
 
 
@@ -293,7 +241,7 @@ def test_the_control_socket_administers_and_reads_whatever_clients_says(new_site
     site = new_site(f'control = "{endpoint}"').up()
     control = Connection(site.bus.open_socket(zmq.DEALER, endpoint))
     assert site.bus.run("reload", "--connect", endpoint).returncode == 0
-    assert outcome(control, "get", plugin="counter", key="till") == "ok"
+    assert control.outcome("get", plugin="counter", key="till") == "ok"
     assert code(control.ask("counter.add", "till", ONE)) == "forbidden"
 
 

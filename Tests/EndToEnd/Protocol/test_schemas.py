@@ -95,8 +95,8 @@ def test_every_bus_command_and_all_that_is_published_fit_the_schemas(new_bus):
         client.read("work", plugin="oven", limit=0, done=[{"task": task["task"], **report}, {"task": "old"}])
 
     for _ in range(2):
-        client.must("counter.add", "k", {"amount": 1}, id="twice", wait="flow", meta={"by": "test"})
-    client.must("kv.set", "k", {"value": [None], "ttl_ms": 1}, expect=0)
+        client.must("counter.add", "k", {"amount": 1}, id="twice", wait="flow", meta={"by": "test"}, age_ms=0)
+    client.must("kv.set", "k", {"value": [None], "ttl_ms": 1}, expect=0, expires_ms=60_000)
     client.must("lease.acquire", "k", {"holder": "a", "ttl_ms": 600_000})
     client.read("work", plugin="oven", commands=[{"name": "heat", "summary": "Heats.", "schema": {"type": "object"}}])
     refused = {"command": "lease.release", "key": "k", "data": {"holder": "b"}}
@@ -123,7 +123,9 @@ def test_every_bus_command_and_all_that_is_published_fit_the_schemas(new_bus):
         client.read("history", plugin=plugin, key="k", limit=1)
     client.read("unschedule", name="n")
     wait_until(lambda: len(client.read("changes", consumer="c")["changes"]) == 6)
-    client.read("forget", consumer="c")
+    page = client.read("list", plugin="kv")
+    client.read("changes", after=page["head"], **{name: page[name] for name in ("store", "term", "readable")})
+    client.read("forget", consumer="c", client="")
 
     results = {name for name in document("reply.schema.json")["$defs"] if name.startswith("bus.")}
     assert client.succeeded == results == set(re.findall(r'"(bus\.\w+)"', json.dumps(document("request.schema.json"))))
@@ -153,6 +155,13 @@ def test_errors_fit_the_schema(new_bus):
     for body, code in [(b"{", "bad_json"), (b"{}", "bad_request")]:
         client.socket.send(body)
         assert client.reply()["error"]["code"] == code
+
+
+def test_a_forgotten_id_fits_the_schema(new_bus):
+    client = checked(new_bus('[retention]\nid_age = "1ms"').up())
+    client.must(**ADD, id="old")
+    wait_until(lambda: client.read("status", id="old")["status"] == "unknown")
+    assert client.ask(**ADD, id="old", age_ms=60_000)["error"]["code"] == "id_expired"
 
 
 def test_a_listed_clients_traffic_fits_the_schemas(new_bus):
@@ -196,7 +205,7 @@ def is_well_formed(client, request):
 def test_the_request_schema_and_the_daemon_agree_on_the_fields(shared):
     client = shared.connect()
     example = {"command": "no.such", "key": "k", "data": {}, "id": "i", "expect": 0, "expires": None, "wait": "commit"}
-    for request in variations(example | {"meta": {}}):
+    for request in variations(example | {"meta": {}, "expires_ms": 60_000, "age_ms": 0}):
         assert validator("request.schema.json").is_valid(request) == is_well_formed(client, request), request
 
 
@@ -205,8 +214,9 @@ BUS_ARGUMENTS = {
     "get": {"plugin": "kv", "key": "k"},
     "list": {"plugin": "kv", "prefix": "", "after": "", "limit": 1},
     "history": {"plugin": "kv", "key": "k", "before": 1, "limit": 1},
-    "changes": {"after": 0, "consumer": "c", "topic": "", "store": "another", "limit": 1, "wait_ms": 0},
-    "forget": {"consumer": "c"},
+    "changes": {"after": 0, "consumer": "c", "topic": "", "store": "another", "limit": 1, "wait_ms": 0}
+    | {"term": "another", "readable": ["kv/"]},
+    "forget": {"consumer": "c", "client": "c"},
     "status": {"id": "i", "client": "c"},
     "trace": {"id": "i", "client": "c"},
     "schedule": {"name": "n", "command": "no.such", "key": "k", "data": {}, "at": None, "after_ms": 1, "every_ms": 1},

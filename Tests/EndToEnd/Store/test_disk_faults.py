@@ -5,21 +5,11 @@ import shutil
 
 import pytest
 import zmq
-from faulty_disk import FILE, LOG, Disk, Load, build_library, fill, journal
+from faulty_disk import FILE, LOG, Load, fill, journal
 from harness import MIB, fetch, unused_port, wait_until
 
 # Long enough for a reply that was wrongly sent to have arrived.
 SILENCE_MS = 300
-
-
-@pytest.fixture(scope="module")
-def library(tmp_path_factory):
-    return build_library(tmp_path_factory.mktemp("library"))
-
-
-@pytest.fixture
-def new_disk(new_bus, library):
-    return lambda settings="": Disk(new_bus(settings), library)
 
 
 # A slow sync

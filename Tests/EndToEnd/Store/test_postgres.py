@@ -3,26 +3,13 @@
 import contextlib
 import json
 import os
-import select
 import signal
-import socket
 import subprocess
-import threading
-import uuid
 
 import pytest
 from harness import ONE, unused_port, wait_until
 from postgres import PASSWORD, Server
-
-
-@pytest.fixture
-def schema():
-    return f"bus_{uuid.uuid4().hex}"
-
-
-@pytest.fixture
-def new_daemon(new_bus, server, schema):
-    return lambda settings="": new_bus(server.store(schema) + settings)
+from relay import Relay
 
 
 @pytest.fixture
@@ -41,14 +28,7 @@ def following(bus, leader):
 
 
 def add(client, name):
-    """Adds one to the till, sending again for as long as the error says to."""
-
-    def attempt():
-        reply = client.ask("counter.add", "till", ONE, id=name)
-        assert reply["ok"] or reply["error"]["retry"], reply
-        return reply["ok"] and reply
-
-    return wait_until(attempt, 30)
+    return client.insist("counter.add", "till", ONE, id=name)
 
 
 # Failover
@@ -182,39 +162,10 @@ def test_a_daemon_outlasts_a_crash_of_its_database(new_daemon, server):
     assert client.read("ping")["store"] == store
 
 
-@contextlib.contextmanager
-def flaky_relay(server, trigger, delivers):
-    """Yields a port that leads to the server. The first connection to carry `trigger` gets no answer, and is cut."""
-    armed = threading.Semaphore()
-
-    def carry(near):
-        with near, socket.create_connection((server.host, server.port)) as far, contextlib.suppress(OSError):
-            is_doomed = False
-            while True:
-                source = select.select([near, far], [], [])[0][0]
-                chunk = source.recv(1 << 16)
-                is_doomed = is_doomed or (trigger in chunk and armed.acquire(blocking=False))
-                # The server says "ready for query" once it has committed.
-                if not chunk or (is_doomed and (not delivers or chunk.endswith(b"Z\0\0\0\5I"))):
-                    return
-                if source is near or not is_doomed:
-                    (far if source is near else near).sendall(chunk)
-
-    def accept():
-        with contextlib.suppress(OSError):
-            while True:
-                threading.Thread(target=carry, args=[listener.accept()[0]], daemon=True).start()
-
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        threading.Thread(target=accept, daemon=True).start()
-        yield listener.getsockname()[1]
-        listener.shutdown(socket.SHUT_RDWR)
-
-
 @pytest.mark.parametrize("did_commit", [True, False], ids=["answer lost", "request lost"])
 def test_a_commit_in_doubt_is_settled_before_anything_more_is_answered(new_bus, server, schema, did_commit):
-    with flaky_relay(server, b"in-doubt", delivers=did_commit) as port:
-        client = new_bus(server.store(schema, port=port)).up().connect_once_leading()
+    with Relay(server, cuts_at=b"in-doubt", delivers=did_commit) as relay:
+        client = new_bus(server.store(schema, port=relay.port)).up().connect_once_leading()
         assert client.ask("counter.add", "till", ONE, id="in-doubt")["error"]["code"] == "unknown_outcome"
         read = wait_until(lambda: client.ask("bus.get", data={"plugin": "counter", "key": "till"}).get("result"))
         assert read["version"] == (1 if did_commit else 0)
@@ -310,13 +261,15 @@ def test_a_newer_schema_is_refused_and_left_untouched(new_daemon, server, schema
 def test_migrate_keeps_everything_and_retires_the_source(bus, new_daemon, server, schema):
     def answers(client):
         lists = [client.read("list", plugin=plugin) for plugin in ("counter", "kv")]
-        return [client.read("ping"), client.read("changes"), client.read("timers"), *lists]
+        pages = [client.read("changes"), *lists]
+        # Each opening of a store begins a term.
+        return [client.read("ping"), client.read("timers"), *(page | {"term": None} for page in pages)]
 
     client = bus.connect()
     first = add(client, "first")
     client.must("kv.set", "d\N{LATIN SMALL LETTER O WITH DIAERESIS}r", {"value": "\0" * 999, "ttl_ms": 3_600_000})
     client.read("changes", consumer="audit", after=1)
-    before = answers(client)
+    before, term = answers(client), client.read("changes")["term"]
     bus.crash()
     done = bus.tool("migrate", "--to", server.url(), "--schema", schema)
     assert done.returncode == 0, done.stderr
@@ -324,6 +277,7 @@ def test_migrate_keeps_everything_and_retires_the_source(bus, new_daemon, server
 
     client = new_daemon().up().connect_once_leading()
     assert answers(client) == before
+    assert client.outcome("changes", after=2, term=term) == "ok"
     assert client.read("stats")["consumers"] == {"audit": 1}
     assert add(client, "first") == first | {"duplicate": True}
     assert add(client, "second")["seq"] == 3

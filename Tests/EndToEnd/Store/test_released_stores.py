@@ -6,6 +6,9 @@ journal. Tests/Stores/write_fixture.py wrote them.
 
 import json
 import shutil
+import sqlite3
+from contextlib import closing
+from datetime import datetime, timezone
 
 import pytest
 from harness import ROOT, assert_succeeded
@@ -13,6 +16,7 @@ from harness import ROOT, assert_succeeded
 ERAS = ("rows", "tail")
 FORMATS = sorted((ROOT / "Tests/Stores").glob("format-*"))
 assert FORMATS
+CURRENT_FORMAT = 2
 
 
 @pytest.fixture(params=FORMATS, ids=lambda folder: folder.name)
@@ -43,6 +47,19 @@ def copy(request, new_bus, folder, answers, kind):
     return bus
 
 
+@pytest.fixture
+def stored_format(request, copy, kind):
+    """Reads the format of the copy."""
+    if kind == "postgres":
+        return lambda: int(request.getfixturevalue("server").sql("SELECT format FROM busbar.store"))
+    return lambda: format_of(copy.data / "busbar.db")
+
+
+def format_of(file):
+    with closing(sqlite3.connect(file)) as database:
+        return database.execute("PRAGMA user_version").fetchone()[0]
+
+
 def known_part(actual, expected):
     """`actual` without the fields that the protocol has gained since `expected` was written down."""
     if isinstance(actual, dict) and isinstance(expected, dict):
@@ -52,16 +69,25 @@ def known_part(actual, expected):
     return actual
 
 
-def assert_answers(client, expected):
+def assert_answers(client, expected, is_restored=False):
+    if is_restored:
+        assert client.outcome("changes", consumer="audit") == "gone"
+        client.read("changes", consumer="audit", after=expected["stats"]["consumers"]["audit"])
     for exchange in expected["exchanges"]:
-        assert known_part(client.ask(**exchange["request"]), exchange["reply"]) == exchange["reply"]
+        reply = client.ask(**exchange["request"])
+        if exchange["request"]["command"] == "bus.ping":
+            # Ids do not age in downtime that cannot be measured, so this moves on by as much.
+            then = exchange["reply"]["result"]["ids_since"]
+            assert then <= reply["result"]["ids_since"] <= datetime.now(timezone.utc).isoformat()
+            reply["result"]["ids_since"] = then
+        assert known_part(reply, exchange["reply"]) == exchange["reply"]
     assert known_part(client.read("stats"), expected["stats"]) == expected["stats"]
 
 
 def test_a_released_store_gives_the_answers_that_it_gave_when_written(copy, answers, kind):
     assert_succeeded(copy.tool("verify"))
     client = copy.up().connect_once_leading()
-    assert_answers(client, answers[kind])
+    assert_answers(client, answers[kind], is_restored=kind == "postgres")
     (oven,) = (plugin for plugin in client.read("describe")["plugins"] if plugin["name"] == "oven")
     assert known_part(oven["commands"], answers["catalog"]) == answers["catalog"]
     # Loading a dump is a restore, which gives a store a new name.
@@ -100,3 +126,33 @@ def test_a_released_store_can_be_migrated(copy, answers, folder, new_bus, server
     assert done.returncode == 0, done.stderr
     migrated = new_bus(server.store(schema) + answers["settings"]).up()
     assert_answers(migrated.connect_once_leading(), answers["sqlite"])
+
+
+def test_only_serving_brings_a_released_store_to_the_current_format(copy, stored_format, folder, answers, kind):
+    tools = [["check"], ["verify"]] + ([["backup", "copy"]] if kind == "sqlite" else [])
+    for arguments in tools:
+        assert_succeeded(copy.tool(*arguments))
+        assert f"format-{stored_format()}" == folder.name
+    store = copy.up().connect_once_leading().read("ping")["store"]
+    copy.crash()
+    assert stored_format() == CURRENT_FORMAT
+    assert_succeeded(copy.tool("verify"))
+    client = copy.up().connect_once_leading()
+    assert_answers(client, answers[kind], is_restored=kind == "postgres")
+    assert client.read("ping")["store"] == store
+
+
+@pytest.mark.parametrize("kind", ["sqlite"])
+def test_a_backup_before_an_upgrade_is_in_the_format_that_the_old_release_reads(copy, folder):
+    assert_succeeded(copy.tool("backup", "copy"))
+    assert f"format-{format_of(copy.folder / 'copy')}" == folder.name
+
+
+def test_a_backup_of_a_released_format_can_be_restored(new_bus, folder, answers):
+    bus = new_bus(answers["settings"])
+    backup = shutil.copy(folder / "busbar.db", bus.folder / "backup")
+    assert_succeeded(bus.tool("restore", backup))
+    assert backup.read_bytes() == (folder / "busbar.db").read_bytes()
+    client, expected = bus.up().connect(), answers["sqlite"]
+    assert client.read("ping")["store"] != expected["store"]
+    assert_answers(client, expected, is_restored=True)

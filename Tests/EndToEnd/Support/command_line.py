@@ -8,11 +8,11 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def running(bus, *arguments, env=None, **streams):
+def running(bus, *arguments, env=None, prefix=(), **streams):
     environment = os.environ | {"BUSBAR_CONNECT": bus.commands, "TERM": "xterm"}
     environment.pop("NO_COLOR", None)
     streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | streams
-    command = [bus.program, *arguments]
+    command = [*prefix, bus.program, *arguments]
     with subprocess.Popen(command, cwd=bus.folder, env=environment | (env or {}), bufsize=0, **streams) as process:
         try:
             yield process

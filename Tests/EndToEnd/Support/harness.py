@@ -61,6 +61,10 @@ def assert_succeeded(done):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
+def code(reply):
+    return "ok" if reply["ok"] else reply["error"]["code"]
+
+
 class Connection:
     def __init__(self, dealer):
         self.socket = dealer
@@ -85,6 +89,65 @@ class Connection:
     def read(self, verb, /, **arguments):
         """The result of `bus.VERB`."""
         return self.must(f"bus.{verb}", data=arguments)["result"]
+
+    def outcome(self, verb, /, **arguments):
+        """The code of the reply to `bus.VERB`."""
+        return code(self.ask(f"bus.{verb}", data=arguments))
+
+    def submit(self, command, key=None, data=None, **more):
+        """Posts a request that must wait, and returns once the daemon has taken it up."""
+        self.post(command, key, data, **more)
+        assert "role" in self.read("ping")
+        return self
+
+    def pour(self, requests, window=256):
+        """Sends requests with so many in flight. All must succeed."""
+        in_flight = 0
+        for request in requests:
+            self.post(*request)
+            in_flight += 1
+            if in_flight == window:
+                assert (answer := self.reply())["ok"], answer
+                in_flight -= 1
+        for _ in range(in_flight):
+            assert (answer := self.reply())["ok"], answer
+
+    def insist(self, command, key=None, data=None, **more):
+        """Sends again for as long as the error says to."""
+
+        def attempt():
+            answer = self.ask(command, key, data, **more)
+            assert answer["ok"] or answer["error"]["retry"], answer
+            return answer["ok"] and answer
+
+        return wait_until(attempt, 30)
+
+    def count(self, *keys):
+        """Adds one to each counter, in a commit of its own."""
+        for key in keys:
+            self.must("counter.add", key, ONE)
+
+    def state(self, plugin, key):
+        return self.read("get", plugin=plugin, key=key)["state"]
+
+    def total(self, key):
+        """A counter's value."""
+        return (self.state("counter", key) or {"value": 0})["value"]
+
+    def place(self):
+        """The arguments of `bus.changes` with which a reader that is up to date would go on."""
+        page = self.read("changes", after=self.read("ping")["head"])
+        return {"after": page["next"], "store": page["store"], "term": page["term"]}
+
+    def take(self, plugin="oven"):
+        """As a worker, waits for one task."""
+        (task,) = self.read("work", plugin=plugin, wait_ms=15_000)["tasks"]
+        return task
+
+    def report(self, task, **report):
+        """As a worker, finishes a task and asks for no other."""
+        plugin = task["command"].partition(".")[0]
+        return self.read("work", plugin=plugin, limit=0, done=[{"task": task["task"], **report}])
 
 
 class Bus:
@@ -137,6 +200,11 @@ class Bus:
         """Returns the exit status."""
         self.process.send_signal(with_signal)
         return self.process.wait(20)
+
+    def refusal(self, **how):
+        """The exit status of a daemon that will not start, and what it says."""
+        earlier = len(self.log) if self.process else 0
+        return self.spawn(**how).process.wait(20), self.log[earlier:]
 
     def crash(self):
         self.down(signal.SIGKILL)

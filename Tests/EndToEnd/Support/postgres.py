@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 from harness import unused_port, wait_until
@@ -23,11 +24,12 @@ def program(name):
 class Server:
     """Runs for the length of a `with`. Daemons come in over TCP as the plain user `busbar`, with a password.
 
-    `prefix` goes before the server's command, to run it in another network namespace.
+    `prefix` goes before the server's command, to run it in another network namespace. With a `primary`, it is a
+    streaming replica of that server.
     """
 
-    def __init__(self, host="127.0.0.1", prefix=()):
-        self.host, self.port, self.prefix = host, unused_port(), prefix
+    def __init__(self, host="127.0.0.1", prefix=(), primary=None):
+        self.host, self.port, self.prefix, self.primary = host, unused_port(), prefix, primary
         self.process = None
         # Not under pytest's folder, which no other user may enter.
         self.folder = Path(tempfile.mkdtemp(prefix="busbar-postgres-"))
@@ -42,12 +44,10 @@ class Server:
 
     def __enter__(self):
         try:
-            options = ["--username=postgres", "--auth=trust", "--encoding=UTF8", "--locale=C", "--no-sync"]
-            self._run([*self._as_owner, program("initdb"), *options, self.data])
-            (self.data / "pg_hba.conf").write_text("local all all trust\nhost all busbar all scram-sha-256\n")
-            self.start()
-            create = f"CREATE USER busbar PASSWORD '{PASSWORD}'; CREATE DATABASE busbar OWNER busbar"
-            self.sql(create, user="postgres", database="postgres")
+            if self.primary:
+                self._begin_as_replica()
+            else:
+                self._begin_empty()
         except BaseException:
             self.__exit__()
             raise
@@ -57,8 +57,8 @@ class Server:
         self.stop()
         shutil.rmtree(self.folder)
 
-    def url(self, port=None, password=PASSWORD):
-        return f"postgresql://busbar:{password}@{self.host}:{port or self.port}/busbar"
+    def url(self, port=None, password=PASSWORD, database="busbar"):
+        return f"postgresql://busbar:{password}@{self.host}:{port or self.port}/{database}"
 
     def store(self, schema, **url):
         """The `[store]` table of a daemon that uses this server."""
@@ -92,11 +92,44 @@ class Server:
         options = ["--no-psqlrc", "--quiet", "--tuples-only", "--no-align", "--set=ON_ERROR_STOP=1"]
         return self._run([program("psql"), *options, *self._address(user, database)], script).strip()
 
-    def dump(self, schema):
-        options = [f"--schema={schema}", "--no-owner", "--no-privileges"]
+    def dump(self, schema, *more):
+        options = [f"--schema={schema}", "--no-owner", "--no-privileges", *more]
         lines = self._run([program("pg_dump"), *options, *self._address("busbar", "busbar")]).splitlines(keepends=True)
         # Older releases of psql do not know these two commands.
         return "".join(line for line in lines if not line.startswith(("\\restrict ", "\\unrestrict ")))
+
+    def configure(self, **settings):
+        """Changes settings by a reload. `None` brings back the default."""
+        for name, value in settings.items():
+            change = f"RESET {name}" if value is None else f"SET {name} = '{value}'"
+            self.sql(f"ALTER SYSTEM {change}", user="postgres")
+        loaded = "SELECT pg_conf_load_time()"
+        before = self.sql(f"{loaded}; DO $$ BEGIN PERFORM pg_reload_conf(); END $$", user="postgres")
+        wait_until(lambda: self.sql(loaded) != before)
+
+    @contextmanager
+    def holding(self, statement):
+        """Keeps a transaction open in which the statement has run."""
+        command = [program("psql"), "--no-psqlrc", "--quiet", *self._address("postgres", "busbar")]
+        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=self._env, text=True) as psql:
+            print(f"BEGIN; {statement};\n\\echo holding", file=psql.stdin, flush=True)
+            assert psql.stdout.readline() == "holding\n"
+            yield
+
+    def _begin_empty(self):
+        options = ["--username=postgres", "--auth=trust", "--encoding=UTF8", "--locale=C", "--no-sync"]
+        self._run([*self._as_owner, program("initdb"), *options, self.data])
+        rules = ["local all all trust", "local replication all trust", "host all busbar all scram-sha-256"]
+        (self.data / "pg_hba.conf").write_text("\n".join([*rules, ""]))
+        self.start()
+        create = f"CREATE USER busbar CREATEDB PASSWORD '{PASSWORD}'; CREATE DATABASE busbar OWNER busbar"
+        self.sql(create, user="postgres", database="postgres")
+
+    def _begin_as_replica(self):
+        source = self.primary._address("postgres", "postgres")[:-1]
+        options = [f"--pgdata={self.data}", "--write-recovery-conf", "--checkpoint=fast", "--no-sync"]
+        self._run([*self._as_owner, program("pg_basebackup"), *options, *source])
+        self.start()
 
     def _address(self, user, database):
         return [f"--host={self.folder}", f"--port={self.port}", f"--username={user}", f"--dbname={database}"]
