@@ -246,3 +246,47 @@ def test_a_browser_that_stalls_holds_up_neither_commands_nor_scrapes(web):
         assert deaf.recv(12) == b"HTTP/1.1 200"
         assert client.must("counter.add", "door", {"amount": 1})["seq"] == 5
         assert web.samples()["busbar_head_seq"] == 5
+
+
+# The letter of the specifications
+
+
+def status_line(web, request):
+    with socket.create_connection(("127.0.0.1", web.port), timeout=20) as browser:
+        browser.sendall(request.encode())
+        return browser.makefile().readline().rstrip()
+
+
+@pytest.mark.parametrize(
+    "body",
+    ["Content-Length: 2\r\n\r\n{}", "Transfer-Encoding: chunked\r\n\r\n2\r\n{}\r\n0\r\n\r\n"],
+    ids=["whole", "chunked"],
+)
+def test_a_get_with_a_body_is_answered(web, body):
+    assert status_line(web, f"GET /healthz HTTP/1.1\r\nHost: localhost\r\n{body}") == "HTTP/1.1 200 OK"
+
+
+def test_an_absolute_url_names_the_page_and_the_host(web):
+    assert json.loads(web.fetch(f"http://localhost:{web.port}/api/ping?data=%7B%7D").text)["ok"]
+    assert web.fetch(f"HTTP://localhost:{web.port}").text == web.fetch("/").text
+    foreign = web.fetch("http://elsewhere.test/api/ping", Host="localhost")
+    assert foreign.status == web.fetch("/api/ping", Host="elsewhere.test").status != 200
+
+
+def test_the_scheme_of_a_password_may_be_in_any_case(serve):
+    web, token = serve(WITH_PASSWORD), base64.b64encode(f"ops:{PASSWORD}".encode()).decode()
+    schemes = ["basic", "BASIC", "Basic ", "Bearer"]
+    assert [web.fetch("/metrics", Authorization=f"{each} {token}").status for each in schemes] == [200, 200, 200, 401]
+
+
+def test_every_counter_is_there_before_its_first_increment(serve):
+    web = serve()
+    client = web.bus.connect()
+    web.bus.write_config(web.listen + '[workers.oven]\ntimeout = "1ms"')
+    client.read("reload")
+    before = web.samples()
+    for command in ["oven.heat", "counter.add", "counter.reset", "no.such", "bus.trace"]:
+        client.ask(command, "k")
+    counters = {series for series in web.samples() if "_total" in series}
+    assert counters - before.keys() == set()
+    assert before['busbar_commands_total{plugin="oven",outcome="unavailable"}'] == 0

@@ -1,6 +1,7 @@
 """The inputs that get no reply: push, subscriptions to requests, and foreign feeds."""
 
 import json
+from decimal import Decimal
 
 import pytest
 import zmq
@@ -181,3 +182,14 @@ def test_a_foreign_message_that_does_not_fit_is_rejected_with_its_cause(subscrib
     assert state(client, "counter", "next") == {"value": 1}
     assert client.read("ping")["head"] == 1
     assert hint in rejections(client, 1)[0]
+
+
+def test_a_number_among_the_constants_keeps_its_digits(new_bus):
+    endpoint, numbers = unused_endpoint(), ["0.1", "19.99", "1.000000000000000001", "-2.5e-3", "9007199254740993"]
+    constants = f"data = {{ value = [{', '.join(numbers)}, +1_000.5] }}"
+    bus = new_bus(f'[[subscribe]]\nconnect = "{endpoint}"\ncommand = "kv.set"\n{constants}').up()
+    client = bus.connect()
+    publisher_at(bus, endpoint).send_multipart([b"tank", b"{}"])
+    client.post("bus.changes", data={"after": 0, "wait_ms": 15_000})
+    (change,) = json.loads(client.socket.recv(), parse_float=Decimal)["result"]["changes"]
+    assert change["state"]["value"] == [Decimal(number) for number in [*numbers, "1000.5"]]

@@ -101,6 +101,56 @@ def test_a_passed_socket_of_an_unknown_name_is_a_bad_configuration(new_bus):
     assert "orders" in bus.log
 
 
+@pytest.mark.parametrize("count", ["many", "1"], ids=["no number", "not open"])
+def test_a_fault_in_the_passing_of_sockets_is_not_taken_for_none(new_bus, count):
+    bus = new_bus()
+    assert failure(bus, prefix=["sh", "-c", f'LISTEN_PID=$$ LISTEN_FDS={count} exec "$@"', "sh"]) == 78
+    assert "socket" in bus.log
+
+
+def test_a_manager_that_does_not_listen_holds_up_no_command(new_bus, manager):
+    bus = new_bus().up(manager.env | {"WATCHDOG_USEC": "20000"})
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as other, pytest.raises(BlockingIOError):
+        other.setblocking(False)
+        while True:
+            other.sendto(b"filler", manager.inbox.getsockname())
+    client = bus.connect()
+    client.read("changes", wait_ms=100)
+    client.count("till")
+    assert bus.down() == 0
+
+
+def test_a_log_that_nobody_reads_holds_up_no_command_and_loses_no_line(new_bus):
+    bus = new_bus()
+    os.mkfifo(bus.folder / "stderr")
+    with open(os.open(bus.folder / "stderr", os.O_RDWR | os.O_NONBLOCK), "r+b", buffering=0) as pipe:
+        client, heard = bus.spawn().connect_once_leading(), bytearray()
+        while pipe.write(bytes(512)):
+            pass
+        for _ in range(3):
+            client.read("reload")
+            client.count("till")
+        assert wait_until(lambda: heard.extend(pipe.read(1 << 16) or b"") or heard.count(b"Reloaded") == 3)
+
+
+def test_a_log_whose_reader_has_gone_does_not_end_the_daemon(new_bus):
+    bus = new_bus()
+    os.mkfifo(bus.folder / "stderr")
+    with open(os.open(bus.folder / "stderr", os.O_RDONLY | os.O_NONBLOCK), "rb"):
+        client = bus.spawn().connect_once_leading()
+    client.read("reload")
+    client.count("till")
+    assert bus.down() == 0
+
+
+@pytest.mark.parametrize("folder", ["~/bus", "$HOME/bus"])
+def test_a_path_that_only_a_shell_would_expand_is_refused(new_bus, folder):
+    bus = new_bus()
+    bus.config.write_text(bus.config.read_text().replace('"data"', f'"{folder}"'))
+    assert (failure(bus), "data_dir" in bus.log) == (78, True)
+    assert {path.name for path in bus.folder.iterdir()} == {"busbar.toml", "stderr"}
+
+
 def test_lines_for_the_journal_have_a_priority_and_a_client_cannot_break_them(new_bus):
     endpoint = unused_endpoint()
     bus = new_bus(f'push = "{endpoint}"')
