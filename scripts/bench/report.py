@@ -44,9 +44,10 @@ def row_text(row: Row) -> str:
 
 
 def write_page(page: Path, results: dict[str, Result]) -> None:
-    """Replaces what is between each scenario's markers. A scenario without a result keeps its table."""
+    """Replaces what is between each scenario's markers. A scenario without a result keeps its table and setup."""
     text = page.read_text()
-    blocks = {name: _tables(result["rows"]) for name, result in results.items()} | {"setup": _setups(results)}
+    setups = _setups_in(text) | {name: _setup_lines(result) for name, result in results.items()}
+    blocks = {name: _tables(result["rows"]) for name, result in results.items()} | {"setup": _setups(setups)}
     for name, block in blocks.items():
         start, end = f"<!-- figures: {name} -->", f"<!-- end: {name} -->"
         found = re.search(f"{re.escape(start)}.*?{re.escape(end)}", text, re.DOTALL)
@@ -56,10 +57,19 @@ def write_page(page: Path, results: dict[str, Result]) -> None:
     page.write_text(text)
 
 
-def _setups(results: dict[str, Result]) -> str:
+def _setup_lines(result: Result) -> str:
+    return "\n".join(f"- {topic}: {text}" for topic, text in result["setup"].items())
+
+
+def _setups_in(text: str) -> dict[str, str]:
+    """Each scenario's lines, read back from what `_setups` wrote."""
+    groups = re.findall(r"^For (`.*`):\n\n((?:- .*\n)+)", text.partition("<!-- end: setup -->")[0], re.MULTILINE)
+    return {name.strip("`"): lines.rstrip() for names, lines in groups for name in names.split(", ")}
+
+
+def _setups(setups: dict[str, str]) -> str:
     scenarios: dict[str, list[str]] = {}
-    for name, result in results.items():
-        lines = "\n".join(f"- {topic}: {text}" for topic, text in result["setup"].items())
+    for name, lines in setups.items():
         scenarios.setdefault(lines, []).append(f"`{name}`")
     return "\n\n".join(f"For {', '.join(names)}:\n\n{lines}" for lines, names in scenarios.items())
 

@@ -42,9 +42,14 @@ class Rig:
         return count // self.sizes.divisor
 
     def busbar(
-        self, program: str = "busbar", http: bool = False, store_url: str | None = None
+        self,
+        program: str = "busbar",
+        http: bool = False,
+        store_url: str | None = None,
+        settings: str = "",
+        prefix: Sequence[str | Path] = (),
     ) -> AbstractContextManager[Busbar]:
-        return systems.busbar(self.binaries / program, self.data, http, store_url)
+        return systems.busbar(self.binaries / program, self.data, http, store_url, settings, prefix)
 
     def drive(self, system: System, load: Load, periods: int = 1) -> Sample:
         return self.generator.drive(system, load, self.sizes.warm_up, self.sizes.seconds * periods)

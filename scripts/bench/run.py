@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+import bystander
 import chart
 import machine
 import report
@@ -35,6 +36,7 @@ SCENARIOS: dict[str, Callable[[Rig], Iterator[Row]]] = {
     "metrics": speed.metrics,
     "postgres": speed.postgres,
     "crowd": scale.crowd,
+    "bystander": bystander.bystander,
 }
 
 
@@ -53,7 +55,7 @@ def parse_options() -> argparse.Namespace:
     add("--data", type=Path, default=Path("/var/tmp"), metavar="DIR", help="a folder on the disk to measure")
     add("--only", type=scenario_names, default=list(SCENARIOS), metavar="NAME,...", help="the scenarios to run")
     add("--quick", action="store_true", help="use tiny sizes, to see that everything runs")
-    add("--write", action="store_true", help="then put all saved figures into docs/performance.md and its chart")
+    add("--write", action="store_true", help="then put those scenarios' figures into docs/performance.md and its chart")
     add("--write-only", action="store_true", help="do that without measuring")
     options = parser.parse_args()
     if options.quick and (options.write or options.write_only):
@@ -90,8 +92,8 @@ def measure(rig: Rig, names: list[str], file: Path) -> list[str]:
     return faulty
 
 
-def write(file: Path) -> None:
-    results = report.load(file)
+def write(file: Path, names: list[str]) -> None:
+    results = {name: result for name, result in report.load(file).items() if name in names}
     if not results:
         raise BenchError(f"{file} has no figures to write. Measure first.")
     report.write_page(PAGE, results)
@@ -115,7 +117,7 @@ def main() -> None:
             raise BenchError(f"These scenarios had failures: {','.join(faulty)}. The page is unchanged.")
         print(f"The figures are in {file}")
     if options.write or options.write_only:
-        write(file)
+        write(file, options.only)
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import replace
 
-import bystanders
+import background
 from generator import Load, Sample
 from processes import BenchError
 from rig import FAILED, Rig, Row, share, summary
@@ -104,7 +104,7 @@ def crowd(rig: Rig) -> Iterator[Row]:
     load = Load(connections=900, window=1)
     samples = []
     for deaf in 0, 100:
-        with rig.busbar() as daemon, bystanders.deaf_clients(daemon, deaf):
+        with rig.busbar() as daemon, background.deaf_clients(daemon, deaf):
             samples.append(sample := rig.measure(daemon, load, periods=3))
             dropped = daemon.ask("bus.stats")["dropped_replies"]
         row: Row = {"Clients": load.connections + deaf, "Never reading": deaf}

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import replace
 
-import bystanders
+import background
 import systems
 from generator import Load, Sample
 from processes import BenchError
@@ -40,7 +40,7 @@ def readers(rig: Rig) -> Iterator[Row]:
             return rig.measure(daemon, Load())
 
     def with_long_polls() -> Sample:
-        with rig.busbar() as daemon, bystanders.long_polls(daemon, READERS):
+        with rig.busbar() as daemon, background.long_polls(daemon, READERS):
             return rig.measure(daemon, Load())
 
     subscribed = f"{READERS} subscribers"
@@ -84,7 +84,7 @@ def flow(rig: Rig) -> Iterator[Row]:
 
 def metrics(rig: Rig) -> Iterator[Row]:
     def scraped() -> Sample:
-        with rig.busbar(http=True) as daemon, bystanders.scraper(daemon):
+        with rig.busbar(http=True) as daemon, background.scraper(daemon):
             return rig.measure(daemon, Load())
 
     # The difference is small beside the noise, so it gets more rounds.

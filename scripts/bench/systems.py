@@ -6,7 +6,7 @@ import shutil
 import signal
 import socket
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -118,21 +118,30 @@ class JetStream(System):
 
 
 @contextmanager
-def busbar(program: Path, parent: Path, http: bool = False, store_url: str | None = None) -> Iterator[Busbar]:
+def busbar(
+    program: Path,
+    parent: Path,
+    http: bool = False,
+    store_url: str | None = None,
+    settings: str = "",
+    prefix: Sequence[str | Path] = (),
+) -> Iterator[Busbar]:
+    """`settings` are further tables of its configuration. `prefix` is a command that ends by executing the daemon."""
     if not program.is_file():
         raise BenchError(f"{program} does not exist. Build it, or name its folder with --binaries.")
     with scratch_folder(parent) as folder, zmq.Context() as context:
         commands_port, changes_port, http_port = ports = free_ports(3)
-        settings = [
+        lines = [
             'data_dir = "data"',
             "[listen]",
             f'commands = "tcp://127.0.0.1:{commands_port}"',
             f'changes = "tcp://127.0.0.1:{changes_port}"',
             f'http = "127.0.0.1:{http_port}"' if http else "",
             f'[store]\nurl = "{store_url}"' if store_url else "",
+            settings,
         ]
-        (folder / "busbar.toml").write_text("\n".join(settings))
-        with Process([program, "serve", "--config", "busbar.toml"], folder) as process:
+        (folder / "busbar.toml").write_text("\n".join(lines))
+        with Process([*prefix, program, "serve", "--config", "busbar.toml"], folder) as process:
             daemon = Busbar(process, context, ports)
             try:
                 process.wait_until(lambda: daemon.ask("bus.ping")["role"] == "leader", "become the leader")

@@ -1,6 +1,7 @@
 """Clients that are there while a load is measured, without being part of it."""
 
 import http.client
+import json
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -15,13 +16,14 @@ LARGE_VALUE_BYTES = 256 << 10
 
 
 @contextmanager
-def long_polls(daemon: Busbar, count: int) -> Iterator[None]:
-    """Connections that each wait for a change on a topic of their own, which has none."""
+def long_polls(daemon: Busbar, count: int, each: int = 1) -> Iterator[None]:
+    """Connections with `each` polls that wait for a change on a topic of their own, which has none."""
     with ExitStack() as stack:
         dealers = [stack.enter_context(daemon.connect()) for _ in range(count)]
         for index, dealer in enumerate(dealers):
-            dealer.send_json({"command": "bus.changes", "data": {"topic": f"kv/quiet-{index}/", "wait_ms": 60_000}})
-            # Once the ping is answered, the daemon has read the poll before it.
+            for poll in range(index * each, (index + 1) * each):
+                dealer.send_json({"command": "bus.changes", "data": {"topic": f"kv/quiet-{poll}/", "wait_ms": 60_000}})
+            # Once the ping is answered, the daemon has read the polls before it.
             dealer.send_json({"command": "bus.ping"})
             if not dealer.poll(PATIENCE_SECONDS * 1000):
                 raise BenchError("A long poll's connection got no answer to its ping.")
@@ -29,6 +31,32 @@ def long_polls(daemon: Busbar, count: int) -> Iterator[None]:
         yield
         if any(dealer.poll(0) for dealer in dealers):
             raise BenchError("A long poll ended before the measurement did.")
+
+
+@contextmanager
+def followers(daemon: Busbar, count: int) -> Iterator[None]:
+    """Connections that each search the journal for a topic that it lacks, and start over at the end."""
+    with ExitStack() as stack:
+        topics = {stack.enter_context(daemon.connect()): f"kv/rare-{index}/" for index in range(count)}
+        poller = zmq.Poller()
+
+        def ask(dealer: "zmq.Socket[bytes]", after: int) -> None:
+            dealer.send_json({"command": "bus.changes", "data": {"topic": topics[dealer], "after": after}})
+
+        def go_on() -> None:
+            for dealer, _ in poller.poll(100):
+                reply = json.loads(dealer.recv())
+                if not reply["ok"]:
+                    raise BenchError(f"A follower's bus.changes failed: {reply['error']}")
+                page = reply["result"]
+                ask(dealer, page["next"] if page["next"] < length else 0)
+
+        length = daemon.stored()
+        for dealer in topics:
+            poller.register(dealer, zmq.POLLIN)
+            ask(dealer, 0)
+        with repeating(go_on, every_seconds=0):
+            yield
 
 
 @contextmanager
@@ -44,7 +72,7 @@ def deaf_clients(daemon: Busbar, count: int) -> Iterator[None]:
                 with suppress(zmq.Again):
                     dealer.send(b'{"command":"bus.get","data":{"plugin":"kv","key":"large"}}', zmq.DONTWAIT)
 
-        with _repeating(ask, every_seconds=0.1):
+        with repeating(ask, every_seconds=0.1):
             yield
 
 
@@ -62,12 +90,13 @@ def scraper(daemon: Busbar) -> Iterator[None]:
         finally:
             connection.close()
 
-    with _repeating(scrape, every_seconds=1):
+    with repeating(scrape, every_seconds=1):
         yield
 
 
 @contextmanager
-def _repeating(action: Callable[[], None], every_seconds: float) -> Iterator[None]:
+def repeating(action: Callable[[], None], every_seconds: float) -> Iterator[None]:
+    """Runs the action on another thread."""
     is_over = threading.Event()
 
     def repeat() -> None:
