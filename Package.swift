@@ -98,7 +98,8 @@ let package = Package(
             "busbar-simulate", in: "Tests/Simulation", ["BusbarEngine", "BusbarSoak", "CounterPlugin", "KVPlugin"],
             isInside: true),
         program(
-            "busbar-fuzz", in: "Tests/Fuzzing", ["BusbarEngine", "CounterPlugin", "KVPlugin", "LeasePlugin"],
+            "busbar-fuzz", in: "Tests/Fuzzing",
+            ["BusbarEngine", "BusbarZeroMQ", "CounterPlugin", "KVPlugin", "LeasePlugin"],
             isInside: true),
         module(
             "BusbarTesting",

@@ -89,10 +89,11 @@ package final class Daemon {
         guard let database = checked.configuration.database else {
             preconditionFailure("The store is the folder's own.")
         }
-        if folder.hasStore, !folder.isMigrated {
-            log.write(
-                .warning,
-                "store.url is set, so \(folder.databasePath) is not served. To take its data along, use migrate.")
+        guard !folder.hasStore || folder.isMigrated else {
+            throw Exit(
+                .failure,
+                "store.url is set, and \(folder.databasePath) has a store too. Move that with migrate, or use another "
+                    + "data_dir to serve the database without it.")
         }
         return try SharedStorage(
             database, advertising: checked.configuration.advertise ?? sockets.commandsEndpoints[0],

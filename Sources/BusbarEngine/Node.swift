@@ -30,6 +30,7 @@ package final class Node {
 
     package var statistics: Statistics { context.statistics }
     package var access: Access { context.settings.access }
+    package var isOpenToAll: Bool { context.settings.access.isOpen }
 
     /// Whether it has a store and answers commands, though perhaps only reads.
     package var isLeading: Bool { engine.map { $0.phase != .opening } ?? false }
@@ -126,7 +127,6 @@ package final class Node {
         guard plugin == nil, request.command.isBusCommand else {
             return engine.pipeline.enqueue(request, from: pending, plugin: plugin)
         }
-        if (try? BusCommand(request.command))?.traits.effect == .reads { pending.allowReplay(of: request) }
         engine.pipeline.enqueue(busCommand: request, from: pending)
     }
 

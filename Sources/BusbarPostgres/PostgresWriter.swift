@@ -107,6 +107,11 @@ package final class PostgresWriter: StoreWriter {
         return try session.row(Query(sql))?[0] ?? Bytes()
     }
 
+    /// The time by the database's clock, which is the same for every daemon.
+    package func clockMilliseconds() throws(StoreError) -> Int64 {
+        try session.row(Query("SELECT (extract(epoch FROM clock_timestamp()) * 1000)::bigint"))?[0].bigint ?? 0
+    }
+
     /// Whether commits wait for a replica.
     package func isReplicated() throws(StoreError) -> Bool {
         try session.row(Query("SELECT NOT (\(Self.isUnreplicated))"))?[0].boolean ?? false

@@ -47,7 +47,8 @@ package struct CommandName: Sendable, CustomStringConvertible {
     package init?(_ text: Bytes) {
         let lent = CommandName(trusted: text.unowned)
         guard TextForm.plugin.admits(lent.plugin), TextForm.commandName.admits(lent.name) else { return nil }
-        (self.text, dot) = (text, lent.dot)
+        self.text = text
+        dot = lent.dot
     }
 
     /// Wraps a name that was checked before it was stored.

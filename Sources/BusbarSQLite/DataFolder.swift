@@ -58,10 +58,6 @@ package final class DataFolder {
 
     /// Why a database with no store in it should not be served from this folder, if it should not.
     package var objectionToEmptyDatabase: String? {
-        if hasStore, !isMigrated {
-            return "store.url names a database with no store, and \(databasePath) has one. Move that with migrate, or "
-                + "use another data_dir to begin a new bus."
-        }
         guard isMigrated || MarkFile.read(at: markPath) != nil else { return nil }
         return "store.url names a database with no store, though this daemon has served one. Check store.url and "
             + "store.schema, or restore the database. To begin a new bus, empty \(path)."

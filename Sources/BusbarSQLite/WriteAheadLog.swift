@@ -38,7 +38,8 @@ final class WriteAheadLog {
         // There are fewer than before if SQLite has begun the log again.
         let added = count > pages ? count - pages : count
         if count <= pages, !awaitsFirstCheckpoint { dueAtPages = Self.limitPages }
-        (pages, newPages) = (count, (added, newPages.all + added))
+        pages = count
+        newPages = (added, newPages.all + added)
     }
 
     /// Returns whether it went through. A full disk is no error, nor is a reader that stays, such as a backup, which is

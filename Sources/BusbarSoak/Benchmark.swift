@@ -12,7 +12,11 @@ package enum Benchmark {
         let duration: Duration
 
         package init(command: Bytes, data: RawJSON, keys: Int, window: Int, duration: Duration) {
-            (self.command, self.data, self.keys, self.window, self.duration) = (command, data, keys, window, duration)
+            self.command = command
+            self.data = data
+            self.keys = keys
+            self.window = window
+            self.duration = duration
         }
     }
 

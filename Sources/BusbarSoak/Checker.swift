@@ -102,7 +102,8 @@ package struct Checker {
             }
         }
         if seq != head + 1 { note(.feed, "seq \(seq) follows \(head)") }
-        (head, lastChange) = (seq, text.text)
+        head = seq
+        lastChange = text.text
         digest.add(text.text)
 
         let name = plugin + "/" + key
@@ -111,7 +112,8 @@ package struct Checker {
         if prev != entity.seq, prev != 0 || plugin != "kv" {
             note(.lost, "seq \(seq) has prev \(prev), but \(name) last changed at \(entity.seq)")
         }
-        (entity.seq, entity.count) = (seq, entity.count + 1)
+        entity.seq = seq
+        entity.count = entity.count + 1
         if plugin == "counter", state["value"]?.integer != entity.count {
             note(.lost, "\(name) is \(state.text) after \(entity.count) additions of 1")
             entity.count = state["value"]?.integer ?? 0
@@ -186,6 +188,7 @@ package struct FeedDigest: Equatable {
         var hasher = Hasher()
         hasher.combine(value)
         hasher.combine(change)
-        (count, value) = (count + 1, hasher.finalize())
+        count = count + 1
+        value = hasher.finalize()
     }
 }

@@ -17,7 +17,9 @@ final class MisbehavingClient: Peer {
     ]
 
     init(_ soak: SoakContext) {
-        (self.soak, connection, unread) = (soak, Connection(soak), Connection(soak))
+        self.soak = soak
+        connection = Connection(soak)
+        unread = Connection(soak)
     }
 
     func step() throws -> Bool {

@@ -13,7 +13,8 @@ final class Auditor: Peer {
     private(set) var daemonHead: Int64 = 0
 
     init(_ soak: SoakContext) {
-        (self.soak, connection) = (soak, Connection(soak))
+        self.soak = soak
+        connection = Connection(soak)
     }
 
     func step() throws -> Bool {
@@ -25,7 +26,8 @@ final class Auditor: Peer {
             isWaiting = true
         }
         guard let reply = connection.receive() else { return false }
-        (isWaiting, pause) = (false, Deadline(after: .milliseconds(reply.isSuccess ? 5 : 50)))
+        isWaiting = false
+        pause = Deadline(after: .milliseconds(reply.isSuccess ? 5 : 50))
         guard let result = reply["result"] else {
             if !reply.isRetryable {
                 soak.checker.note(.lost, "reading on from seq \(soak.checker.head) got \(reply.text)")
@@ -53,7 +55,9 @@ final class Follower: Peer {
     private(set) var digest = FeedDigest()
 
     init(_ soak: SoakContext, isSlow: Bool) {
-        (self.soak, self.isSlow, connection) = (soak, isSlow, Connection(soak))
+        self.soak = soak
+        self.isSlow = isSlow
+        connection = Connection(soak)
     }
 
     func step() throws -> Bool {
@@ -61,7 +65,8 @@ final class Follower: Peer {
             let socket = try Socket(.subscriber, in: soak.context)
             try socket.set(.subscribe, bytes: "")
             try socket.connect(soak.cluster.changesEndpoint)
-            (subscription, isWaiting) = (socket, false)
+            subscription = socket
+            isWaiting = false
         }
         guard pause.hasPassed else { return false }
         let before = digest.count

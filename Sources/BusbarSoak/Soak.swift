@@ -53,11 +53,14 @@ package final class Soak {
     package init(_ options: Options) throws {
         raiseDescriptorLimit()
         let soak = try SoakContext(cluster: Cluster(options: options), seed: options.seed)
-        (self.options, self.soak, faultRandom) = (options, soak, SeededRandom(seed: ~options.seed))
+        self.options = options
+        self.soak = soak
+        faultRandom = SeededRandom(seed: ~options.seed)
         writers = (0..<16).map { Writer(soak, name: "w\($0)") }
         workers = [BankWorker(soak), BankWorker(soak)]
         followers = [Follower(soak, isSlow: false), Follower(soak, isSlow: true)]
-        (auditor, observer) = (Auditor(soak), Observer(soak))
+        auditor = Auditor(soak)
+        observer = Observer(soak)
         misbehavingPeers = MisbehavingPeers(soak)
         peers = writers + workers + followers + [auditor, observer, MisbehavingClient(soak)]
     }

@@ -49,7 +49,9 @@ final class Connection {
         // Its receiving end keeps libzmq's limit, so that a peer which never reads holds the daemon's replies up.
         try fresh.set(.sendHighWaterMark, 0)
         try fresh.connect(soak.cluster.commandsEndpoint)
-        (socket, generation, replyDeadline) = (fresh, soak.cluster.generation, Deadline(after: Self.silenceLimit))
+        socket = fresh
+        generation = soak.cluster.generation
+        replyDeadline = Deadline(after: Self.silenceLimit)
         return true
     }
 

@@ -23,7 +23,9 @@ final class Writer: Peer {
     private static let window = 64
 
     init(_ soak: SoakContext, name: String) {
-        (self.soak, self.name, connection) = (soak, name, Connection(soak))
+        self.soak = soak
+        self.name = name
+        connection = Connection(soak)
     }
 
     var isIdle: Bool { outstanding.isEmpty }
@@ -45,7 +47,8 @@ final class Writer: Peer {
             exchange(&refused, with: []).forEach(transmit)
         }
         for _ in 0..<max(min(Self.window - outstanding.count, soak.allowance), 0) {
-            (count, didWork) = (count + 1, true)
+            count = count + 1
+            didWork = true
             soak.allowance -= 1
             let id = Bytes("\(name)-\(count)")
             outstanding[id] = Outstanding(
@@ -107,7 +110,8 @@ final class BankWorker: Peer {
     var vanishes = false
 
     init(_ soak: SoakContext) {
-        (self.soak, connection) = (soak, Connection(soak))
+        self.soak = soak
+        connection = Connection(soak)
     }
 
     func step() throws -> Bool {

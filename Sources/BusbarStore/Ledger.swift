@@ -53,7 +53,7 @@ package final class Ledger {
         let clockRow = try ClockRow.read(from: store)
         let ids = try recovery.ids(hash: hash, origin: clockRow?.origin, retention: retention, progress: progress)
         let end = try recovery.replay(into: rows, progress: progress)
-        let clock = BusClock(resuming: clockRow, at: now, end: end)
+        let clock = BusClock(resuming: clockRow, at: now, databaseOffset: provenance.databaseClockOffset, end: end)
         let journal = Journal(store: store, end: clock.plausible(end), pruned: clock.plausible(recovery.pruned))
         ids.limitStamps(to: clock.measured)
         ids.forget(by: retention, now: clock.measured, pruned: journal.pruned, synced: end)
@@ -106,8 +106,11 @@ package final class Ledger {
 
     package func fingerprint(id: Bytes, client: Bytes) -> UInt32 { ids.fingerprint(id: id, client: client) }
 
-    /// Starts loading what is known of an id that will soon be looked up.
-    package func prefetch(idFingerprint: UInt32) { ids.prefetch(idFingerprint) }
+    /// Starts loading what is known of an id and an entity that will soon be looked up, by their fingerprints.
+    package func prefetch(id: UInt32?, entity: UInt32?) {
+        if let id { ids.prefetch(id) }
+        if let entity { rows.prefetch(entity) }
+    }
 
     /// Whether an id with this fingerprint may have a record. Most have none, which this tells quickly.
     package func mayKnow(idFingerprint: UInt32) -> Bool { ids.has(idFingerprint) }

@@ -17,7 +17,9 @@ package func raiseDescriptorLimit() -> Int {
 }
 
 /// Opens /dev/null in the place of each standard descriptor that is closed. Otherwise the next file to be opened would
-/// get its number, and with it all that is printed.
+/// get its number, and with it all that is printed. It is opened the wrong way round, so that using it still fails.
 package func fillStandardDescriptors() {
-    for descriptor in Int32(0)...2 where fcntl(descriptor, F_GETFD) == -1 { _ = open("/dev/null", O_RDWR) }
+    for descriptor in Int32(0)...2 where fcntl(descriptor, F_GETFD) == -1 {
+        _ = open("/dev/null", descriptor == STDIN_FILENO ? O_WRONLY : O_RDONLY)
+    }
 }

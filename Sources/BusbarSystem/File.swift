@@ -54,11 +54,14 @@ package final class File: Sendable {
         waitUntilReady(descriptor, for: 0, timeout: timeout)
     }
 
-    /// How much of what was written to a pipe has yet to be read. Any other file has none.
-    package var unreadBytes: Int {
+    package var isSocket: Bool { kind == S_IFSOCK }
+
+    /// Whether some of what was written to a pipe or socket has yet to be read.
+    package var hasUnreadBytes: Bool { (kind == S_IFIFO || isSocket) && busbar_unread_bytes(descriptor, isSocket) > 0 }
+
+    private var kind: mode_t? {
         var status = stat()
-        return fstat(descriptor, &status) == 0 && status.st_mode & S_IFMT == S_IFIFO
-            ? Int(busbar_unread_bytes(descriptor)) : 0
+        return fstat(descriptor, &status) == 0 ? status.st_mode & S_IFMT : nil
     }
 
     /// The size, if it is a regular file.

@@ -28,7 +28,9 @@ public struct Scenario<Subject: Plugin>: Sendable {
     /// Without `given`, the entity does not exist. Without `time`, it is the start of 2026 in UTC. The commands get
     /// the ids `id-1`, `id-2` and so on.
     public init(_ plugin: Subject, given state: Subject.State? = nil, key: String = "key", time: Date? = nil) {
-        (self.plugin, self.state, self.key) = (plugin, state, key)
+        self.plugin = plugin
+        self.state = state
+        self.key = key
         self.time = time.flatMap(Timestamp.init) ?? VirtualEnvironment().time
         version = state == nil ? 0 : 1
     }
@@ -36,7 +38,10 @@ public struct Scenario<Subject: Plugin>: Sendable {
     /// Runs the events in order, up to the first that throws.
     public func when(_ events: Subject.Event...) async -> Self {
         var next = self
-        (next.effects, next.timers, next.result, next.error) = ([], [], nil, nil)
+        next.effects = []
+        next.timers = []
+        next.result = nil
+        next.error = nil
         do {
             for event in events { try await next.run(event) }
         } catch {
@@ -53,10 +58,12 @@ public struct Scenario<Subject: Plugin>: Sendable {
         let decision = try await plugin.transform(event, in: new, context: context)
         for effect in decision.effects { Subject.apply(effect, to: &new) }
         if decision.deletes {
-            (state, version) = (nil, 0)
+            state = nil
+            version = 0
         } else if !decision.effects.isEmpty {
             // As on a bus, the next command sees the state as it comes back from the store.
-            (state, version) = (try JSON(encoding: new).decode(Subject.State.self), version + 1)
+            state = try JSON(encoding: new).decode(Subject.State.self)
+            version = version + 1
         }
         effects += decision.effects
         timers += decision.extras?.timers ?? []

@@ -17,6 +17,9 @@ package struct FrameCounter {
     /// The frames since the last message that CURVE makes look like heartbeats. They are not in `arrivingBytes`.
     package private(set) var possibleHeartbeats = 0
 
+    /// Whether it has sent a PING in the clear.
+    package private(set) var sendsHeartbeats = false
+
     private var state = State.greeting(bytesRead: 0)
     private var isEncrypted = false
     private var flags: UInt8 = 0
@@ -64,6 +67,9 @@ package struct FrameCounter {
                 }
             case .body(let bytesLeft):
                 let taken = Int(min(bytesLeft, UInt64(bytes.count - offset)))
+                if flags == Self.flag.command, bytes.slice(offset..<offset + taken).hasPrefix("\u{4}PING") {
+                    sendsHeartbeats = !isEncrypted
+                }
                 offset += taken
                 if isCounted { arrivingBytes += taken }
                 if taken == bytesLeft { endFrame() } else { state = .body(bytesLeft: bytesLeft - UInt64(taken)) }
@@ -80,10 +86,10 @@ package struct FrameCounter {
     }
 
     private mutating func beginFrame(_ length: UInt64) {
-        let isCommand = flags & Self.flag.command != 0
+        let isCommand = flags & (Self.flag.command | Self.flag.more) == Self.flag.command
         let mayBeHeartbeat = isEncrypted && Self.heartbeatSizes.contains(length)
         if mayBeHeartbeat { possibleHeartbeats += 1 }
-        // A command is dealt with as soon as it is whole, so only a large one matters.
+        // A command is dealt with as soon as it is whole, so only a large one matters, unless it claims to have more.
         isCounted = !mayBeHeartbeat && (!isCommand || length > 1024)
         if isCounted { arrivingBytes += Self.frameOverhead }
         if length == 0 { endFrame() } else { state = .body(bytesLeft: length) }

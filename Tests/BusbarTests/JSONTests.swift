@@ -151,4 +151,14 @@ struct JSONTests {
     @Test func `text for a terminal or a log cannot steer it`() {
         #expect("a\u{1B}[2J\n\u{9B}".printable == #"a\u001b[2J\u000a\u009b"#)
     }
+
+    @Test func `whole numbers are written as Swift writes them, at every length`() {
+        var random = SeededRandom(seed: 9)
+        let powers = sequence(first: 1 as Int64) { $0 <= .max / 10 ? $0 * 10 : nil }
+        let scattered = (0..<20_000).map { _ in Int64(truncatingIfNeeded: random.next()) >> random.number(below: 64) }
+        let numbers = powers.flatMap { [$0 - 1, $0, -$0] } + [.min, .max] + (0...10_000).map { $0 * 9999 } + scattered
+        #expect(numbers.filter { number in Buffer.build { $0.append(decimal: number) }.string != "\(number)" } == [])
+        let padded = [1, 3, 12].map { width in Buffer.build { $0.append(decimal: 42, width: width) } }
+        #expect(padded == ["42", "042", "000000000042"])
+    }
 }

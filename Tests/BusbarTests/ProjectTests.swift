@@ -13,7 +13,7 @@ struct ProjectTests {
 
     /// What each folder of Sources may import, besides Synchronization and FoundationEssentials.
     private static let arrows: [String: Set<String>] = [
-        "BusbarJSON": [], "BusbarKit": ["BusbarJSON"], "BusbarProtocol": ["BusbarJSON"],
+        "BusbarJSON": ["Glibc"], "BusbarKit": ["BusbarJSON"], "BusbarProtocol": ["BusbarJSON"],
         "BusbarStore": ["BusbarJSON", "CBusbarMemory", "CBusbarSodium", "CBusbarXXHash"], "BusbarEngine": core,
         "BusbarSystem": ["BusbarJSON", "CBusbarLinux", "Glibc"],
         "BusbarZeroMQ": ["BusbarJSON", "CBusbarZeroMQ", "Glibc"],
@@ -24,21 +24,14 @@ struct ProjectTests {
         "BusbarTesting": core.union(["BusbarEngine", "BusbarSystem", "Testing"]),
         "BusbarDaemon": core.union([
             "BusbarEngine", "BusbarPostgres", "BusbarSQLite", "BusbarSystem", "BusbarZeroMQ", "BusbarDashboard",
-            "CBusbarHTTP", "CBusbarLinux", "CBusbarSodium", "CBusbarSystemd", "CBusbarTOML", "Glibc",
+            "CBusbarHTTP", "CBusbarLinux", "CBusbarPeerHooks", "CBusbarSodium", "CBusbarSystemd", "CBusbarTOML",
+            "Glibc",
         ]),
         "Busbar": core.union(plugins).union([
             "BusbarClient", "BusbarDaemon", "BusbarPostgres", "BusbarSoak", "BusbarSQLite", "BusbarSystem",
-            "BusbarZeroMQ", "Glibc",
+            "BusbarZeroMQ", "CBusbarLinux", "Glibc",
         ]),
-        "BusbarMain": ["Busbar"], "Plugins": ["BusbarKit"], "Diner/Domain": [],
-        "Diner/Data": ["BusbarKit", "DinerDomain", "CBusbarSodium", "CBusbarZeroMQ", "Dispatch"],
-        "Diner/Plugins": ["BusbarKit", "DinerDomain"],
-        "Diner/Flows": ["BusbarKit", "DinerOrder", "DinerPayment", "DinerSearch", "DinerStock"],
-        "Diner/Catalogue": ["DinerData", "Glibc"],
-        "Diner/Main": [
-            "Busbar", "DinerAccount", "DinerAgenda", "DinerData", "DinerDomain", "DinerFlows", "DinerOrder",
-            "DinerPayment", "DinerSearch", "DinerStock",
-        ],
+        "BusbarMain": ["Busbar"], "Plugins": ["BusbarKit"],
     ]
 
     private func lines(of path: String) throws -> [Substring] {
@@ -65,10 +58,32 @@ struct ProjectTests {
         }
     }
 
+    @Test func `no layer of the engine names a type of a later one`() throws {
+        let layers = ["Runtime", "Requests", "Workers", "Feed", "FollowUps", "Execution", "Queries", "BusCommands"]
+        var declared: [Substring: Int] = [:]
+        var used: [(file: String, layer: Int, names: Set<Substring>)] = []
+        for file in swiftFiles(in: "Sources/BusbarEngine") {
+            let folder = file.split(separator: "/").dropFirst(2).dropLast().first.map(String.init)
+            let layer =
+                try folder.map { try #require(layers.firstIndex(of: $0), "\(file) is in no layer.") } ?? layers.count
+            let code = try lines(of: file).filter { !$0.drop(while: \.isWhitespace).hasPrefix("//") }
+            for line in code {
+                let declaration = line.prefixMatch(of: /(?:package |final )*(?:class|struct|enum|protocol) (\w+)/)
+                if let declaration { declared[declaration.1] = layer }
+            }
+            let words = code.flatMap { $0.split { !$0.isLetter && $0 != "." && $0 != "\"" } }
+            used.append((file, layer, Set(words.map { $0.prefix { $0 != "." } })))
+        }
+        try #require(declared["Pipeline"] == 5 && declared["Node"] == layers.count)
+        for (file, layer, names) in used {
+            #expect(names.filter { declared[$0] ?? 0 > layer } == [], "in \(file)")
+        }
+    }
+
     /// Two packages in one build cannot have a module of the same name, and a user may well have a `CZeroMQ`.
     @Test func `the library's modules bear the project's name`() {
         let modules = ["Sources", "Sources/C"].flatMap { Path.entries(of: "\(Self.root)/\($0)") }
-        #expect(Set(modules.filter { !$0.contains("Busbar") }) == ["C", "Diner", "Plugins"])
+        #expect(Set(modules.filter { !$0.contains("Busbar") }) == ["C", "Plugins"])
     }
 
     @Test func `the configuration reference has exactly the keys that the code knows`() throws {

@@ -2,6 +2,7 @@ import BusbarEngine
 import BusbarKit
 import BusbarProtocol
 import BusbarStore
+import BusbarZeroMQ
 import CounterPlugin
 import KVPlugin
 import LeasePlugin
@@ -14,6 +15,7 @@ enum Target: String, CaseIterable {
     case time
     case duration
     case record
+    case frames
 
     func run(_ input: Bytes) {
         switch self {
@@ -40,6 +42,11 @@ enum Target: String, CaseIterable {
             _ = try? FollowUp(key: input, value: input)
             _ = try? Block(StoredBlock(position: 1, seq: 1, summary: input, records: input))
             _ = Ticket(id: input)?.key(in: .followUps)
+        case .frames:
+            var (whole, byByte) = (FrameCounter(), FrameCounter())
+            let cost = input.indices.reduce(0) { $0 + byByte.count(input.slice($1..<$1 + 1)) }
+            precondition(whole.count(input) == cost && whole.arrivingBytes == byByte.arrivingBytes)
+            precondition((0...cost).contains(whole.arrivingBytes))
         }
     }
 
@@ -69,6 +76,9 @@ enum Target: String, CaseIterable {
                 Bytes(report), #"{"task":"t","refuse":{"reason":"r","message":"m"}}"#,
                 #"{"reject":{"code":"bad_data","message":"m"}}"#,
             ]
+        case .frames:
+            let frames: [UInt8] = [4, 5, 4] + "PING".utf8 + [1, 1, 9, 3, 0, 0, 0, 0, 0, 0, 0, 2, 9, 9, 0, 0]
+            return ["N", "C"].map { Bytes([UInt8](repeating: UInt8(ascii: $0), count: 64) + frames) }
         case .time: return ["2026-12-25T09:30:00.123456+01:00", "0000-02-29t23:59:60z"]
         case .duration: return ["500ms", "1.5 h", "64MiB", "10GB"]
         case .record:

@@ -60,9 +60,10 @@ struct LeaseTests {
                 .init(holder: "b", token: 100_000_001, until: now + 1))
     }
 
-    @Test func `a lapsed lease is free before its timer has run`() async {
-        await Scenario(Lease(), given: .init(holder: "a", token: 1, until: now), time: now)
-            .when(.acquire(holder: "b", ttl: 1000)).then(notices: [.expired, .acquired])
+    @Test func `a lease ends by its timer, whatever the time of day says`() async {
+        await Scenario(Lease(), given: .init(holder: "a", token: 1, until: now), time: now + 3600)
+            .when(.acquire(holder: "b", ttl: 1000)).then(refused: "held")
+            .when(.expire).then(notices: [.expired])
     }
 }
 

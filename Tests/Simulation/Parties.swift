@@ -13,7 +13,8 @@ final class SimulatedClient {
     private var inTransit = Queue<Bytes>()
 
     init(_ world: World, name: String) {
-        (self.world, self.name) = (world, name)
+        self.world = world
+        self.name = name
     }
 
     var isIdle: Bool { outstanding.isEmpty && inTransit.isEmpty }
@@ -42,7 +43,7 @@ final class SimulatedClient {
         let patience = 1 + world.random.number(below: 600)
         let options = [
             #","wait":"flow""#, #","expires_ms":\#(patience)"#,
-            #","expires":"\#(world.environment.time + .milliseconds(patience))""#, "", "",
+            world.hasClockSteps ? "" : #","expires":"\#(world.environment.time + .milliseconds(patience))""#, "", "",
         ]
         return body.slice(0..<body.count - 1) + Bytes(options[world.random.number(below: options.count)] + "}")
     }
@@ -115,7 +116,8 @@ final class SimulatedWorker {
     private var held: [(task: JSON, until: Int64)] = []
 
     init(_ world: World) {
-        (self.world, asker) = (world, Asker(world))
+        self.world = world
+        asker = Asker(world)
     }
 
     func step() {

@@ -113,7 +113,7 @@ struct ReplyChecker {
     /// Hears of a worker's task, or of a Swift plugin's change.
     mutating func began(_ command: RawJSON) {
         guard let id = command["id"]?.string, !id.isDaemonID,
-            let time = command["time"]?.string.flatMap({ Timestamp(rfc3339: $0) })
+            let time = command["time"]?.string.flatMap({ Timestamp(rfc3339: $0)?.withoutSteps })
         else { return }
         begun.insert(id)
         // A change's time is cut to milliseconds.

@@ -9,13 +9,16 @@ final class Simulation {
     private let workers: [SimulatedWorker]
     private let auditor: Asker
     private let keeper: Asker
+    /// The term of the auditor's place, which no crash or failed commit may put out of the history.
+    private var term = JSON.null
 
     init(seed: UInt64) throws {
         let world = try World(seed: seed)
         self.world = world
         clients = World.clientNames.map { SimulatedClient(world, name: $0) }
         workers = (0..<2).map { _ in SimulatedWorker(world) }
-        (auditor, keeper) = (Asker(world), Asker(world))
+        auditor = Asker(world)
+        keeper = Asker(world)
     }
 
     func run() throws {
@@ -39,6 +42,7 @@ final class Simulation {
             try steps(until: { isQuiet }, retryParked)
         }
         world.checker.finish(followers: [])
+        for problem in try world.rewind.run(in: world) { world.checker.note(.feed, problem) }
         for problem in try Verification(of: world.store).damage { world.checker.note(.feed, problem) }
     }
 
@@ -68,7 +72,10 @@ final class Simulation {
         world.environment.advance(by: .microseconds(world.random.number(below: 10_000)))
         for client in clients { client.step() }
         for worker in workers { worker.step() }
-        auditor.ask("changes", ["after": JSON(world.checker.head), "wait_ms": 1000]) { [unowned world] result in
+        auditor.ask("changes", ["after": JSON(world.checker.head), "term": term, "wait_ms": 1000]) {
+            [unowned self] result in
+            term = result["term"].map { JSON($0) } ?? .null
+            defer { world.notePlace(.init(seq: world.checker.head, term: result["term"]?.string ?? Bytes())) }
             for change in result["changes"]?.elements.map(\.self) ?? [] {
                 world.checker.journaled(change)
                 guard let live = world.published[world.checker.head], live != change.text else { continue }

@@ -10,8 +10,12 @@ final class World {
     var random: SeededRandom
     var checker = Checker()
     private var replies = ReplyChecker(workerTimeout: workerTimeout)
+    private var durations = DurationChecker()
+    private(set) var rewind = RewindTrial()
     let environment: VirtualEnvironment
-    let store = MemoryStore()
+    /// Whether the time of day is set forward and back in this run. Otherwise the machine reboots at some crashes.
+    let hasClockSteps: Bool
+    let store: MemoryStore
     private(set) var node: Node
     /// Goes up at each crash, which ends all connections.
     private(set) var life = 0
@@ -24,7 +28,7 @@ final class World {
     private(set) var transcript = FeedDigest()
     var published: [Int64: Bytes] = [:]
 
-    private var settings: Settings
+    private(set) var settings: Settings
     /// The client that has lost its right to send for the moment.
     private var bannedClient: String?
     private var underWay: (commit: Commit, isApplied: Bool)?
@@ -40,14 +44,18 @@ final class World {
         bank.timeout = Self.workerTimeout
         settings.access = Self.access(banning: nil)
         settings.workers["bank"] = bank
-        (settings.retry.first, settings.retry.attempts) = (.milliseconds(20), 3)
+        settings.retry.first = .milliseconds(20)
+        settings.retry.attempts = 3
         settings.retention.age = .seconds(5)
         // So small that eviction, checkpoints and reads from the store happen all the time.
         settings.tuning.cacheBytes = 256 << random.number(below: 8)
         settings.tuning.tailBytes = 256...(512 << random.number(below: 6))
         settings.tuning.sweepBytes = 64 << random.number(below: 4)
         environment = VirtualEnvironment(seed: random.next())
-        (self.random, self.settings) = (random, settings)
+        hasClockSteps = random.oneIn(2)
+        store = MemoryStore(isDistant: random.oneIn(3))
+        self.random = random
+        self.settings = settings
         node = try Self.boot(settings, environment)
         try node.lead(with: store)
         environment.onChange = { [unowned self] change in
@@ -64,7 +72,7 @@ final class World {
         shutDown()
     }
 
-    private static func boot(_ settings: Settings, _ environment: VirtualEnvironment) throws -> Node {
+    static func boot(_ settings: Settings, _ environment: VirtualEnvironment) throws -> Node {
         Node(registry: try Registry(Wiring(plugins: [Counter(), KV()])), settings: settings, environment: environment) {
         }
     }
@@ -78,12 +86,13 @@ final class World {
 
     /// Hands a request to the node. The reply is lost if the node crashes first.
     func submit(_ body: Bytes, as client: String = "staff", onReply: @escaping (RawJSON) -> Void) {
-        let serial = replies.sent(body, at: environment.time)
+        let serial = replies.sent(body, at: environment.trueTime)
+        durations.sent(RawJSON(trusted: body))
         node.wakeUp()
         node.receive(
             body,
             from: DirectCaller(as: .client(Bytes(client))) { [weak self, life, environment] reply in
-                self?.replies.answered(serial, with: reply, at: environment.time)
+                self?.replies.answered(serial, with: reply, at: environment.trueTime)
                 guard let self, life == self.life else { return }
                 transcript.add(reply.text)
                 for shown in [reply["seq"], reply["error"]?["version"], reply["result"]?["head"]] {
@@ -92,6 +101,9 @@ final class World {
                 onReply(reply)
             })
     }
+
+    /// Hears that a reader has been given this place to go on from.
+    func notePlace(_ place: RewindTrial.Place) { rewind.note(place) }
 
     func requireDurable(_ seq: Int64, in message: Bytes) {
         if seq > durableHead {
@@ -102,15 +114,17 @@ final class World {
     /// Lets time pass with the whole machine frozen, which excuses any reply that is late for it.
     func pause(for duration: Duration) {
         environment.advance(by: duration)
-        replies.excuseDelays(until: environment.time)
+        replies.excuseDelays(until: environment.trueTime)
     }
 
     /// Takes one small step: a turn, or a move of the commit.
     func step() throws {
-        replies.checkDeadlines(at: environment.time)
-        if let problem = replies.problems.first { return checker.note(.conduct, problem) }
+        replies.checkDeadlines(at: environment.trueTime)
+        if let problem = replies.problems.first ?? durations.problems.first { return checker.note(.conduct, problem) }
         if isStormy, random.oneIn(300) { return try crash() }
         if isStormy ? random.oneIn(40) : bannedClient != nil { changeRights() }
+        if isStormy, hasClockSteps, random.oneIn(100) { environment.setClock(daysOff: random.number(below: 801) - 400) }
+        if isStormy, random.oneIn(500) { rewind.copy(store, head: durableHead) }
         if random.oneIn(2) {
             node.wakeUp()
             node.turn()
@@ -132,10 +146,10 @@ final class World {
 
     private func changeRights() {
         if let client = bannedClient.take() {
-            replies.allowed(Bytes(client), at: environment.time)
+            replies.allowed(Bytes(client), at: environment.trueTime)
         } else if let client = Self.clientNames.randomElement(using: &random) {
             bannedClient = client
-            replies.banned(Bytes(client), at: environment.time)
+            replies.banned(Bytes(client), at: environment.trueTime)
         }
         settings.access = Self.access(banning: bannedClient)
         node.apply(settings)
@@ -144,6 +158,7 @@ final class World {
     private func noteOutcomes(in commit: Commit) throws {
         for block in commit.blocks {
             try Block(block).forEachRecord { _, record in
+                if record.kind == .success, record.plugin == "kv" { durations.stored(record) }
                 if record.kind == .success { replies.stored(id: record.id, byWorker: record.plugin == "bank") }
                 return true
             }
@@ -159,9 +174,12 @@ final class World {
     }
 
     private func crash() throws {
+        var provenance = Provenance()
+        provenance.mark = node.mark
         shutDown()
+        if !hasClockSteps, random.oneIn(3) { environment.reboot() }
         node = try Self.boot(settings, environment)
-        try node.lead(with: store)
+        try node.lead(with: store, provenance: provenance)
     }
 
     /// Lets the node's suspended tasks end, unheard.

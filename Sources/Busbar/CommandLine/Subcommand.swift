@@ -16,7 +16,11 @@ struct Subcommand: Sendable {
     let action: Action
 
     init(_ name: String, _ operands: String = "", summary: String, flags: [Flag] = [], action: Action) {
-        (self.name, self.operands, self.summary, self.flags, self.action) = (name, operands, summary, flags, action)
+        self.name = name
+        self.operands = operands
+        self.summary = summary
+        self.flags = flags
+        self.action = action
     }
 
     static let all: [Subcommand] = [
@@ -99,7 +103,10 @@ struct Flag: Sendable {
     let isRepeatable: Bool
 
     init(_ name: String, _ placeholder: String? = nil, help: String, isRepeatable: Bool = false) {
-        (self.name, self.placeholder, self.help, self.isRepeatable) = (name, placeholder, help, isRepeatable)
+        self.name = name
+        self.placeholder = placeholder
+        self.help = help
+        self.isRepeatable = isRepeatable
     }
 
     var synopsis: String { name + (placeholder.map { " " + $0 } ?? "") }

@@ -46,7 +46,9 @@ struct Output: Sendable {
 
     /// Waits until the reader of a pipe has taken all that was written. If it goes first, the program ends.
     func awaitDelivery() async throws {
-        while File.standardOutput.unreadBytes > 0 { try await Task.sleep(for: .milliseconds(2)) }
+        while File.standardOutput.hasUnreadBytes { try await Task.sleep(for: .milliseconds(2)) }
+        // A socket that is closed drops what it had not read.
+        if File.standardOutput.isSocket, File.standardOutput.hasLostReader(within: .zero) { _exit(0) }
     }
 
     /// The escapes that keep a terminal safe are JSON's own, so the value is the same.

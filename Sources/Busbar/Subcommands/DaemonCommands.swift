@@ -18,8 +18,11 @@ extension Flag {
 extension Input {
     var source: Configuration.Source {
         var source = Configuration.Source()
-        (source.file, source.dataFolder, source.control) = (self[.config], self[.dataFolder], self[.control])
-        (source.commands, source.changes) = (all(.commands), all(.changes))
+        source.file = self[.config]
+        source.dataFolder = self[.dataFolder]
+        source.control = self[.control]
+        source.commands = all(.commands)
+        source.changes = all(.changes)
         return source
     }
 }

@@ -135,6 +135,8 @@ extension Subcommand {
                 progress.show("Copying", done: $0, of: size)
             }
             progress.clear()
-            Output(input).line("Migrated \(verification.summary), and read them back. Now set store.url to \(target).")
+            let advice = target.schema == DatabaseAddress.defaultSchema ? "" : ", and store.schema to \(target.schema)"
+            Output(input).line(
+                "Migrated \(verification.summary), and read them back. Now set store.url to \(target)\(advice).")
         })
 }

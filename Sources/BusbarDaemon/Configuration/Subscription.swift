@@ -47,7 +47,8 @@ struct Subscription {
         guard server == nil ? secret == nil : bind.isEmpty else {
             throw table.fault("may have server_key, and with it secret_key_file, only with connect.")
         }
-        (endpoint, binds) = ((connect + bind)[0], connect.isEmpty)
+        endpoint = (connect + bind)[0]
+        binds = connect.isEmpty
         mapping = command.map {
             Mapping(
                 command: CommandName(trusted: Bytes($0)), keyField: keyField, dataField: dataField,

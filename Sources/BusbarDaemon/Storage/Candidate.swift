@@ -14,6 +14,13 @@ final class Candidate: Sendable {
         case stop(Doorbell)
     }
 
+    /// What it remembers from one connection to the next.
+    private struct Observations {
+        var wasStandby = false
+        var hasSeenStore = false
+        var wasReplicated = false
+    }
+
     let orders: Mailbox<Order>
     private let address: DatabaseAddress
     private let advertised: String
@@ -43,36 +50,38 @@ final class Candidate: Sendable {
     var timeSinceConfirmed: Duration { .microseconds(SystemClock.uptime - confirmedAt.load(ordering: .relaxed)) }
 
     func run() -> Never {
-        var wasStandby = false
-        var hasSeenStore = false
+        var seen = Observations()
         while true {
-            do { try stand(wasStandby: &wasStandby, hasSeenStore: &hasSeenStore) } catch { events.post(.lost(error)) }
+            do { try stand(&seen) } catch { events.post(.lost(error)) }
             SystemClock.sleep(Self.pause)
         }
     }
 
     /// One connection's life. Inlined into the endless loop above, it hangs the optimiser of Swift 6.3.
     @inline(never)
-    private func stand(wasStandby: inout Bool, hasSeenStore: inout Bool) throws(StoreError) {
+    private func stand(_ seen: inout Observations) throws(StoreError) {
         let objection =
-            hasSeenStore ? "The store has gone from \(address). Restore it, or check store.url." : objectionIfEmpty
+            seen.hasSeenStore ? "The store has gone from \(address). Restore it, or check store.url." : objectionIfEmpty
         let writer = try PostgresWriter(address, objectionIfEmpty: objection, onWarning: warn)
-        hasSeenStore = true
+        seen.hasSeenStore = true
         try writer.unsafeSettings().forEach(warn)
         // When the database comes back, the last leader gets there first, since it may hold inputs that it has read.
-        if wasStandby { SystemClock.sleep(Self.pause * 2) }
+        if seen.wasStandby { SystemClock.sleep(Self.pause * 2) }
         while try !writer.tryToLead(advertising: advertised) {
-            wasStandby = true
+            seen.wasStandby = true
+            seen.wasReplicated = try writer.isReplicated()
             let (leader, row, head) = try writer.observeLeader()
             events.post(.following(leader: leader, store: (try? row.map(Identity.init))?.store ?? Bytes(), head: head))
             SystemClock.sleep(Self.pause)
         }
-        wasStandby = false
+        seen.wasStandby = false
         let predecessorIsDone = Deadline(after: writer.hasUnresignedPredecessor ? Self.trustedTime * 1.05 : .zero)
         let reader = try PostgresReader(address, onWarning: warn)
         try Migration.run(on: reader, through: writer, progress: log.noteMigration)
         var provenance = Provenance(lineage: try writer.lineage(), isReplicated: try writer.isReplicated())
         provenance.objectionIfEmpty = objectionIfEmpty
+        provenance.wasSeenReplicated = exchange(&seen.wasReplicated, with: false)
+        provenance.databaseClockOffset = try writer.clockMilliseconds() - SystemClock.uptime / 1000
         try confirming { () throws(StoreError) in try writer.confirmLead() }
         // Recovery goes on meanwhile. The node answers nothing before its first commit.
         events.post(.leading(reader: reader, provenance: provenance))

@@ -33,6 +33,8 @@ final class CommandSocket {
     private let rejections: Rejections
     /// Stands for every peer, where the ZAP handler has done all the checking.
     private let fixedCredential: Credential?
+    /// That of the message which is being read, or was read last.
+    private var routingID = Bytes()
     private var lastSender: Sender?
 
     /// How many requests the next call reads. It starts small, so that the first are on their way to the disk while
@@ -80,9 +82,8 @@ final class CommandSocket {
     /// Reads the message whose first frame has just been taken, and returns its size.
     @inline(__always)
     private func readRequest() -> Int {
-        let routingID = socket.lendFrame { id in
-            lastSender.flatMap { $0.route.routingID == id ? $0.route.routingID : nil } ?? id.detached()
-        }
+        let isSameID = socket.lendFrame { $0 == routingID.unowned }
+        if !isSameID { routingID = socket.frame }
         var envelope: [Bytes] = []
         var frames = 0
         var envelopeBytes = 0
@@ -94,7 +95,7 @@ final class CommandSocket {
             envelope.append(socket.frame)
             envelopeBytes += envelope[frames - 1].count
         }
-        let sender = sender(routingID, envelope: envelope, envelopeCost: envelopeCost)
+        let sender = sender(isSameID: isSameID, envelope: envelope, envelopeCost: envelopeCost)
         guard frames <= Limit.envelopeFrames else {
             rejections.note(
                 from: "commands",
@@ -109,17 +110,16 @@ final class CommandSocket {
     /// A peer may choose its routing id, so that says nothing of who it is. Asking which connection a message came on
     /// is slow, so on an open bus that is skipped for a run of messages under one id that libzmq has made up.
     @inline(__always)
-    private func sender(_ routingID: Bytes, envelope: [Bytes], envelopeCost: Int) -> Sender {
-        if let lastSender, lastSender.route.routingID == routingID, routingID.first == 0,
-            lastSender.route.connection.isOpen, node.access.isOpen, lastSender.envelope == envelope
+    private func sender(isSameID: Bool, envelope: [Bytes], envelopeCost: Int) -> Sender {
+        if isSameID, routingID.unowned.first == 0, node.isOpenToAll, let lastSender, lastSender.route.connection.isOpen,
+            lastSender.envelope == envelope
         {
             return lastSender
         }
-        return identifySender(
-            routingID, envelope: envelope, cost: envelopeCost + FrameCounter.cost(ofFrame: socket.frameSize))
+        return identifySender(envelope: envelope, cost: envelopeCost + FrameCounter.cost(ofFrame: socket.frameSize))
     }
 
-    private func identifySender(_ routingID: Bytes, envelope: [Bytes], cost: Int) -> Sender {
+    private func identifySender(envelope: [Bytes], cost: Int) -> Sender {
         let descriptor = socket.sourceDescriptor
         let connection =
             guarded.peers.didTakeMessage(from: descriptor, cost: cost) ?? Self.unknownConnection(descriptor)

@@ -21,7 +21,9 @@ final class IngestSocket {
     private var discardsFrom: Deadline?
     /// Whether pushers are kept from connecting, as they are until this daemon leads.
     private var holdsPushers = true
+    private var nextHeartbeat = Deadline(after: .zero)
 
+    static let heartbeatInterval = Duration.milliseconds(50)
     /// How long a former leader keeps what was pushed to it. Run much later, it would overwrite what is newer.
     private static let standbyGrace = Duration.seconds(60)
     private static let notLeader = "not_leader: Another daemon took the lead before this could be stored."
@@ -73,7 +75,13 @@ final class IngestSocket {
 
     func close() { queue.dropAll(because: "unavailable: The daemon stopped before this could be stored.") }
 
-    func resume() { queue.resume() }
+    /// Passes on what was waiting for room in the node, and keeps paused senders from giving up.
+    func resume() {
+        queue.resume()
+        guard guarded.peers.needsRound, nextHeartbeat.hasPassed else { return }
+        nextHeartbeat = Deadline(after: Self.heartbeatInterval)
+        guarded.peers.answerHeartbeats()
+    }
 
     /// Returns whether the socket is empty.
     @discardableResult

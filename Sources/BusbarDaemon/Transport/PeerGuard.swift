@@ -79,6 +79,8 @@ final class PeerGuard: Sendable {
         table.withLock { $0.beginRound() }
     }
 
+    func answerHeartbeats() { table.withLock { $0.answerHeartbeats() } }
+
     func holdNewPeers(_ holds: Bool) {
         table.withLock { $0.holdsNewPeers = holds }
         hasNews.store(true, ordering: .relaxed)

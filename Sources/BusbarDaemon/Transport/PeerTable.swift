@@ -45,6 +45,8 @@ struct PeerTable {
     private var round = 0
     private var roundBytes = 0
     private var arrivingBytes = 0
+    /// While much is arriving: the connection that may finish its message first, what it had then, and for how long.
+    private var favoured: (entry: Entry, bytes: Int, until: Deadline)?
 
     private static let window = 2 << 20
     private static let socketWindow = 16 << 20
@@ -93,7 +95,7 @@ struct PeerTable {
         if !exchange(&entry.isPeer, with: true) { peerCount += 1 }
         guard entry.connection.isOpen else { return ECONNRESET }
         let hasHadItsShare = entry.round == round && entry.roundBytes >= Self.window || roundBytes >= Self.socketWindow
-        guard hasHadItsShare || holdsNewPeers && !entry.hasSpoken else { return 0 }
+        guard hasHadItsShare || holdsNewPeers && !entry.hasSpoken || mustGiveWay(entry) else { return 0 }
         // epoll reports a hang-up whatever it was asked for. What the kernel still holds then is little.
         guard !waitUntilReady(descriptor, for: 0, timeout: .zero) else { return 0 }
         if !exchange(&entry.isPaused, with: true) {
@@ -101,6 +103,19 @@ struct PeerTable {
             _ = apply(entry)
         }
         return EAGAIN
+    }
+
+    /// Large messages that arrived side by side would pass the limit together before any was whole. So near it, they
+    /// arrive one at a time.
+    private mutating func mustGiveWay(_ entry: Entry) -> Bool {
+        guard arrivingBytes > Limit.arrivingBytes - Limit.messageBytes, entry.arrivingBytes > 64 << 10 else {
+            return false
+        }
+        if favoured.map({ $0.entry.arrivingBytes < $0.bytes }) ?? true {
+            let furthest = entries.values.max { $0.arrivingBytes < $1.arrivingBytes } ?? entry
+            favoured = (furthest, furthest.arrivingBytes, Deadline(after: .seconds(2)))
+        }
+        return favoured?.entry !== entry && favoured?.until.hasPassed == false
     }
 
     mutating func received(_ bytes: Bytes, on descriptor: Int32) {
@@ -148,6 +163,17 @@ struct PeerTable {
             }
             entry.isPaused = false
             _ = apply(entry)
+        }
+    }
+
+    /// A paused peer's heartbeats are not read, so it would soon take the connection for dead, and lose what is on
+    /// its way. It is sent the answer unasked.
+    mutating func answerHeartbeats() {
+        let pong: Bytes = "\u{4}\u{5}\u{4}PONG"
+        for entry in paused where entry.frames.sendsHeartbeats && entry.behindSince == nil && entry.connection.isOpen {
+            let flags = Int32(MSG_DONTWAIT | MSG_NOSIGNAL)
+            let count = pong.withUnsafeBytes { send(entry.connection.descriptor, $0.baseAddress, $0.count, flags) }
+            if (1..<pong.count).contains(count) { cutOff(entry.connection, because: nil) }
         }
     }
 

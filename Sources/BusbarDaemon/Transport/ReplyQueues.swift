@@ -100,8 +100,8 @@ final class ReplyQueues {
     func send(_ body: Bytes, along route: Route, envelope: [Bytes]) -> Bool {
         let weight = envelope.reduce(body.count + Self.overhead) { $0 + $1.count + Self.overhead }
         let held = route.heldBytes
-        // A connection that has read all its replies is never the one to suffer.
-        guard held == 0 || held + weight <= Limit.unreadBytesPerConnection else { return drop() }
+        // A connection that is reading is held only to the limit of all, since many of its requests may end at once.
+        guard held == 0 || held + weight <= Limit.unreadBytesPerConnection || route.isCongested else { return drop() }
         if unreadBytes + weight > Limit.unreadBytes, !makeRoom(for: weight, on: route) { return drop() }
         guard !route.backlog.isEmpty || held >= Self.windowBytes else {
             return transmit(Reply(envelope: envelope, body: body, weight: weight), along: route)

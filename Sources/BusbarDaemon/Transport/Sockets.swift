@@ -110,7 +110,9 @@ final class Sockets {
         var timeout = min(timeout, commands.replies.retryInterval ?? timeout, control?.replies.retryInterval ?? timeout)
         for (input, item) in inputs {
             poller.setListening(input.isReading, to: item)
-            if input.isReading, input.guarded.peers.needsRound { timeout = .zero }
+            if input.guarded.peers.needsRound {
+                timeout = input.isReading ? .zero : min(timeout, IngestSocket.heartbeatInterval)
+            }
         }
         if commands.guarded.peers.needsRound { timeout = .zero }
         let soon = Deadline(after: Self.shortWait)

@@ -22,11 +22,16 @@ struct FeedCommands {
         let wait = try arguments.wait()
         try ChangePoll.requireReadable(try Self.prefixes("readable", in: arguments), by: client)
         let known = consumer.flatMap(nameWithOffset)
-        let after =
-            try arguments.integer("after") ?? resume(known, within: topic, as: client) ?? ledger.journal.pruned.seq
+        let given = try arguments.integer("after")
+        let resumed = given == nil ? try resume(known, within: topic, as: client) : nil
+        let after = given ?? resumed?.seq ?? ledger.journal.pruned.seq
         try requireInHistory(after, term: try arguments.string("term"), store: try arguments.string("store"))
         try ChangePoll.requireRetained(after: after, in: ledger.journal)
-        if let consumer { try move(consumer, from: known, to: after, for: call) }
+        if let consumer {
+            let offset = ConsumerOffsets.Offset(
+                seq: after, rewinds: ledger.history.rewinds, readable: client.readable(within: Bytes()))
+            try move(consumer, from: known, to: resumed ?? offset, for: call)
+        }
         let poll = ChangePoll(
             call.pending, after: after, topic: topic, readable: client.readable(within: topic), limit: limit,
             isConsumer: consumer != nil)
@@ -67,7 +72,9 @@ struct FeedCommands {
     }
 
     /// Where a consumer left off. Throws if going on from there would skip changes or hide a rewind.
-    private func resume(_ name: ConsumerOffsets.Name?, within topic: Bytes, as client: Client) throws(Fault) -> Int64? {
+    private func resume(_ name: ConsumerOffsets.Name?, within topic: Bytes, as client: Client) throws(Fault)
+        -> ConsumerOffsets.Offset?
+    {
         guard let name, let offset = consumers[name] else { return nil }
         guard offset.rewinds == ledger.history.rewinds else {
             let message =
@@ -76,7 +83,7 @@ struct FeedCommands {
             throw .gone("other_store", message, in: ledger.journal)
         }
         try ChangePoll.requireReadable(Client.narrow(offset.readable, to: topic), by: client)
-        return offset.seq
+        return offset
     }
 
     private func requireInHistory(_ after: Int64, term: Bytes?, store: Bytes?) throws(Fault) {
@@ -94,13 +101,10 @@ struct FeedCommands {
     }
 
     private func move(
-        _ consumer: ConsumerOffsets.Name, from known: ConsumerOffsets.Name?, to seq: Int64, for call: BusCall
-    )
-        throws(Fault)
-    {
+        _ consumer: ConsumerOffsets.Name, from known: ConsumerOffsets.Name?, to new: ConsumerOffsets.Offset,
+        for call: BusCall
+    ) throws(Fault) {
         let old = known.flatMap { consumers[$0] }
-        let new = ConsumerOffsets.Offset(
-            seq: seq, rewinds: ledger.history.rewinds, readable: call.client.readable(within: Bytes()))
         let isSamePlace = old?.seq == new.seq && old?.rewinds == new.rewinds
         // A consumer that stays where it is can be read from a full disk too.
         if isSamePlace, known == consumer && old == new || runtime.phase != .serving { return }

@@ -21,6 +21,8 @@ struct Inbox {
         let connection: Int
         let caller: any Caller
         var entries = Queue<Entry>()
+        /// The uptime until which it sits out, after a very costly request.
+        var restsUntil: Int64 = 0
 
         init(caller: any Caller) {
             connection = caller.connection
@@ -34,8 +36,9 @@ struct Inbox {
     private var current: Line?
     private var share = 0
     private var others = Queue<Line>()
-    /// Those whose callers have yet to take earlier replies.
+    /// Those that sit out, or whose callers have yet to take earlier replies.
     private var paused: [Line] = []
+    private var uptime: Int64 = 0
     private var lastJoined: Line?
 
     private static let fullShare = 32
@@ -44,7 +47,7 @@ struct Inbox {
     var hasPaused: Bool { !paused.isEmpty }
 
     @inline(__always)
-    mutating func append(_ entry: Entry, from caller: any Caller) {
+    mutating func append(_ entry: consuming Entry, from caller: any Caller) {
         if let line = lastJoined, line.connection == caller.connection { return line.entries.append(entry) }
         join(caller).entries.append(entry)
     }
@@ -81,8 +84,12 @@ struct Inbox {
     /// Ends the present connection's turn early, after a costly request.
     mutating func endTurn() { share = 0 }
 
+    /// Has a connection sit out until that uptime.
+    func rest(_ connection: Int, until moment: Int64) { lines[connection]?.restsUntil = moment }
+
     /// Looks again at the connections that were paused.
-    mutating func resumePaused() {
+    mutating func resumePaused(at uptime: Int64) {
+        self.uptime = uptime
         for line in exchange(&paused, with: []) { others.append(line) }
     }
 
@@ -94,7 +101,7 @@ struct Inbox {
     private mutating func beginTurn() {
         if let line = current.take() { others.append(line) }
         while let line = others.popFirst() {
-            guard line.caller.isCongested else {
+            guard line.caller.isCongested || line.restsUntil > uptime else {
                 current = line
                 share = Self.fullShare
                 return

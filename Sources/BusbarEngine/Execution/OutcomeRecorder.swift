@@ -34,15 +34,18 @@ final class OutcomeRecorder {
         do { try record(refusal, of: execution) } catch { active.fail(execution, after: error) }
     }
 
-    private func record(_ outcome: UseCaseOutcome, of execution: Execution, on entity: Entity) throws {
-        let size = max(outcome.state?.view.count ?? 0, outcome.state?.hidden.count ?? 0)
+    private func record(_ outcome: borrowing UseCaseOutcome, of execution: Execution, on entity: borrowing Entity)
+        throws
+    {
+        let (newState, notices, deletes) = (outcome.state, outcome.notices, outcome.deletes)
+        let size = max(newState?.view.count ?? 0, newState?.hidden.count ?? 0)
         guard size <= Limit.stateBytes else {
             throw Fault(
                 .tooLarge, "The state would have \(size) bytes, and the limit of a state is \(Limit.stateBytes).")
         }
-        var changes = FollowUpChanges(sends: outcome.sends, cancels: outcome.cancels, cancelsAll: outcome.deletes)
-        if let routes = execution.plugin?.noticeRoutes, !routes.isEmpty, !outcome.notices.isEmpty {
-            for notice in RawJSON(trusted: outcome.notices).elements {
+        var changes = FollowUpChanges(sends: outcome.sends, cancels: outcome.cancels, cancelsAll: deletes)
+        if let routes = execution.plugin?.noticeRoutes, !routes.isEmpty, !notices.isEmpty {
+            for notice in RawJSON(trusted: notices).elements {
                 let cause = Route.Cause(
                     key: execution.request.key, name: notice["name"]?.string ?? Bytes(),
                     data: notice["data"] ?? .emptyObject)
@@ -50,19 +53,17 @@ final class OutcomeRecorder {
             }
         }
         let transaction = ledger.begin()
-        let isChange = outcome.state != nil || !outcome.notices.isEmpty || outcome.deletes && entity.exists
+        let exists = entity.exists
+        let isChange = newState != nil || !notices.isEmpty || deletes && exists
+        // Without a new state, only a change needs more of the old one than the reply shows.
+        let unchanged = EncodedState(
+            view: entity.view.unowned, hidden: isChange ? entity.hidden.unowned : Bytes(),
+            schemaVersion: Int(entity.schemaVersion))
+        let state = newState ?? (deletes ? .absent : unchanged)
         let record = makeRecord(
-            .success, of: execution, seq: isChange ? transaction.seq : 0, prev: entity.seq,
-            state: outcome.state ?? Self.unchangedState(of: entity, after: outcome), notices: outcome.notices,
-            result: outcome.result)
+            .success, of: execution, seq: isChange ? transaction.seq : 0, prev: entity.seq, state: state,
+            notices: notices, result: outcome.result)
         try append(record, with: transaction, changes, for: execution)
-    }
-
-    /// What the record of an outcome without a state says of it. Only a change needs more than the reply shows.
-    private static func unchangedState(of entity: Entity, after outcome: UseCaseOutcome) -> EncodedState {
-        guard !outcome.deletes else { return .absent }
-        let hidden = outcome.notices.isEmpty ? Bytes() : entity.hidden
-        return EncodedState(view: entity.view, hidden: hidden, schemaVersion: Int(entity.schemaVersion))
     }
 
     private func record(_ refusal: Refusal, of execution: Execution) throws {
@@ -76,8 +77,11 @@ final class OutcomeRecorder {
         }
         let error = Fault(.refused, refusal.message, ["reason": .string(refusal.reason)]).json.raw.text
         try append(makeRecord(.refusal, of: execution, result: error), with: ledger.begin(), changes, for: execution)
+        withExtendedLifetime(error) {}
     }
 
+    /// The record borrows its bytes from the command and the arguments, since counting references to them would cost
+    /// more than storing them. It must be `detached` to be kept.
     @inline(__always)
     private func makeRecord(
         _ kind: Record.Kind, of execution: Execution, seq: Int64 = 0, prev: Int64 = 0, state: EncodedState = .absent,
@@ -86,12 +90,12 @@ final class OutcomeRecorder {
         let attempt = execution.attempt
         return Record(
             kind, time: runtime.clock.time, seq: seq, prev: prev, flowPosition: attempt?.followUp.flowPosition ?? 0,
-            schemaVersion: Int64(state.schemaVersion), command: execution.request.command.text,
-            key: execution.request.key, id: execution.request.id, client: execution.client.name,
-            data: execution.isSecret ? digest(of: execution) : execution.request.data.text,
-            meta: execution.request.meta,
-            cause: attempt?.followUp.cause ?? Bytes(), flow: attempt?.followUp.flow ?? Bytes(), view: state.view,
-            hidden: state.hidden, notices: notices, result: result)
+            schemaVersion: Int64(state.schemaVersion), command: execution.request.command.text.unowned,
+            key: execution.request.key.unowned, id: execution.request.id.unowned, client: execution.client.name.unowned,
+            data: execution.isSecret ? digest(of: execution) : execution.request.data.text.unowned,
+            meta: execution.request.meta.unowned, cause: attempt?.followUp.cause ?? Bytes(),
+            flow: attempt?.followUp.flow ?? Bytes(), view: state.view.unowned, hidden: state.hidden.unowned,
+            notices: notices.unowned, result: result.unowned)
     }
 
     /// An id that the daemon made is never repeated, so its data need not be comparable.

@@ -41,7 +41,7 @@ final class OutcomeReplies {
         if isDuplicate { runtime.context.statistics.countDuplicate() }
         guard !request.waitsForFlow else {
             return awaitFlow(
-                FlowWaiter(request: request, record: copy record, position: position, isDuplicate: isDuplicate))
+                FlowWaiter(request: request, record: record.detached(), position: position, isDuplicate: isDuplicate))
         }
         gate.answer(request, error: RecordReader.error(of: record)) {
             RecordReader.appendReply(of: record, for: reader, isDuplicate: isDuplicate, to: &$0)

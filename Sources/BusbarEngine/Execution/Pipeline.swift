@@ -25,6 +25,8 @@ final class Pipeline {
     private var inbox = Inbox()
     /// What goes before all else, last first: overdue timers, and the request that they were found for.
     private var urgent: [Inbox.Entry] = []
+    /// The overdue timers that have been given their chance in this turn.
+    private var triedTimers = Set<Ticket>()
     private var budget = TurnBudget(began: 0)
     /// The command whose use case is on the stack.
     private var inline: (execution: Execution, stateBytes: Int)?
@@ -59,7 +61,7 @@ final class Pipeline {
             || runtime.phase == .serving && followUps.hasReady
     }
 
-    /// Whether requests are waiting for their senders to read earlier replies.
+    /// Whether requests are sitting out, or waiting for their senders to read earlier replies.
     var hasPausedRequests: Bool { inbox.hasPaused }
     var hasSuspendedUseCases: Bool { active.hasSuspendedUseCases }
 
@@ -68,13 +70,15 @@ final class Pipeline {
     /// Puts a plugin's command in the inbox, with the fingerprints by which `prefetch` will load its id and its entity.
     @inline(__always)
     func enqueue(_ request: consuming Request, from pending: PendingRequest, plugin: RegisteredPlugin?) {
-        let fingerprint = plugin.map { ledger.rows.fingerprint(ofEntity: request.key.unowned, of: $0.name) }
+        let fingerprint = ledger.rows.fingerprint(ofEntity: request.key.unowned, of: request.command.plugin.unowned)
         let execution = Execution(request, from: pending, plugin: plugin, entityFingerprint: fingerprint)
         try? identify(execution, from: pending)
-        inbox.append(.command(execution), from: pending.caller)
+        inbox.append(.command(consume execution), from: pending.caller)
     }
 
+    @inline(never)
     func enqueue(busCommand request: Request, from pending: PendingRequest) {
+        if (try? BusCommand(request.command))?.traits.effect == .reads { pending.allowReplay(of: request) }
         inbox.append(.busCommand(request, pending), from: pending.caller)
     }
 
@@ -91,7 +95,8 @@ final class Pipeline {
     /// One task runs command after command. If a use case suspends, that task stays with it and a new one goes on.
     func run() {
         budget = TurnBudget(began: context.uptime)
-        inbox.resumePaused()
+        inbox.resumePaused(at: context.uptime)
+        if urgent.isEmpty, !triedTimers.isEmpty { triedTimers = [] }
         repeat {
             if !budget.isSpent, hasWork { task = context.executor.start { await self.runUntilSuspended() } }
             context.executor.runReady(afterEach: noteSuspension)
@@ -112,7 +117,9 @@ final class Pipeline {
             }
             guard inline?.execution === execution else { return }
             inline = nil
-            if stateBytes + execution.request.size > TurnBudget.largeBytes { noteCostlyWork() }
+            if stateBytes + execution.request.size > TurnBudget.largeBytes {
+                noteCostlyWork(for: execution.requests.first)
+            }
         }
     }
 
@@ -124,9 +131,10 @@ final class Pipeline {
         crashGuard.rest()
     }
 
-    private func noteCostlyWork() {
+    private func noteCostlyWork(for request: PendingRequest?) {
         inbox.endTurn()
-        budget.check(uptime: context.environment.uptime)
+        guard let restEnd = budget.check(uptime: context.environment.uptime), let request else { return }
+        inbox.rest(request.caller.connection, until: restEnd)
     }
 
     /// Deals with requests until a command needs its use case.
@@ -137,7 +145,7 @@ final class Pipeline {
                 guard hasWork else { return nil }
             case .busCommand(let request, let pending):
                 performBusCommand(request, pending)
-                noteCostlyWork()
+                noteCostlyWork(for: pending)
             case .command(let execution):
                 do {
                     guard try execution.waiting != nil || admit(execution) else { continue }
@@ -167,8 +175,7 @@ final class Pipeline {
     @inline(__always)
     private func prefetch() {
         guard case .command(let later) = inbox.peek(3) else { return }
-        if let id = later.idFingerprint { ledger.prefetch(idFingerprint: id) }
-        if let entity = later.entityFingerprint { ledger.rows.prefetch(entity) }
+        ledger.prefetch(id: later.idFingerprint, entity: later.entityFingerprint)
     }
 
     /// Returns whether the command has its entity now. If not, it has been answered or is waiting.
@@ -236,7 +243,7 @@ final class Pipeline {
             active.join(pending, to: first)
         case .recorded(let position, let record):
             replies.answer(pending, as: client, with: record, at: position, isDuplicate: true)
-            if record.view.count > TurnBudget.largeBytes { noteCostlyWork() }
+            if record.view.count > TurnBudget.largeBytes { noteCostlyWork(for: pending) }
         case nil:
             return false
         }
@@ -258,6 +265,9 @@ final class Pipeline {
         let timers = try followUps.scheduler.overdueTimers(plugin: plugin.name, key: key)
         guard !timers.isEmpty else { return false }
         try runtime.requireWritable()
+        guard timers.allSatisfy({ triedTimers.insert($0.ticket).inserted }) else {
+            throw Fault(.unavailable, "This entity has a timer that is overdue, and cannot run just now.")
+        }
         urgent.append(entry)
         urgent += timers.reversed().map {
             .command(Execution(followUps.scheduler.loadAheadOfTurn($0), context: context))

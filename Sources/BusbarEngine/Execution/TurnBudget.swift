@@ -29,8 +29,12 @@ struct TurnBudget {
         if started >= Self.commandLimit || uptime() - began > allowed { isSpent = true }
     }
 
-    /// Hears that something which may have been costly is done.
-    mutating func check(uptime: Int64) {
-        if uptime - began > Self.microseconds { isSpent = true }
+    /// Hears that something which may have been costly is done. If it was very costly, returns until when its sender
+    /// should sit out. Another's command takes several turns to be read, run, committed and answered, and would
+    /// otherwise wait for one such request in each.
+    mutating func check(uptime: Int64) -> Int64? {
+        let spent = uptime - began
+        if spent > Self.microseconds { isSpent = true }
+        return spent > 4 * Self.microseconds ? uptime + spent / 4 : nil
     }
 }

@@ -63,7 +63,7 @@ final class UseCaseRunner {
             return try await askWorkers(execution, state: entity.state, version: entity.version)
         }
         let command = EncodedCommand(
-            name: execution.request.command.name, data: execution.request.data, state: entity.state)
+            name: execution.request.command.name.unowned, data: execution.request.data, state: entity.state)
         return try await host.run(command, context, coders)
     }
 

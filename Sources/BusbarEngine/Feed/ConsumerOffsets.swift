@@ -45,13 +45,18 @@ final class ConsumerOffsets {
 
     var areDurable: Bool { lastWrite <= ledger.journal.synced.position }
 
-    /// Each consumer's seq, by its name. Where several clients have one of that name, it is `CLIENT/NAME`.
+    /// Each consumer's seq, by its name. Where several clients have one of that name, it is `CLIENT/NAME`, with primes
+    /// if even that is taken.
     var seqsByLabel: [(label: String, seq: Int64)] {
         let counts = Dictionary(offsets.keys.map { ($0.name, 1) }, uniquingKeysWith: +)
-        let labelled = offsets.map { name, offset in
-            (counts[name.name] == 1 || name.client.isEmpty ? name.name : name.client + "/" + name.name, offset.seq)
+        var seqs: [String: Int64] = [:]
+        for (name, offset) in offsets.sorted(by: { $0.key.key < $1.key.key }) {
+            var label = (counts[name.name] == 1 || name.client.isEmpty ? name.name : name.client + "/" + name.name)
+                .string
+            while seqs[label] != nil { label += "'" }
+            seqs[label] = offset.seq
         }
-        return labelled.sorted { $0.0 < $1.0 }.map { ($0.0.string, $0.1) }
+        return seqs.sorted { $0.key < $1.key }.map { ($0.key, $0.value) }
     }
 
     subscript(name: Name) -> Offset? { offsets[name] }

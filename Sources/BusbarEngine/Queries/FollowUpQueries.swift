@@ -38,9 +38,15 @@ struct FollowUpQueries {
             let mayRead = client.mayRead(plugin: followUp.plugin, key: followUp.key)
             entry.member("data", json: mayRead ? RecordReader.data(of: followUp, for: client) : "{}")
             entry.member("attempts", integer: followUp.attempts)
-            entry.member("error", json: followUp.error)
+            entry.member("error", json: mayRead ? followUp.error : Self.withoutMessage(followUp.error))
             if mayRead, !followUp.detail.isEmpty { entry.member("detail", string: followUp.detail) }
         }
+    }
+
+    /// A plugin's or worker's message may quote the data.
+    private static func withoutMessage(_ error: Bytes) -> Bytes {
+        let code = RawJSON(trusted: error)["code"].map { JSON($0) } ?? .null
+        return (["code": code, "message": "The message is for those who may read this entity."] as JSON).raw.text
     }
 
     /// Sorts timers of either clock. It is a ticket whose `due` is a time of day, with no flag.

@@ -6,12 +6,12 @@ struct Expiry {
     private let time: Timestamp
     private let uptime: Int64
 
-    /// Fails if the request has neither field.
+    /// Fails if it is given neither.
     @inline(__always)
-    init?(of request: borrowing Request, arrival: Int64) {
-        guard request.expires != nil || request.expiresMilliseconds != nil else { return nil }
-        time = request.expires ?? .latest
-        uptime = request.expiresMilliseconds.map { Int64(clamping: Int128(arrival) + Int128($0) * 1000) } ?? .max
+    init?(at expires: Timestamp?, after milliseconds: Int64?, arrival: Int64) {
+        guard expires != nil || milliseconds != nil else { return nil }
+        time = expires ?? .latest
+        uptime = milliseconds.map { Int64(clamping: Int128(arrival) + Int128($0) * 1000) } ?? .max
     }
 
     func hasPassed(in runtime: EngineRuntime) -> Bool {

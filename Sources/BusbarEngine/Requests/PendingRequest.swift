@@ -40,7 +40,7 @@ final class PendingRequest {
         self.caller = caller
         self.arrival = arrival
         self.account = account
-        expiry = Expiry(of: request, arrival: arrival)
+        expiry = Expiry(at: request.expires, after: request.expiresMilliseconds, arrival: arrival)
         waitsForFlow = request.waitsForFlow
         id = request.id
         charge = request.size + Self.overhead

@@ -97,7 +97,7 @@ package struct Access: Sendable {
         self.init(clients: Dictionary(pairs) { first, _ in first })
     }
 
-    package var isOpen: Bool { clients == nil }
+    package var isOpen: Bool { if case .none = clients { true } else { false } }
 
     package func client(for credential: Credential) -> Client? {
         if credential == .overseer { return .overseer }

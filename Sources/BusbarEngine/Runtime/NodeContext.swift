@@ -19,6 +19,9 @@ final class NodeContext {
     private(set) var settingsVersion = 1
     /// The uptime at the last `readUptime`.
     private(set) var uptime: Int64
+    /// Requests mostly come in runs from one caller.
+    private var lastCaller: (any Caller)?
+    private var lastClient = Client.nobody
 
     init(registry: Registry, settings: Settings, environment: any Environment, wake: @escaping @Sendable () -> Void) {
         self.registry = registry
@@ -34,6 +37,7 @@ final class NodeContext {
     func apply(_ new: Settings) {
         settings = new
         settingsVersion += 1
+        lastCaller = nil
         catalog = PluginCatalog(registry: registry, settings: new, accounts: accounts)
     }
 
@@ -42,10 +46,18 @@ final class NodeContext {
     func log(_ level: LogLevel, _ message: String) { environment.log(level, message) }
 
     /// A caller's rights as they are now.
+    @inline(__always)
     func client(of caller: any Caller) throws(Fault) -> Client {
+        lastCaller === caller ? lastClient : try lookUp(caller)
+    }
+
+    @inline(never)
+    private func lookUp(_ caller: any Caller) throws(Fault) -> Client {
         guard let client = settings.access.client(for: caller.credential) else {
             throw Fault(.forbidden, "This connection is not, or is no longer, a listed client.")
         }
+        lastCaller = caller
+        lastClient = client
         return client
     }
 

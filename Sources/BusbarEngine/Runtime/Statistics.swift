@@ -25,9 +25,13 @@ package final class Statistics {
 
         private var counts = [Int](repeating: 0, count: bounds.count + 1)
         private var sum: Int64 = 0
+        private var bucket = 0
 
         mutating func add(microseconds: Int64) {
-            counts[Self.bounds.firstIndex { microseconds <= $0 } ?? Self.bounds.count] += 1
+            // Times that follow each other are mostly alike, so the search starts from the last one's bucket.
+            while bucket > 0, microseconds <= Self.bounds[bucket - 1] { bucket -= 1 }
+            while bucket < Self.bounds.count, microseconds > Self.bounds[bucket] { bucket += 1 }
+            counts[bucket] += 1
             sum &+= microseconds
         }
 

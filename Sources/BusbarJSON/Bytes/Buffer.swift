@@ -72,6 +72,16 @@ package struct Buffer: ~Copyable {
         append(Bytes(owner: nil, start: base.assumingMemoryBound(to: UInt8.self), count: source.count))
     }
 
+    /// Lets `write` fill some of so many bytes in place, and return how many it did.
+    @inlinable @inline(__always)
+    package mutating func append<Failure>(
+        atMost limit: Int, _ write: (UnsafeMutablePointer<UInt8>) throws(Failure) -> Int
+    ) throws(Failure) {
+        reserve(limit)
+        let before = used
+        used = try before &+ write(start + before)
+    }
+
     package mutating func append(text: String) {
         var text = text
         text.withUTF8 { append(contentsOf: UnsafeRawBufferPointer($0)) }
@@ -83,25 +93,26 @@ package struct Buffer: ~Copyable {
         append(decimal: value.magnitude, width: 1)
     }
 
-    /// Appends the digits, with zeros in front to make at least `width`.
+    /// Appends the digits, with zeros in front to make at least `width`, which is 1 or more.
     package mutating func append(decimal value: UInt64, width: Int) {
-        var digits = 1
-        var bound: UInt64 = 10
-        while value >= bound, digits < 20 {
-            digits &+= 1
-            bound &*= 10
-        }
-        digits = max(digits, width)
-        reserve(digits)
-        var place = start + used + digits
-        var rest = value
-        let first = start + used
-        used &+= digits
-        while place > first {
-            place -= 1
-            place.pointee = UInt8(ascii: "0") &+ UInt8(truncatingIfNeeded: rest % 10)
-            rest /= 10
-        }
+        guard value < 100_000_000, width <= 8 else { return append(longDecimal: value, width: width) }
+        // One word is split into two lanes of four digits, then four of two, then eight of one, the first lowest.
+        let fours = value / 10_000 | (value % 10_000) &<< 32
+        let hundreds = (fours &* 10_486) &>> 20 & 0x0000_007F_0000_007F
+        let twos = hundreds | (fours &- 100 &* hundreds) &<< 16
+        let tens = (twos &* 103) &>> 10 & 0x000F_000F_000F_000F
+        let digits = tens | (twos &- 10 &* tens) &<< 8
+        let zeros = min(digits.trailingZeroBitCount / 8, 8 &- width)
+        reserve(8)
+        let text = (digits | 0x3030_3030_3030_3030) &>> (8 &* zeros)
+        UnsafeMutableRawPointer(start + used).storeBytes(of: text.littleEndian, as: UInt64.self)
+        used &+= 8 &- zeros
+    }
+
+    @inline(never)
+    private mutating func append(longDecimal value: UInt64, width: Int) {
+        append(decimal: value / 100_000_000, width: max(width - 8, 1))
+        append(decimal: value % 100_000_000, width: 8)
     }
 
     package mutating func removeAll() {

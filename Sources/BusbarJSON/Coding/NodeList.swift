@@ -42,6 +42,7 @@ struct NodeList<Node>: ~Copyable {
         let fresh = UnsafeMutablePointer<Node>.allocate(capacity: newCapacity)
         fresh.moveInitialize(from: start, count: count)
         start.deallocate()
-        (start, capacity) = (fresh, newCapacity)
+        start = fresh
+        capacity = newCapacity
     }
 }

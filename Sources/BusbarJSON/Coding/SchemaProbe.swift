@@ -70,7 +70,9 @@ package final class SchemaProbe {
             guard depth < Self.depthLimit else { throw JSONError(.tooDeep, "The type contains itself.") }
             return try Value(from: ProbeDecoder(probe: self))
         } catch {
-            (schema, members, element) = (Self.shape(of: example), [], nil)
+            schema = Self.shape(of: example)
+            members = []
+            element = nil
             guard let example else { throw error }
             return try example.decode(type)
         }

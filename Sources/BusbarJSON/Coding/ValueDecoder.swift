@@ -54,7 +54,9 @@ package final class ValueDecoder {
     @inline(__always)
     private func begin(_ json: RawJSON, isCase: Bool, strict: Bool, root: StaticString) {
         text = json.text
-        (self.isCase, isStrict, rootName) = (isCase, strict, root)
+        self.isCase = isCase
+        isStrict = strict
+        rootName = root
         nodes.removeAll()
         nodes.append(Node(name: 0..<0, value: 0..<text.count, parent: -1, wasRead: true))
     }

@@ -77,6 +77,7 @@ extension Bytes {
     fileprivate func endOfValue(at start: Int) -> Int {
         var offset = start
         var depth = 0
+        while offset < count, self[offset].isDigit { offset &+= 1 }
         while offset < count {
             switch self[offset] {
             case UInt8(ascii: "\""):

@@ -2,8 +2,9 @@ extension JSON {
     /// An object's members, in the order that they were added. Names compare byte for byte.
     public struct Object: Sendable {
         private var members: [(name: String, value: JSON)] = []
-        /// Each member's place, kept only once there are too many to search one by one.
-        private var places: [Bytes: Int] = [:]
+        /// Once there are too many members to search one by one, a hash table of their places, with -1 where it is free.
+        /// A dictionary would need a copy of each name, since `String` does not compare bytes.
+        private var places: [Int32] = []
 
         private static let searchLimit = 16
 
@@ -17,32 +18,38 @@ extension JSON {
 
         /// The member of that name. Setting `nil` removes it, in time that grows with the object.
         public subscript(name: String) -> JSON? {
-            get { place(of: name).map { members[$0].value } }
+            get { search(for: name).place.map { members[$0].value } }
             set {
-                switch (place(of: name), newValue) {
+                let (place, slot) = search(for: name)
+                switch (place, newValue) {
                 case (let place?, let value?):
                     members[place].value = value
                 case (nil, let value?):
                     members.append((name, value))
-                    indexNewMembers()
+                    if 2 * members.count > places.count { reindex() } else { places[slot] = Int32(members.count - 1) }
                 case (let place?, nil):
                     members.remove(at: place)
-                    places = [:]
-                    indexNewMembers()
+                    reindex()
                 case (nil, nil):
                     break
                 }
             }
         }
 
-        private func place(of name: String) -> Int? {
-            if places.isEmpty { return members.firstIndex { $0.name.hasSameBytes(as: name) } }
-            return name.lend { places[$0] }
+        /// The member's place, and the slot of the table that has it or is free for it.
+        private func search(for name: String) -> (place: Int?, slot: Int) {
+            if places.isEmpty { return (members.firstIndex { $0.name.hasSameBytes(as: name) }, 0) }
+            var slot = name.lend(to: \.hashValue) & (places.count - 1)
+            while places[slot] >= 0, !members[Int(places[slot])].name.hasSameBytes(as: name) {
+                slot = (slot + 1) & (places.count - 1)
+            }
+            return (places[slot] < 0 ? nil : Int(places[slot]), slot)
         }
 
-        private mutating func indexNewMembers() {
-            guard members.count > Self.searchLimit else { return }
-            for place in places.count..<members.count { places[Bytes(members[place].name)] = place }
+        private mutating func reindex() {
+            guard members.count > Self.searchLimit else { return places.removeAll() }
+            places = Array(repeating: -1, count: 4 << (Int.bitWidth - members.count.leadingZeroBitCount))
+            for place in members.indices { places[search(for: members[place].name).slot] = Int32(place) }
         }
     }
 }
@@ -54,6 +61,10 @@ extension JSON.Object: RandomAccessCollection, Equatable {
     public subscript(place: Int) -> (name: String, value: JSON) { members[place] }
 
     public static func == (left: Self, right: Self) -> Bool {
-        left.count == right.count && left.allSatisfy { right[$0.name] == $0.value }
+        guard left.count == right.count else { return false }
+        // Mostly one is a changed copy of the other, with its members in the same order.
+        return zip(left.members, right.members).allSatisfy { mine, theirs in
+            (mine.name.hasSameBytes(as: theirs.name) ? theirs.value : right[mine.name]) == mine.value
+        }
     }
 }

@@ -9,7 +9,9 @@ package struct EncodedCommand {
     let state: EncodedState?
 
     package init(name: Bytes, data: RawJSON, state: EncodedState?) {
-        (self.name, self.data, self.state) = (name, data, state)
+        self.name = name
+        self.data = data
+        self.state = state
     }
 }
 

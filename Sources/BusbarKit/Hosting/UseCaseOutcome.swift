@@ -44,8 +44,12 @@ package struct UseCaseOutcome: Sendable {
         state: EncodedState? = nil, deletes: Bool = false, notices: Bytes = Bytes(), result: Bytes = Bytes(),
         sends: [Outgoing] = [], cancels: [Bytes] = []
     ) {
-        (self.state, self.deletes, self.notices, self.result) = (state, deletes, notices, result)
-        (self.sends, self.cancels) = (sends, cancels)
+        self.state = state
+        self.deletes = deletes
+        self.notices = notices
+        self.result = result
+        self.sends = sends
+        self.cancels = cancels
     }
 }
 

@@ -7,7 +7,8 @@ public struct Decision<Owner: Plugin>: Sendable, ExpressibleByArrayLiteral {
         package let timers: [TimerChange<Owner.Event>]
 
         init(result: (any Encodable & Sendable)?, timers: [TimerChange<Owner.Event>]) {
-            (self.result, self.timers) = (result, timers)
+            self.result = result
+            self.timers = timers
         }
     }
 
@@ -31,7 +32,9 @@ public struct Decision<Owner: Plugin>: Sendable, ExpressibleByArrayLiteral {
 
     @inlinable
     public init(arrayLiteral effects: Owner.Effect...) {
-        (self.effects, extras, deletes) = (effects, nil, false)
+        self.effects = effects
+        extras = nil
+        deletes = false
     }
 }
 

@@ -11,7 +11,8 @@ struct SortedList<Element> {
 
     mutating func insert(_ element: Element, after isBefore: (Element) -> Bool) {
         guard !chunks.isEmpty else {
-            (chunks, lasts) = ([[element]], [element])
+            chunks = [[element]]
+            lasts = [element]
             return
         }
         let chunk = min(Self.partition(lasts, isBefore), chunks.count - 1)

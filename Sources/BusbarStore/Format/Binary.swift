@@ -4,12 +4,17 @@ import BusbarJSON
 extension Buffer {
     @inline(__always)
     package mutating func append(number: Int64) {
-        var rest = UInt64(bitPattern: number)
-        while rest >= 0x80 {
-            append(UInt8(truncatingIfNeeded: rest) | 0x80)
-            rest >>= 7
+        append(atMost: 10) { place in
+            var rest = UInt64(bitPattern: number)
+            var count = 0
+            while rest >= 0x80 {
+                place[count] = UInt8(truncatingIfNeeded: rest) | 0x80
+                count &+= 1
+                rest >>= 7
+            }
+            place[count] = UInt8(truncatingIfNeeded: rest)
+            return count &+ 1
         }
-        append(UInt8(truncatingIfNeeded: rest))
     }
 
     @inline(__always)

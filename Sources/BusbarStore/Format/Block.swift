@@ -14,8 +14,10 @@ package struct Place: Equatable, Sendable {
     package init() {}
 
     init(from reader: inout BinaryReader) throws(StoreError) {
-        (position, seq) = (try reader.number(), try reader.number())
-        (offset, milliseconds) = (try reader.number(), try reader.number())
+        position = try reader.number()
+        seq = try reader.number()
+        offset = try reader.number()
+        milliseconds = try reader.number()
     }
 
     func encode(into buffer: inout Buffer) {

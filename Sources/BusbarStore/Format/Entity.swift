@@ -10,7 +10,10 @@ package struct Entity: Equatable {
     package let hidden: Bytes
 
     init(seq: Int64 = 0, schemaVersion: Int64 = 0, view: Bytes = Bytes(), hidden: Bytes = Bytes()) {
-        (self.seq, self.schemaVersion, self.view, self.hidden) = (seq, schemaVersion, view, hidden)
+        self.seq = seq
+        self.schemaVersion = schemaVersion
+        self.view = view
+        self.hidden = hidden
     }
 
     package init(row: Bytes) throws(StoreError) {

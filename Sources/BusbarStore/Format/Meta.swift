@@ -46,8 +46,10 @@ package struct Identity: MetaRow {
     }
 
     init(from reader: inout BinaryReader) throws(StoreError) {
-        (store, hashKey) = (try reader.field(), try reader.field())
-        (createdMilliseconds, lineage) = (try reader.number(), try reader.field())
+        store = try reader.field()
+        hashKey = try reader.field()
+        createdMilliseconds = try reader.number()
+        lineage = try reader.field()
         guard hashKey.count == KeyedHash.keyBytes else { throw BinaryReader.malformed }
     }
 

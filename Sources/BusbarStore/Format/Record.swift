@@ -52,10 +52,24 @@ package struct Record {
         flow: Bytes = Bytes(), view: Bytes = Bytes(), hidden: Bytes = Bytes(), notices: Bytes = Bytes(),
         result: Bytes = Bytes()
     ) {
-        (self.kind, milliseconds, self.seq, self.prev) = (kind, max(time.milliseconds, 0), seq, prev)
-        (self.flowPosition, self.schemaVersion, self.cause, self.flow) = (flowPosition, schemaVersion, cause, flow)
-        (self.command, self.key, self.id, self.client, self.data, self.meta) = (command, key, id, client, data, meta)
-        (self.view, self.hidden, self.notices, self.result) = (view, hidden, notices, result)
+        self.kind = kind
+        milliseconds = max(time.milliseconds, 0)
+        self.seq = seq
+        self.prev = prev
+        self.flowPosition = flowPosition
+        self.schemaVersion = schemaVersion
+        self.cause = cause
+        self.flow = flow
+        self.command = command
+        self.key = key
+        self.id = id
+        self.client = client
+        self.data = data
+        self.meta = meta
+        self.view = view
+        self.hidden = hidden
+        self.notices = notices
+        self.result = result
     }
 
     package init(decoding bytes: Bytes) throws(StoreError) {
@@ -118,6 +132,17 @@ package struct Record {
             writes.append(try reader.number() == 0 ? .remove(key) : .put(key, try reader.field()))
         }
         return writes
+    }
+
+    /// A copy that owns its bytes.
+    package func detached() -> Record {
+        var copy = self
+        let fields: [WritableKeyPath<Record, Bytes>] = [
+            \.command, \.key, \.id, \.client, \.data, \.meta, \.cause, \.flow, \.view, \.hidden, \.notices, \.result,
+            \.encodedWrites,
+        ]
+        for field in fields { copy[keyPath: field] = self[keyPath: field].detached() }
+        return copy
     }
 
     package var time: Timestamp { Timestamp(milliseconds: milliseconds) }

@@ -23,7 +23,8 @@ package struct ClockSample: Sendable {
 /// | `steady` | No | Yes, as the machine's clock tells it | Timers for a delay |
 /// | `measured` | No | No | Forgetting ids, and pruning |
 ///
-/// Within one boot, the uptime measures downtime for all three.
+/// Within one boot, the uptime measures downtime for all three. From one machine to another, `steady` asks the
+/// database's clock too, and believes whichever tells of less, so that a clock which is ahead ends no lease.
 package final class BusClock {
     /// The time of day, as of the last `advance`.
     package private(set) var time: Timestamp
@@ -34,6 +35,7 @@ package final class BusClock {
 
     private let boot: Bytes
     private let origin: ClockRow.Origin
+    private let databaseOffset: Int64?
     private var uptime: Int64
     /// How many milliseconds the time of day is ahead of each of the other two clocks.
     private var steadyLag: Int64
@@ -46,8 +48,9 @@ package final class BusClock {
     private static let savingIntervalMicroseconds: Int64 = 600_000_000
 
     /// Goes on from the stored row, if there is one. `end` is the end of the journal.
-    init(resuming row: ClockRow?, at sample: ClockSample, end: Place) {
+    init(resuming row: ClockRow?, at sample: ClockSample, databaseOffset: Int64? = nil, end: Place) {
         let now = sample.time.milliseconds
+        self.databaseOffset = databaseOffset
         boot = sample.boot
         uptime = sample.uptime
         time = sample.time
@@ -65,7 +68,11 @@ package final class BusClock {
         let isSameBoot = !boot.isEmpty && boot == row.boot && uptime / 1000 >= row.uptime
         var certain = isSameBoot ? max(uptime / 1000 - row.uptime, journaled) : journaled
         if abs(now - row.time - certain) <= Self.noiseMicroseconds / 1000 { certain = max(now - row.time, journaled) }
-        let likely = isSameBoot ? certain : max(certain, now - row.time)
+        var estimates = isSameBoot ? [] : [now - row.time]
+        if !isSameBoot, let databaseOffset, row.databaseTime > 0 {
+            estimates.append(databaseOffset + uptime / 1000 - row.databaseTime)
+        }
+        let likely = estimates.filter { $0 >= certain }.min() ?? certain
         measured = row.measured + certain
         measuredLag = now - measured
         steadyLag = now - (row.steady + likely)
@@ -108,7 +115,7 @@ package final class BusClock {
     var row: ClockRow {
         ClockRow(
             boot: boot, uptime: uptime / 1000, time: max(time.milliseconds, 0), steady: max(steady.milliseconds, 0),
-            measured: measured, origin: origin)
+            measured: measured, databaseTime: max(databaseOffset.map { $0 + uptime / 1000 } ?? 0, 0), origin: origin)
     }
 
     /// Hears that a commit has the row.
@@ -143,11 +150,13 @@ struct ClockRow: MetaRow {
     let time: Int64
     let steady: Int64
     let measured: Int64
+    /// 0 if the store is no database's.
+    let databaseTime: Int64
     let origin: Origin
 
     func encode(into buffer: inout Buffer) {
         buffer.append(field: boot)
-        for number in [uptime, time, steady, measured, origin.position, origin.milliseconds] {
+        for number in [uptime, time, steady, measured, databaseTime, origin.position, origin.milliseconds] {
             buffer.append(number: number)
         }
     }
@@ -157,7 +166,7 @@ extension ClockRow {
     init(from reader: inout BinaryReader) throws(StoreError) {
         self.init(
             boot: try reader.field(), uptime: try reader.number(), time: try reader.number(),
-            steady: try reader.number(), measured: try reader.number(),
+            steady: try reader.number(), measured: try reader.number(), databaseTime: try reader.number(),
             origin: Origin(position: try reader.number(), milliseconds: try reader.number()))
     }
 }

@@ -21,6 +21,10 @@ package struct Provenance: Sendable {
     package var lineage: Bytes
     /// Whether commits wait for a replica.
     package var isReplicated: Bool
+    /// Whether they still did when this daemon, as a standby, last saw the store.
+    package var wasSeenReplicated = false
+    /// How many milliseconds the database's clock is ahead of this machine's uptime, if the store is a database's.
+    package var databaseClockOffset: Int64?
     package var mark: HighWaterMark?
     /// What to refuse with if the store is empty, when there is reason to think that it should not be.
     package var objectionIfEmpty: String?
@@ -43,7 +47,8 @@ package struct Provenance: Sendable {
         let now = lineage.string.split(separator: "/")
         let changed = (0..<min(before.count, now.count)).filter { before[$0] != now[$0] }
         // A replica that every commit waited for has lost nothing by its promotion.
-        let isWholePromotion = changed == [Self.timelinePart] && history.isReplicated && mark?.store == identity.store
+        let isWitness = mark?.store == identity.store && (mark?.term == history.term || wasSeenReplicated)
+        let isWholePromotion = changed == [Self.timelinePart] && history.isReplicated && isWitness
         return !changed.isEmpty && !isWholePromotion
     }
 }

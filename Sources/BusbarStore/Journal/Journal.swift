@@ -27,7 +27,10 @@ package final class Journal {
 
     init(store: any StoreReader, end: Place, pruned: Place) {
         self.store = store
-        (self.end, synced, sealed, self.pruned) = (end, end, end, pruned)
+        self.end = end
+        synced = end
+        sealed = end
+        self.pruned = pruned
     }
 
     /// The bytes that the next commit will carry.

@@ -10,7 +10,9 @@ struct DirtySet {
         let slot: RowCache.Slot
 
         init(_ key: Bytes, slot: RowCache.Slot) {
-            (high, low, self.slot) = (key.word(at: 0).byteSwapped, key.word(at: 8).byteSwapped, slot)
+            high = key.word(at: 0).byteSwapped
+            low = key.word(at: 8).byteSwapped
+            self.slot = slot
         }
 
         @inline(__always)

@@ -30,14 +30,16 @@ package final class Rows {
         self.dirty = DirtySet(cache: cache)
         self.budget = budget
         var fits = true
+        var isSound = true
         for table in Table.allCases where Self.isWorthKeeping(table.range.lowerBound) && fits {
-            try scan(table.range) { key, value in
+            try scan(table.range, onDamage: { _ in isSound = false }) { key, value in
                 _ = cache.add(key, fingerprint: cache.fingerprint(of: key), value: value)
                 fits = cache.byteCount < min(Self.preloadBytes, budget)
                 return fits
             }
         }
-        isComplete = fits
+        // A damaged row is an error to whoever asks for it, so it must not look absent.
+        isComplete = fits && isSound
     }
 
     /// Every follow-up leaves an ending, which only a trace reads. Kept once stored, they would crowd out the entities.
@@ -55,7 +57,7 @@ package final class Rows {
     }
 
     /// Starts loading a row, which is there by the time of the third call after this.
-    package func prefetch(_ fingerprint: UInt32) { cache.prefetch(fingerprint) }
+    func prefetch(_ fingerprint: UInt32) { cache.prefetch(fingerprint) }
 
     @inline(__always)
     private func lendKey<Result>(ofEntity key: Bytes, of plugin: Bytes, to body: (Bytes) -> Result) -> Result {

@@ -56,7 +56,8 @@ package struct Verification {
                 } catch {
                     note("\(error) It held the changes after seq \(head), up to \(stored.seq).")
                 }
-                (position, head) = (stored.position, stored.seq)
+                position = stored.position
+                head = stored.seq
             }
             progress(records)
         }

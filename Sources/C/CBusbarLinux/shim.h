@@ -20,7 +20,7 @@ static inline int64_t busbar_birth_time(const char *path) {
 }
 
 // The bytes in a pipe that have not been read.
-static inline int busbar_unread_bytes(int descriptor) {
+static inline int busbar_unread_bytes(int descriptor, _Bool is_socket) {
     int count = 0;
-    return ioctl(descriptor, FIONREAD, &count) == 0 ? count : 0;
+    return ioctl(descriptor, is_socket ? TIOCOUTQ : FIONREAD, &count) == 0 ? count : 0;
 }

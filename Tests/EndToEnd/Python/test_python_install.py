@@ -53,7 +53,7 @@ def install_and_use(requirement, folder, bus):
 
 def test_a_built_wheel_is_typed_and_works_in_a_fresh_environment(repository, new_bus, tmp_path):
     run(sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path, repository / "clients/python")
-    wheel = tmp_path / "busbar_client-0.1.0-py3-none-any.whl"
+    wheel = tmp_path / "busbar_client-0.2.0-py3-none-any.whl"
     with zipfile.ZipFile(wheel) as archive:
         assert "busbar/py.typed" in archive.namelist()
         assert any(name.endswith("/LICENSE") for name in archive.namelist())

@@ -92,9 +92,17 @@ struct PostgresServer {
         try store.commit {
             ($0.rows, $0.removals) = ([Row(key: "a", value: "small"), Row(key: "B", value: large)], ["é", "absent"])
         }
-        #expect(try ["a", "B", "é"].map(store.reader.value) == ["small", large, nil])
+        #expect(try ["a", "B"].map(store.reader.value) == ["small", large])
+        #expect(try all(from: "é").map(\.key) == [Bytes([0xFE])])
         try store.commit { $0.trims = [Bytes([1, 0])..<"a%"] }
         #expect(try all().map(\.key) == [Bytes([1]), "a%", Bytes([0xFE])])
+    }
+
+    @Test(arguments: OpenStore.Kind.allCases)
+    func `a key between sound rows is absent`(kind: OpenStore.Kind) throws {
+        let store = try OpenStore(kind)
+        try store.commit { $0.rows = ["a", "c"].map { Row(checksumming: "v", at: $0) } }
+        #expect(try ["0", "b", "d"].map(store.reader.value) == [nil, nil, nil])
     }
 
     @Test(arguments: OpenStore.Kind.allCases)
@@ -163,7 +171,7 @@ struct PostgresServer {
         let now = Timestamp(milliseconds: 1_000_000)
         func open() throws -> Ledger {
             let ledger = try Ledger(
-                store: store.reader, tuning: tuning, retention: retention, now: now, entropy: &random)
+                store: store.reader, tuning: tuning, retention: retention, now: .at(1_000_000), entropy: &random)
             try store.writer.commit(ledger.opening(term: "t", padding: 0))
             return ledger
         }
@@ -180,16 +188,16 @@ struct PostgresServer {
                 (record.seq, record.prev) = (
                     ledger.journal.end.seq + 1, try ledger.rows.entity(at: Entity.key(plugin: "p", key: record.key)).seq
                 )
-                ledger.append(record)
+                ledger.append(record, with: ledger.begin())
                 model[record.key] = record.view.isEmpty ? nil : record.view
                 #expect(try ledger.record(id: record.id, client: "")?.record.seq == record.seq)
             }
-            _ = try ledger.prune(now: now, keepingAbove: .max) || ledger.forgetDeletedEntities(now: now)
+            _ = try ledger.prune(keepingAbove: .max) || ledger.forgetDeletedEntities()
             if random.oneIn(15) {
                 (ledger, model) = (try open(), durable)
             } else if let commit = ledger.seal() {
                 try store.writer.commit(commit)
-                (_, durable) = (ledger.didCommit(at: now), model)
+                (_, durable) = (ledger.didCommit(), model)
             }
             var listed: [Row] = []
             try ledger.rows.scan(Table.entities.range) { key, row throws(StoreError) in
@@ -209,18 +217,19 @@ struct PostgresServer {
         let store = MemoryStore()
         var (random, retention) = (SeededRandom(seed: 1), Retention())
         retention.idCount = 100
-        let ledger = try Ledger(store: store, retention: retention, now: Timestamp(milliseconds: 0), entropy: &random)
+        let ledger = try Ledger(store: store, retention: retention, now: .at(0), entropy: &random)
         store.commit(ledger.opening(term: "t", padding: 0))
         for number in 1...5000 as ClosedRange<Int64> {
             var record = Record(.success, time: Timestamp(milliseconds: number))
             record.id = Bytes("\(number)")
-            ledger.append(record)
+            ledger.clock.advance(to: number * 1000)
+            ledger.append(record, with: ledger.begin())
             store.commit(try #require(ledger.seal()))
-            _ = ledger.didCommit(at: record.time)
+            _ = ledger.didCommit()
         }
         for opened in [
             ledger,
-            try Ledger(store: store, retention: retention, now: Timestamp(milliseconds: 5000), entropy: &random),
+            try Ledger(store: store, retention: retention, now: .at(5000), entropy: &random),
         ] {
             let known = try (1...5000 as ClosedRange<Int64>).filter { number in
                 let id = Bytes("\(number)")

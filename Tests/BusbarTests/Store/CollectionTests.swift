@@ -85,7 +85,7 @@ struct CollectionTests {
         rows.finishSweep(wasCommitted: true)
 
         // Only what is no longer cached shows a change made behind the cache's back.
-        commit.rows = [ending, entity].map { Row(sealing: "new", at: $0) }
+        commit.rows = [ending, entity].map { Row(checksumming: "new", at: $0) }
         store.commit(commit)
         #expect(try [ending, entity].map { try rows.value(at: $0) } == ["new", "old"])
     }

@@ -163,7 +163,8 @@ struct EngineTests {
         #expect(try await bus.bus("stats")["errors"] == ["refused": 1])
     }
 
-    @Test func `a command that waits in the inbox over a reload has the rights and the ids of its new client`()
+    @Test
+    func `a command that waits in the inbox over a reload has its new rights, and finds its id under a former name`()
         async throws
     {
         func settings(naming name: String?) -> Settings {
@@ -180,7 +181,7 @@ struct EngineTests {
             try await bus.settle()
             outcomes.append(replies.byID["same"]?["state"] ?? replies.byID["same"]?["error"]?["code"])
         }
-        #expect(outcomes == [1, 2, 1, "forbidden"])
+        #expect(outcomes == [1, 1, 1, "forbidden"])
     }
 
     @Test func `routes lead to and from a worker's plugin`() async throws {
