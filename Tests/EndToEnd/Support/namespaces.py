@@ -16,6 +16,11 @@ def with_file_replaced(path, substitute):
     return _if_allowed("unshare", "--mount", "sh", "-c", script, substitute, path)
 
 
+def with_tiny_folder(path):
+    """The folder is a file system of one page."""
+    return _if_allowed("unshare", "--mount", "sh", "-c", 'mount -t tmpfs -o size=4k none "$0" && exec "$@"', path)
+
+
 def with_hosts(file):
     """Names are looked up in that file, and nowhere else."""
     sources = file.with_name("nsswitch.conf")

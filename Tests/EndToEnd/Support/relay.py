@@ -5,7 +5,7 @@ import select
 import socket
 import threading
 
-# What PostgreSQL says once it has committed.
+# What PostgreSQL says once it has committed, or answered a read.
 READY_FOR_QUERY = b"Z\0\0\0\5I"
 
 
@@ -17,6 +17,7 @@ class Relay:
 
     def __init__(self, server, cuts_at=None, delivers=False):
         self._cuts_at, self._delivers, self._armed = cuts_at, delivers, threading.Semaphore()
+        self.round_trips = 0
         self.flowing = threading.Event()
         self.flowing.set()
         self._target = (server.host, server.port)
@@ -47,5 +48,6 @@ class Relay:
                 is_doomed = is_doomed or (self._cuts_at and self._cuts_at in chunk and self._armed.acquire(False))
                 if not chunk or (is_doomed and (not self._delivers or chunk.endswith(READY_FOR_QUERY))):
                     return
+                self.round_trips += chunk.endswith(READY_FOR_QUERY)
                 if source is near or not is_doomed:
                     (far if source is near else near).sendall(chunk)
