@@ -32,6 +32,9 @@ static const struct {
     {"entities.js", (Text){
 #embed "site/entities.js" suffix(, 0)
     }},
+    {"feeds.js", (Text){
+#embed "site/feeds.js" suffix(, 0)
+    }},
     {"flows.js", (Text){
 #embed "site/flows.js" suffix(, 0)
     }},

@@ -9,12 +9,13 @@ import { Fault, Outage } from "./api.js";
 import { changes } from "./changes.js";
 import { html, update } from "./dom.js";
 import { entities } from "./entities.js";
+import { feeds, rejected } from "./feeds.js";
 import { flows } from "./flows.js";
 import { clock, rate } from "./format.js";
 import { health, monitor, watch } from "./monitor.js";
 import { overview } from "./overview.js";
 import { plugins } from "./plugins.js";
-import { consumers, parked, rejected, timers, workers } from "./queues.js";
+import { consumers, parked, timers, workers } from "./queues.js";
 import { card, empty } from "./widgets.js";
 
 const SECTIONS = [
@@ -28,6 +29,7 @@ const SECTIONS = [
   { path: "workers", label: "Workers", view: workers },
   { path: "consumers", label: "Consumers", view: consumers },
   { path: "rejected", label: "Rejected", view: rejected, counter: "rejected_inputs", tone: "warn" },
+  { path: "feeds", label: "Feeds", view: feeds, key: "f" },
 ];
 const FAULT_TITLES = { forbidden: "Data is hidden", not_found: "Not found", not_leader: "This is a standby" };
 
@@ -84,8 +86,7 @@ function drawFrame() {
   const { stats, outage, heardAt } = monitor;
   const current = currentSection();
   const links = SECTIONS.map((section, index) => {
-    const { path, label, counter, tone = "" } = section;
-    const key = String((index + 1) % 10);
+    const { path, label, counter, tone = "", key = String((index + 1) % 10) } = section;
     const attributes = {
       href: address([path]),
       "aria-current": section === current && "page",

@@ -49,12 +49,20 @@ function growth(old, stats) {
       if (outcome !== "ok") add(errors, outcome, amount);
     }
   }
+  // A reload that changes a feed starts its counts again.
+  const messages = new Map(
+    Object.entries(stats.subscriptions ?? {}).map(([name, feed]) => {
+      const before = old.subscriptions?.[name]?.messages ?? 0;
+      return [name, feed.messages - (before <= feed.messages ? before : 0)];
+    }),
+  );
   const buckets = (name) => stats[name].counts.map((total, index) => total - old[name].counts[index]);
   const seconds = (stats.uptime_ms - old.uptime_ms) / 1000;
   return {
     seconds,
     commands,
     errors,
+    messages,
     command_seconds: buckets("command_seconds"),
     commit_seconds: buckets("commit_seconds"),
   };
@@ -63,7 +71,7 @@ function growth(old, stats) {
 /** The last few samples, over which a figure is steady enough to read. */
 export const recent = () => monitor.samples.slice(-5);
 
-/** How many `commands` or `errors` there were each second: those of one plugin or code, or all. */
+/** How many `commands`, `errors` or `messages` there were each second: those of one plugin, code or feed, or all. */
 export function perSecond(samples, tally, name) {
   if (samples.length === 0) return undefined;
   const amount = (sample) => (name === undefined ? sum([...sample[tally].values()]) : (sample[tally].get(name) ?? 0));

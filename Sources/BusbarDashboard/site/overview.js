@@ -29,6 +29,7 @@ function concerns(stats) {
     html(`p.concern.${tone}`, html("span", text), view && html("a", { href: address([view]) }, action));
   const { tone, advice } = health();
   const unstaffed = Object.entries(stats.workers).filter(([, pool]) => pool.waiting > 0 && !isStaffed(pool));
+  const away = Object.entries(stats.subscriptions ?? {}).filter(([, { connected }]) => !connected);
   return [
     advice !== undefined && concern(tone, advice),
     stats.parked > 0 &&
@@ -41,6 +42,9 @@ function concerns(stats) {
         "See workers",
       ),
     ),
+    away.length > 0 &&
+      stats.role === "leader" &&
+      concern("warn", `No publisher is connected to ${away.map(([name]) => name).join(", ")}.`, "feeds", "See feeds"),
   ];
 }
 

@@ -1,7 +1,7 @@
-// Why is that stuck? What waits for an operator, a moment, a worker or a reader, and what was turned away.
+// Why is that stuck? What waits for an operator, a moment, a worker or a reader.
 
 import { address, here } from "./address.js";
-import { Fault, read } from "./api.js";
+import { read } from "./api.js";
 import { html } from "./dom.js";
 import { count, counted, duration, NOTHING, relative, shellWord } from "./format.js";
 import { inline } from "./json.js";
@@ -126,28 +126,6 @@ export function consumers() {
       });
       const columns = { Consumer: "name", Status: "", Place: "number", Lag: "number", "Journal unread": "" };
       return listing(columns, rows, "No consumers", code("busbar watch --consumer NAME"), " is one.");
-    },
-  };
-}
-
-export function rejected() {
-  return {
-    title: "Rejected inputs",
-    summary: "Messages that could not be run and had nobody to be told, such as those on a push or subscribe socket.",
-    load() {
-      const { latest_rejections: latest, rejected_inputs: total } = monitor.stats;
-      if (!latest) {
-        const message = "This bus lists its clients, so HTTP shows data only with security.http_password_file.";
-        throw new Fault({ code: "forbidden", message });
-      }
-      if (latest.length === 0) return card(null, empty("Nothing was rejected", "The count starts with the daemon."));
-      const rows = latest.map(({ time, source, reason }) => ({ cells: [moment(time), code(source), reason] }));
-      const title = `${count(total)} since the start`;
-      return card(
-        title,
-        table({ Time: "tight", Source: "tight", Reason: "" }, rows),
-        total > latest.length && muted(`the latest ${latest.length}`),
-      );
     },
   };
 }
