@@ -55,6 +55,9 @@ let package = Package(
         system("CBusbarXXHash", debian: "libxxhash-dev"),
         system("CBusbarSystemd", debian: "libsystemd-dev"),
         system("CBusbarHTTP", debian: "libmicrohttpd-dev"),
+        system("CBusbarZlib", debian: "zlib1g-dev"),
+        system("CBusbarMessagePack", debian: "libmpack-dev"),
+        system("CBusbarCBOR", debian: "libcbor-dev"),
         system("CBusbarLinux", debian: "libc6-dev"),
         .systemLibrary(name: "CBusbarMemory", path: "Sources/C/CBusbarMemory"),
         .target(name: "CBusbarTOML", path: "Sources/C/CBusbarTOML", linkerSettings: [.linkedLibrary("tomlplusplus")]),
@@ -69,6 +72,7 @@ let package = Package(
         module("LeasePlugin", in: "Plugins/Lease", ["BusbarKit"]),
         module("BusbarStore", ["BusbarJSON", "CBusbarMemory", "CBusbarSodium", "CBusbarXXHash"]),
         module("BusbarEngine", ["BusbarJSON", "BusbarKit", "BusbarProtocol", "BusbarStore"]),
+        module("BusbarFeeds", ["BusbarJSON", "BusbarProtocol", "CBusbarCBOR", "CBusbarMessagePack", "CBusbarZlib"]),
         module("BusbarSystem", ["BusbarJSON", "CBusbarLinux"]),
         module("BusbarZeroMQ", ["BusbarJSON", "CBusbarZeroMQ"]),
         module("BusbarSQLite", ["BusbarJSON", "BusbarStore", "BusbarSystem", "CBusbarSQLite"]),
@@ -77,7 +81,8 @@ let package = Package(
         module(
             "BusbarDaemon",
             [
-                "BusbarEngine", "BusbarJSON", "BusbarKit", "BusbarPostgres", "BusbarProtocol", "BusbarSQLite",
+                "BusbarEngine", "BusbarFeeds", "BusbarJSON", "BusbarKit", "BusbarPostgres", "BusbarProtocol",
+                "BusbarSQLite",
                 "BusbarStore", "BusbarSystem", "BusbarZeroMQ", "BusbarDashboard", "CBusbarHTTP", "CBusbarLinux",
                 "CBusbarPeerHooks", "CBusbarSodium", "CBusbarSystemd", "CBusbarTOML",
             ], linking: allocator),
@@ -86,7 +91,8 @@ let package = Package(
         module(
             "Busbar",
             [
-                "BusbarClient", "BusbarDaemon", "BusbarJSON", "BusbarKit", "BusbarPostgres", "BusbarProtocol",
+                "BusbarClient", "BusbarDaemon", "BusbarFeeds", "BusbarJSON", "BusbarKit", "BusbarPostgres",
+                "BusbarProtocol",
                 "BusbarSoak", "BusbarSQLite", "BusbarStore", "BusbarSystem", "BusbarZeroMQ", "CBusbarLinux",
                 "CounterPlugin",
                 "KVPlugin", "LeasePlugin",
@@ -99,7 +105,7 @@ let package = Package(
             isInside: true),
         program(
             "busbar-fuzz", in: "Tests/Fuzzing",
-            ["BusbarEngine", "BusbarZeroMQ", "CounterPlugin", "KVPlugin", "LeasePlugin"],
+            ["BusbarEngine", "BusbarFeeds", "BusbarZeroMQ", "CounterPlugin", "KVPlugin", "LeasePlugin"],
             isInside: true),
         module(
             "BusbarTesting",

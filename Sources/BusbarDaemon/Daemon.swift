@@ -108,7 +108,7 @@ package final class Daemon {
         while true {
             var idle = manager.watchdogInterval == nil ? nextTick.remaining : min(nextTick, nextFeeding).remaining
             if case .finishingInputs = stage { idle = .milliseconds(5) }
-            sockets.resumeInputs()
+            if sockets.inputs.resume() { idle = .zero }
             let hasRung = sockets.wait(min(node.rest() ?? idle, idle), expectsInput: leadership.expectsInput)
             node.wakeUp()
             if try leadership.giveUpIfLapsed() { announceStatus() }
@@ -158,9 +158,9 @@ package final class Daemon {
         switch event {
         case .committed where node.canCommit == couldCommit && announcedStatus != nil: return
         case .committed:
-            if node.canCommit { sockets.setLeading(true) }
+            if node.canCommit { sockets.inputs.setLeading(true) }
             sockets.beat()
-        case .following: sockets.setLeading(false)
+        case .following: sockets.inputs.setLeading(false)
         case .leading, .lost: break
         }
         announceStatus()
@@ -188,9 +188,10 @@ package final class Daemon {
     private func advanceStop() {
         if case .serving = stage {
             manager.stopping()
+            sockets.inputs.finish()
             stage = .finishingInputs(until: Deadline(after: .milliseconds(1500)))
         }
-        guard case .finishingInputs(let limit) = stage, limit.hasPassed || sockets.haveInputsSettled() else { return }
+        guard case .finishingInputs(let limit) = stage, limit.hasPassed || sockets.inputs.haveSettled else { return }
         stage = .stopping
         node.stop()
     }
@@ -231,6 +232,8 @@ extension Daemon: Environment {
     package var isLeadCertain: Bool { leadership.storage.isLeadCertain }
     package var areRepliesCrowded: Bool { sockets.areRepliesCrowded }
 
+    package var subscriptionStats: JSON { sockets.inputs.stats }
+
     package func publish(topic: Bytes, change: Bytes) { sockets.publisher.publish(topic: topic, change: change) }
 
     package func log(_ level: LogLevel, _ message: String) { log.write(level, message) }
@@ -239,11 +242,13 @@ extension Daemon: Environment {
         let needsRestart: [String]
         do {
             let new = try checked.reread(under: node.access)
+            guard case .serving = stage else { throw Exit(.failure, "The daemon is stopping.") }
+            try sockets.inputs.apply(new.configuration.subscriptions, access: new.configuration.settings.access)
             apply(new.configuration)
             needsRestart = new.needsRestart
         } catch {
             log.write(.error, "The configuration is not reloaded, and the old settings stay. \(error)")
-            throw Fault(.badData, error.description)
+            throw Fault(.badData, "\(error)")
         }
         log.write(.info, "Reloaded the configuration.")
         if !needsRestart.isEmpty {

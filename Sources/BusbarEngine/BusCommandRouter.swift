@@ -35,9 +35,10 @@ final class BusCommandRouter {
         work = WorkCommand(runtime: runtime, broker: broker)
     }
 
-    var stats: JSON {
+    func stats(for reader: Client) -> JSON {
         node.leaderStats(
-            runtime: runtime, followUps: followUps.followUps.store, consumers: feed.consumers, broker: work.broker)
+            for: reader, runtime: runtime, followUps: followUps.followUps.store, consumers: feed.consumers,
+            broker: work.broker)
     }
 
     func perform(_ request: Request, from pending: PendingRequest) {
@@ -69,7 +70,7 @@ final class BusCommandRouter {
         case .describe:
             gate.answer(
                 pending, result: try node.describe(announced: AnnouncedCommands(runtime: runtime).commands).raw.text)
-        case .stats: gate.answer(pending, result: stats.raw.text)
+        case .stats: gate.answer(pending, result: stats(for: call.client).raw.text)
         case .get: try entities.get(call, arguments)
         case .list: if try !entities.list(call, arguments) { postpone(call) }
         case .history: try entities.history(call, arguments)

@@ -58,7 +58,7 @@ final class Engine {
     var phase: EngineRuntime.Phase { runtime.phase }
     var isCommitting: Bool { committing != nil }
     var isSettled: Bool { committing == nil && !ledger.journal.hasUnsealedRecords }
-    var stats: JSON { router.stats }
+    var stats: JSON { router.stats(for: .overseer) }
 
     /// The size of the commit that is under way.
     var committingBytes: Int { if case .batch(_, let bytes) = committing { bytes } else { 0 } }

@@ -48,9 +48,9 @@ package final class Node {
         return ledger.history.contains(seq: seq, ofTerm: term, head: ledger.journal.synced.seq)
     }
 
-    /// The result of `bus.stats`, without waiting for a commit.
+    /// The result of `bus.stats` for the overseer, without waiting for a commit.
     package var stats: JSON {
-        guard let engine, isLeading else { return NodeQueries(context: context).standbyStats }
+        guard let engine, isLeading else { return NodeQueries(context: context).standbyStats(for: .overseer) }
         return engine.stats
     }
 
@@ -68,6 +68,12 @@ package final class Node {
             known = announced?.first { $0.name == command.name }
         }
         return known?.schema["properties"].map { $0[name] != nil } ?? true
+    }
+
+    /// Whether that command is secret or, with `nil`, whether any of the plugin's is.
+    package func mayBeSecret(plugin: Bytes, command: CommandName?) -> Bool {
+        guard let plugin = context.catalog[plugin] else { return true }
+        return command.map(plugin.isSecret) ?? plugin.hasSecrets
     }
 
     package func apply(_ settings: Settings) {
@@ -238,7 +244,7 @@ package final class Node {
             let call = try BusCall(request, pending: pending, context: context)
             guard call.command.traits.onStandby else { throw absence }
             _ = try call.arguments()
-            let result = try standbyResult(of: call.command).raw.text
+            let result = try standbyResult(of: call).raw.text
             pending.answer(
                 Buffer.build { $0.appendReply(id: pending.id, result: result) }, error: nil, at: context.uptime)
         } catch {
@@ -246,14 +252,14 @@ package final class Node {
         }
     }
 
-    private func standbyResult(of command: BusCommand) throws(Fault) -> JSON {
+    private func standbyResult(of call: BusCall) throws(Fault) -> JSON {
         let queries = NodeQueries(context: context)
-        switch command {
+        switch call.command {
         case .ping:
             return queries.ping(
                 store: lastKnown.store, head: lastKnown.head, role: "standby", idsSince: lastKnown.idsSince)
         case .describe: return queries.describe { _ in [] }
-        case .stats: return queries.standbyStats
+        case .stats: return queries.standbyStats(for: call.client)
         case .reload: return try context.environment.reload()
         default: throw absence
         }

@@ -16,7 +16,7 @@ package struct Fault: Error, CustomStringConvertible {
     /// The fault of text or arguments that could not be read.
     package init(_ error: JSONError) {
         switch error.kind {
-        case .syntax: self.init(.badJSON, error.description)
+        case .syntax, .nonFinite: self.init(.badJSON, error.description)
         case .tooDeep: self.init(.tooLarge, error.description)
         case .mismatch: self.init(.badData, error.description)
         case .unknownCase: self.init(.unknownCommand, error.description)
@@ -39,6 +39,9 @@ package struct Fault: Error, CustomStringConvertible {
         json["retry"] = .bool(code.isRetryable)
         return json
     }
+
+    /// All that a feed's command is told when a newer one has taken its place. It never goes over the wire.
+    package static let supersededReply = Fault(.expired, "A newer command has taken its place.").reply(id: Bytes())
 
     /// The whole reply to the request with that id, which may be empty.
     package func reply(id: Bytes) -> Bytes {

@@ -76,6 +76,13 @@ package struct Checker {
         settle(id, acknowledged: seq, journaled: command.journaledSeq)
     }
 
+    /// For a sender that gets no replies. Returns whether the command is in the journal.
+    package mutating func acknowledgeIfJournaled(_ id: Bytes) -> Bool {
+        guard let seq = commands[id]?.journaledSeq else { return false }
+        acknowledged(id, seq: seq)
+        return true
+    }
+
     /// The answer to a command that was sent again after its acknowledgement.
     package mutating func repeated(_ id: Bytes, firstSeq: Int64, reply: RawJSON) {
         guard reply["duplicate"]?.bool != true || reply["seq"]?.integer != firstSeq else { return }

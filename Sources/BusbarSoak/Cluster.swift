@@ -29,6 +29,15 @@ final class Cluster {
                 [listen]
                 commands = "ipc://commands-\(index)"
                 changes = "ipc://changes-\(index)"
+                [[subscribe]]
+                connect = "ipc://feed"
+                frame = 1
+                each = "body.readings"
+                command = "counter.add"
+                key = "{topic}-{item.gauge}"
+                id = "{item.id}"
+                pick = ["amount"]
+                sequence = { frame = 2, format = "text" }
                 [workers.bank]
                 commands = ["transfer"]
                 lease = "500ms"

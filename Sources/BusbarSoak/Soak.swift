@@ -35,6 +35,7 @@ package final class Soak {
     private let soak: SoakContext
     private let writers: [Writer]
     private let workers: [BankWorker]
+    private let publisher: ForeignPublisher
     private let auditor: Auditor
     private let followers: [Follower]
     private let observer: Observer
@@ -59,10 +60,11 @@ package final class Soak {
         writers = (0..<16).map { Writer(soak, name: "w\($0)") }
         workers = [BankWorker(soak), BankWorker(soak)]
         followers = [Follower(soak, isSlow: false), Follower(soak, isSlow: true)]
+        publisher = try ForeignPublisher(soak)
         auditor = Auditor(soak)
         observer = Observer(soak)
         misbehavingPeers = MisbehavingPeers(soak)
-        peers = writers + workers + followers + [auditor, observer, MisbehavingClient(soak)]
+        peers = writers + workers + followers + [publisher, auditor, observer, MisbehavingClient(soak)]
     }
 
     /// Returns the report. `sample` is told the figures some sixty times along the way.
@@ -131,9 +133,10 @@ package final class Soak {
     /// Lets all that has begun come to its end, and then has the checker look for what is missing.
     private func drain() throws {
         soak.allowance = 0
+        soak.isLoading = false
         let limit = Deadline(after: .seconds(90))
         while !limit.hasPassed, soak.checker.isClean {
-            if !writers.allSatisfy(\.isIdle) || !soak.cluster.isCalm { observer.stats = nil }
+            if !writers.allSatisfy(\.isIdle) || !publisher.isIdle || !soak.cluster.isCalm { observer.stats = nil }
             let head = observer.stats.flatMap { $0["pending"] == 0 && $0["timers"] == 0 ? $0["head"]?.int : nil }.map(
                 Int64.init)
             let isCaughtUp = head == soak.checker.head && followers.allSatisfy { $0.digest.count == head }

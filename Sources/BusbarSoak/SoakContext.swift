@@ -11,6 +11,8 @@ final class SoakContext {
     var latencies = Latencies()
     /// How many new commands may be sent now.
     var allowance = 0
+    /// Whether the load is still on.
+    var isLoading = true
 
     init(cluster: Cluster, seed: UInt64) throws {
         self.cluster = cluster

@@ -25,9 +25,11 @@ func attempt(_ call: () -> Int32) -> Int32 {
 /// libzmq's I/O thread and its sockets. A context is safe to share between threads, which its pointer cannot say.
 package final class Context: @unchecked Sendable {
     let handle: UnsafeMutableRawPointer
+    private let whenEnded: @Sendable () -> Void
 
-    /// `threadNumber` goes in front of the names of its threads.
-    package init(threadNumber: Int32? = nil) throws(ZeroMQError) {
+    /// `threadNumber` goes in front of the names of its threads. `whenEnded` is called once those are gone.
+    package init(threadNumber: Int32? = nil, whenEnded: @escaping @Sendable () -> Void = {}) throws(ZeroMQError) {
+        self.whenEnded = whenEnded
         guard let handle = zmq_ctx_new() else { throw ZeroMQError("start ZeroMQ") }
         zmq_ctx_set(handle, ZMQ_MAX_SOCKETS, 16_384)
         if let threadNumber { zmq_ctx_set(handle, ZMQ_THREAD_NAME_PREFIX, threadNumber) }
@@ -37,5 +39,6 @@ package final class Context: @unchecked Sendable {
     /// Sockets keep their context alive, so this waits only for what they were told to linger for.
     deinit {
         _ = attempt { zmq_ctx_term(handle) }
+        whenEnded()
     }
 }

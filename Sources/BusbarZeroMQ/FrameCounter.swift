@@ -2,11 +2,13 @@ import BusbarJSON
 
 /// Follows the bytes that a ZeroMQ peer sends, to know how much memory libzmq spends on a message that is not yet whole.
 ///
-/// After a greeting of 64 bytes, a frame is a byte of flags, a length of one or eight bytes, and that many more. CURVE
+/// After a greeting of 64 bytes, or 12 in the second protocol, a frame is a byte of flags, a length of one or eight bytes, and that many more. CURVE
 /// leaves the lengths in the clear but hides where a message ends, so there the receiver says what it has taken.
 package struct FrameCounter {
     private enum State {
         case greeting(bytesRead: Int)
+        /// The peer speaks the first protocol, whose frames are not followed. Only a socket that connects takes one.
+        case opaque
         case flags
         case length(bytesLeft: Int, soFar: UInt64)
         case body(bytesLeft: UInt64)
@@ -22,6 +24,8 @@ package struct FrameCounter {
 
     private var state = State.greeting(bytesRead: 0)
     private var isEncrypted = false
+    private var version: UInt8?
+    private var wholeFrames = 0
     private var flags: UInt8 = 0
     private var isCounted = false
 
@@ -31,10 +35,14 @@ package struct FrameCounter {
     /// A PING or PONG under CURVE, with a context of up to 16 bytes.
     private static let heartbeatSizes: ClosedRange<UInt64> = 38...56
     private static let flag: (more: UInt8, long: UInt8, command: UInt8) = (1, 2, 4)
-    /// Where the greeting names the mechanism.
+    /// Where the greeting gives the protocol's version, and the mechanism.
+    private static let versionOffset = 10
     private static let mechanismOffset = 12
 
     package init() {}
+
+    /// Whether the peer has sent its part of the handshake.
+    package var hasGreeted: Bool { wholeFrames >= (isEncrypted ? 2 : 1) }
 
     /// What `didTake` is to be told for a frame of this size, as it came out of the socket.
     package static func cost(ofFrame size: Int) -> Int {
@@ -50,8 +58,14 @@ package struct FrameCounter {
             switch state {
             case .greeting(let bytesRead):
                 if bytesRead == Self.mechanismOffset { isEncrypted = bytes[offset] == UInt8(ascii: "C") }
-                state = bytesRead == 63 ? .flags : .greeting(bytesRead: bytesRead + 1)
+                if bytesRead == Self.versionOffset { version = bytes[offset] }
+                state = bytesRead == (version == 1 ? 11 : 63) ? .flags : .greeting(bytesRead: bytesRead + 1)
+                if bytesRead == 0 && bytes[offset] != 0xFF || bytesRead == Self.versionOffset && version == 0 {
+                    state = .opaque
+                }
                 offset += 1
+            case .opaque:
+                offset = bytes.count
             case .flags:
                 flags = bytes[offset]
                 state = .length(bytesLeft: flags & Self.flag.long == 0 ? 1 : 8, soFar: 0)
@@ -97,6 +111,7 @@ package struct FrameCounter {
 
     private mutating func endFrame() {
         state = .flags
+        wholeFrames += 1
         if !isEncrypted, flags & (Self.flag.more | Self.flag.command) == 0 { arrivingBytes = 0 }
     }
 }

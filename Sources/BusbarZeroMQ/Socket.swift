@@ -18,6 +18,7 @@ package final class Socket {
     package enum Option: Int32 {
         case routingID = 5
         case subscribe = 6
+        case unsubscribe = 7
         case linger = 17
         case backlog = 19
         case maxMessageSize = 22

@@ -15,6 +15,7 @@ struct ProjectTests {
     private static let arrows: [String: Set<String>] = [
         "BusbarJSON": ["Glibc"], "BusbarKit": ["BusbarJSON"], "BusbarProtocol": ["BusbarJSON"],
         "BusbarStore": ["BusbarJSON", "CBusbarMemory", "CBusbarSodium", "CBusbarXXHash"], "BusbarEngine": core,
+        "BusbarFeeds": ["BusbarJSON", "BusbarProtocol", "CBusbarCBOR", "CBusbarMessagePack", "CBusbarZlib"],
         "BusbarSystem": ["BusbarJSON", "CBusbarLinux", "Glibc"],
         "BusbarZeroMQ": ["BusbarJSON", "CBusbarZeroMQ", "Glibc"],
         "BusbarSQLite": ["BusbarJSON", "BusbarStore", "BusbarSystem", "CBusbarSQLite", "Glibc"],
@@ -23,12 +24,14 @@ struct ProjectTests {
         "BusbarSoak": ["BusbarJSON", "BusbarSystem", "BusbarZeroMQ", "Glibc"],
         "BusbarTesting": core.union(["BusbarEngine", "BusbarSystem", "Testing"]),
         "BusbarDaemon": core.union([
-            "BusbarEngine", "BusbarPostgres", "BusbarSQLite", "BusbarSystem", "BusbarZeroMQ", "BusbarDashboard",
+            "BusbarEngine", "BusbarFeeds", "BusbarPostgres", "BusbarSQLite", "BusbarSystem", "BusbarZeroMQ",
+            "BusbarDashboard",
             "CBusbarHTTP", "CBusbarLinux", "CBusbarPeerHooks", "CBusbarSodium", "CBusbarSystemd", "CBusbarTOML",
             "Glibc",
         ]),
         "Busbar": core.union(plugins).union([
-            "BusbarClient", "BusbarDaemon", "BusbarPostgres", "BusbarSoak", "BusbarSQLite", "BusbarSystem",
+            "BusbarClient", "BusbarDaemon", "BusbarFeeds", "BusbarPostgres", "BusbarSoak", "BusbarSQLite",
+            "BusbarSystem",
             "BusbarZeroMQ", "CBusbarLinux", "Glibc",
         ]),
         "BusbarMain": ["Busbar"], "Plugins": ["BusbarKit"],

@@ -1,4 +1,5 @@
 import BusbarEngine
+import BusbarFeeds
 import BusbarKit
 import BusbarProtocol
 import BusbarStore
@@ -16,6 +17,10 @@ enum Target: String, CaseIterable {
     case duration
     case record
     case frames
+    case msgpack
+    case cbor
+    case feed
+    case template
 
     func run(_ input: Bytes) {
         switch self {
@@ -47,6 +52,11 @@ enum Target: String, CaseIterable {
             let cost = input.indices.reduce(0) { $0 + byByte.count(input.slice($1..<$1 + 1)) }
             precondition(whole.count(input) == cost && whole.arrivingBytes == byByte.arrivingBytes)
             precondition((0...cost).contains(whole.arrivingBytes))
+        case .msgpack, .cbor:
+            let encoding = BodyEncoding(format: self == .cbor ? .cbor : .msgpack, nonFinite: .null)
+            if let json = try? BodyDecoder(encoding).decode(input) { Self.requireJSON(json.text) }
+        case .feed: FeedFuzzing.translate(input)
+        case .template: FeedFuzzing.fill(template: input.string)
         }
     }
 
@@ -78,7 +88,23 @@ enum Target: String, CaseIterable {
             ]
         case .frames:
             let frames: [UInt8] = [4, 5, 4] + "PING".utf8 + [1, 1, 9, 3, 0, 0, 0, 0, 0, 0, 0, 2, 9, 9, 0, 0]
-            return ["N", "C"].map { Bytes([UInt8](repeating: UInt8(ascii: $0), count: 64) + frames) }
+            return ["N", "C"].map { Bytes([0xFF] + [UInt8](repeating: UInt8(ascii: $0), count: 63) + frames) }
+        case .msgpack:
+            return [
+                Bytes([
+                    0x83, 0xA1, 0x61, 0x93, 0xFF, 0xD1, 0x80, 0, 0xCA, 0x7F, 0x80, 0, 0, 7, 0xC4, 1, 9, 8, 0xD6, 0xFF,
+                    1, 2, 3, 4,
+                ])
+            ]
+        case .cbor:
+            return [
+                Bytes([
+                    0xBF, 0x61, 0x61, 0x9F, 0xC3, 0x42, 1, 0, 0xC1, 0xF9, 0x3E, 0, 0xFF, 1, 0x5F, 0x41, 9, 0xFF, 0xFF,
+                ]),
+                Bytes([0xC0, 0x78, 0x1E]) + "2026-01-01T00:00:00.123456789Z",
+            ]
+        case .feed: return FeedFuzzing.seeds
+        case .template: return [#"{{{topic}}}/{frames.-1}/{body.a\.b.0}/{item.k}{index}{sequence}{received}"#]
         case .time: return ["2026-12-25T09:30:00.123456+01:00", "0000-02-29t23:59:60z"]
         case .duration: return ["500ms", "1.5 h", "64MiB", "10GB"]
         case .record:
@@ -90,7 +116,7 @@ enum Target: String, CaseIterable {
         }
     }
 
-    private static func requireJSON(_ text: Bytes) {
+    static func requireJSON(_ text: Bytes) {
         precondition((try? RawJSON(validating: text, depthLimit: 512)) != nil)
     }
 

@@ -15,6 +15,8 @@ struct ReplyChecker {
         /// How long it may wait for changes, tasks or its flow.
         let wait: Duration
         let isForWorkers: Bool
+        /// Whether it waits for a worker for as long as it takes.
+        let isPatient: Bool
     }
 
     private var open: [Int: Open] = [:]
@@ -41,7 +43,7 @@ struct ReplyChecker {
     // MARK: Requests and replies
 
     /// Returns the number by which to tell of the reply.
-    mutating func sent(_ body: Bytes, at now: Timestamp) -> Int {
+    mutating func sent(_ body: Bytes, at now: Timestamp, isPatient: Bool) -> Int {
         let request = RawJSON(trusted: body)
         let reports = request["data"]?["done"]?.elements.compactMap { idsOfTokens[$0["task"]?.string ?? Bytes()] }
         let expiry =
@@ -54,7 +56,7 @@ struct ReplyChecker {
         open[serial] = Open(
             body: body, sentAt: now, subjects: reports?.map(Self.report) ?? id.map { [$0] } ?? [], expiry: expiry,
             wait: request["wait"]?.string == "flow" ? Limit.flowWait : asked,
-            isForWorkers: request["command"]?.string?.hasPrefix("bank.") == true)
+            isForWorkers: request["command"]?.string?.hasPrefix("bank.") == true, isPatient: isPatient)
         return serial
     }
 
@@ -94,7 +96,7 @@ struct ReplyChecker {
     private func deadline(of request: Open) -> Timestamp {
         guard request.isForWorkers else { return request.sentAt + request.wait }
         // It waits once for a worker and once for the report. Its time in line counts while no worker is about.
-        let limit = max(request.sentAt, lastWorkerSeen) + workerTimeout * 2 + request.wait
+        let limit = request.isPatient ? .latest : max(request.sentAt, lastWorkerSeen) + workerTimeout * 2 + request.wait
         guard let expiry = request.expiry, !request.subjects.contains(where: begun.contains) else { return limit }
         return min(expiry, limit)
     }

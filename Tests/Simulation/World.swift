@@ -33,7 +33,9 @@ final class World {
     private var bannedClient: String?
     private var underWay: (commit: Commit, isApplied: Bool)?
 
-    static let clientNames = ["c0", "c1", "c2"]
+    static let clientNames = ["c0", "c1", "c2", feedName]
+    /// The client whose commands make way for newer ones, as those of a feed with `latest` do.
+    private static let feedName = "feed"
     private static let workerTimeout = Duration.seconds(1)
 
     init(seed: UInt64) throws {
@@ -86,20 +88,21 @@ final class World {
 
     /// Hands a request to the node. The reply is lost if the node crashes first.
     func submit(_ body: Bytes, as client: String = "staff", onReply: @escaping (RawJSON) -> Void) {
-        let serial = replies.sent(body, at: environment.trueTime)
+        let keepsOnlyLatest = client == Self.feedName
+        let serial = replies.sent(body, at: environment.trueTime, isPatient: keepsOnlyLatest)
         durations.sent(RawJSON(trusted: body))
         node.wakeUp()
-        node.receive(
-            body,
-            from: DirectCaller(as: .client(Bytes(client))) { [weak self, life, environment] reply in
-                self?.replies.answered(serial, with: reply, at: environment.trueTime)
-                guard let self, life == self.life else { return }
-                transcript.add(reply.text)
-                for shown in [reply["seq"], reply["error"]?["version"], reply["result"]?["head"]] {
-                    requireDurable(shown?.integer ?? 0, in: reply.text)
-                }
-                onReply(reply)
-            })
+        let caller = DirectCaller(as: .client(Bytes(client))) { [weak self, life, environment] reply in
+            self?.replies.answered(serial, with: reply, at: environment.trueTime)
+            guard let self, life == self.life else { return }
+            transcript.add(reply.text)
+            for shown in [reply["seq"], reply["error"]?["version"], reply["result"]?["head"]] {
+                requireDurable(shown?.integer ?? 0, in: reply.text)
+            }
+            onReply(reply)
+        }
+        caller.keepsOnlyLatest = keepsOnlyLatest
+        node.receive(body, from: caller)
     }
 
     /// Hears that a reader has been given this place to go on from.

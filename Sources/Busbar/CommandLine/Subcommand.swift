@@ -24,7 +24,7 @@ struct Subcommand: Sendable {
     }
 
     static let all: [Subcommand] = [
-        .serve, .check, .send, .get, .list, .history, .watch, .describe, .status, .trace, .stats, .top, .timers,
+        .serve, .check, .sniff, .send, .get, .list, .history, .watch, .describe, .status, .trace, .stats, .top, .timers,
         .schedule,
         .unschedule, .parked, .retry, .discard, .forget, .reload, .keygen, .backup, .restore, .verify, .migrate, .bench,
         .soak,

@@ -28,6 +28,13 @@ extension Subcommand {
                     [$0.name] + ["waiting", "out", "idle_workers"].map($0.value.cell)
                 }
             ),
+            (Feeds.header, Feeds.rows(stats)),
+            (
+                ["REJECTED AT", "SOURCE", "REASON", "SAMPLE"],
+                (stats["latest_rejections"]?.array ?? []).prefix(5).map {
+                    ["time", "source", "reason", "sample"].map($0.cell)
+                }
+            ),
         ]
         output.line(tables.filter { !$0.1.isEmpty }.map { output.table($0, $1) }.joined(separator: "\n\n"))
     }
@@ -55,8 +62,23 @@ extension Subcommand {
             let title =
                 output.paint(now.cell("role"), .green)
                 + "   \(gauges)   mean latency \(rates.meanMilliseconds.text(places: 2)) ms"
+            let feeds = zip(Feeds.rows(now), rates.feeds).map { $0 + [$1.text(places: 0)] }
             output.line(
-                "\(home)\(title)\n\n" + output.table(["PLUGIN", "COMMANDS/S", "ERRORS/S", "TOTAL"], rows))
+                "\(home)\(title)\n\n" + output.table(["PLUGIN", "COMMANDS/S", "ERRORS/S", "TOTAL"], rows)
+                    + (feeds.isEmpty ? "" : "\n\n" + output.table(Feeds.header + ["MESSAGES/S"], feeds)))
+        }
+    }
+}
+
+/// The table of subscriptions.
+private enum Feeds {
+    static let header = ["FEED", "CONNECTED", "MESSAGES", "REJECTED", "MISSED", "SUPERSEDED", "LAST MESSAGE"]
+
+    static func rows(_ stats: JSON) -> [[String]] {
+        (stats["subscriptions"]?.members ?? []).map { name, feed in
+            let counts = ["messages", "rejected", "missed", "superseded"].map { (feed[$0] ?? 0).description }
+            let last = feed["last_message_ms"]?.double.map { ($0 / 1000).text(places: 1) + " s ago" } ?? "never"
+            return [name, feed["connected"] == true ? "yes" : "no"] + counts + [last]
         }
     }
 }
@@ -64,6 +86,8 @@ extension Subcommand {
 /// What happened between two readings of `bus.stats`.
 private struct Rates {
     let plugins: [(name: String, commands: Double, errors: Double, total: Int)]
+    /// Each subscription's messages per second.
+    let feeds: [Double]
     let meanMilliseconds: Double
 
     init(from earlier: JSON, to now: JSON) {
@@ -79,6 +103,9 @@ private struct Rates {
                 name.isEmpty ? "(none)" : name, all / seconds, (all - good) / seconds,
                 sum(outcomes.members.map(\.value))
             )
+        }
+        feeds = (now["subscriptions"]?.members ?? []).map { name, _ in
+            max(rise { $0["subscriptions"]?[name]?["messages"]?.double }, 0) / seconds
         }
         meanMilliseconds =
             1000 * rise { $0["command_seconds"]?["sum"]?.double }

@@ -1,4 +1,5 @@
 import BusbarEngine
+import BusbarFeeds
 import BusbarJSON
 import BusbarKit
 import BusbarProtocol
@@ -42,7 +43,11 @@ package struct CheckedConfiguration {
                 "\(source.file ?? "The file") lists no clients, which would open the bus to anyone. To do that, restart."
             )
         }
-        let liveTables = ["clients.", "workers.", "retention.", "retry.", "log."]
+        // A new socket is bound with the key that the daemon started with.
+        for (index, subscription) in new.subscriptions.enumerated() where subscription.binds {
+            try configuration.checkExposure(of: subscription.endpoint, at: "subscribe[\(index)].bind")
+        }
+        let liveTables = ["clients.", "workers.", "retention.", "retry.", "log.", "subscribe["]
         func fixed(_ configuration: Configuration) -> [String: JSON] {
             let settings = configuration.document.settings.filter { setting in
                 !liveTables.contains { setting.path.hasPrefix($0) }
@@ -72,10 +77,17 @@ package struct CheckedConfiguration {
             }
         }
         for (index, subscription) in configuration.subscriptions.enumerated() {
-            guard let command = subscription.mapping?.command, !registry.offers(command, under: settings) else {
-                continue
+            guard let mapping = subscription.mapping else { continue }
+            let plugin = mapping.plugin.string
+            if let command = mapping.command.constant.flatMap(CommandName.init),
+                !registry.offers(command, under: settings)
+            {
+                throw document.fault(at: "subscribe[\(index)].command", "is \(command), which no plugin offers.")
             }
-            throw document.fault(at: "subscribe[\(index)].command", "is \(command), which no plugin offers.")
+            if !names.contains(plugin) || settings.disabledPlugins.contains(plugin) {
+                throw document.fault(
+                    at: "subscribe[\(index)].command", "names no plugin.\(plugin.suggestion(among: names))")
+            }
         }
         do { try registry.check(settings) } catch {
             throw Exit(.configuration, (source.file.map { "\($0): " } ?? "") + error.description)

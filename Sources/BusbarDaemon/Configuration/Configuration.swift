@@ -62,14 +62,12 @@ package struct Configuration {
             subscriptions = try root.list("subscribe") { [secretKey] entry throws(Exit) in
                 try Subscription(&entry, ownKey: secretKey)
             }
+            try nameSubscriptions()
             try root.table("store") { store throws(Exit) in try readStore(&store) }
             try readEngineSettings(&root)
             try readClients(&root)
-            let levels = "one of " + LogLevel.allCases.map(\.rawValue.quoted).joined(separator: ", ")
             logLevel = try root.table("log") { log throws(Exit) in
-                try log.value(
-                    "level", levels, default: LogLevel.info, read: { $0.string.flatMap(LogLevel.init) },
-                    show: { .string($0.rawValue) }) ?? .info
+                try log.choice("level", default: LogLevel.info) ?? .info
             }
         }
         try checkExposure()
@@ -101,6 +99,22 @@ package struct Configuration {
         http = try listen.value(
             "http", #"an IP address and a port, such as "127.0.0.1:7452""#, read: read,
             show: { .string(String($0.text.dropFirst(6))) })
+    }
+
+    private mutating func nameSubscriptions() throws(Exit) {
+        var taken: Set<String> = []
+        for (index, subscription) in subscriptions.enumerated()
+        where subscription.hasGivenName && !taken.insert(subscription.name).inserted {
+            throw document.fault(at: "subscribe[\(index)].name", "is the name of another [[subscribe]].")
+        }
+        for index in subscriptions.indices where !subscriptions[index].hasGivenName {
+            let endpoint = subscriptions[index].name
+            var number = 1
+            while !taken.insert(subscriptions[index].name).inserted {
+                number += 1
+                subscriptions[index].name = "\(endpoint)#\(number)"
+            }
+        }
     }
 
     private mutating func readSecurity(_ security: inout Section) throws(Exit) {

@@ -54,7 +54,7 @@ package struct Endpoint: Equatable, Sendable {
     var isTCP: Bool { if case .tcp = address { true } else { false } }
 
     /// Whether only this machine can reach it.
-    var isLocal: Bool {
+    package var isLocal: Bool {
         guard case .tcp(let host, _) = address else { return true }
         return Self.isLoopback(host) || host == "lo"
     }

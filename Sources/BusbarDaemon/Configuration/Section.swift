@@ -40,6 +40,8 @@ struct Section {
 
     func fault(_ predicate: String) -> Exit { document.fault(at: path, predicate) }
 
+    func has(_ key: String) -> Bool { table[key] != nil }
+
     // MARK: Tables
 
     mutating func table<Value>(_ key: String, _ body: (inout Section) throws(Exit) -> Value) throws(Exit) -> Value {
@@ -131,6 +133,15 @@ struct Section {
         try value(
             key, "a list of \(expectation)", read: { $0.each { $0.string.flatMap { isValid($0) ? $0 : nil } } },
             show: { .array($0.map(JSON.string)) })
+    }
+
+    /// One of an enum's words.
+    mutating func choice<Choice: RawRepresentable<String> & CaseIterable>(
+        _ key: String, default fallback: Choice? = nil
+    ) throws(Exit) -> Choice? {
+        let words = "one of " + Choice.allCases.map(\.rawValue.quoted).joined(separator: ", ")
+        return try value(
+            key, words, default: fallback, read: { $0.string.flatMap(Choice.init) }, show: { .string($0.rawValue) })
     }
 
     mutating func bool(_ key: String, default fallback: Bool) throws(Exit) -> Bool {

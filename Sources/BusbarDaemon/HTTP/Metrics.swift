@@ -63,6 +63,19 @@ struct Metrics {
             family(name, help, (stats["workers"] ?? [:]).members.map { (["plugin": $0.name], $0.value[field]) })
         }
 
+        for (name, field, help) in [
+            ("busbar_subscription_connected", "connected", "1 while a peer is connected, past its handshake."),
+            ("busbar_subscription_messages_total", "messages", "Messages that came."),
+            ("busbar_subscription_rejected_total", "rejected", "Messages and elements that could not be run."),
+            ("busbar_subscription_missed_total", "missed", "Sequence numbers that were skipped."),
+            ("busbar_subscription_superseded_total", "superseded", "Commands that made way for a newer one."),
+        ] {
+            let samples = (stats["subscriptions"] ?? [:]).members.map { name, counts in
+                Sample(["name": name], counts[field]?.bool.map(flag) ?? counts[field])
+            }
+            family(name, help, samples)
+        }
+
         single(
             "process_cpu_seconds_total", "User and system CPU time.", usage.map { JSON(floatLiteral: $0.cpuSeconds) })
         single("process_resident_memory_bytes", "Resident memory.", usage.map { JSON($0.residentBytes) })

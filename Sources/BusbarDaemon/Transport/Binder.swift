@@ -1,7 +1,6 @@
 import BusbarProtocol
 import BusbarSystem
 import BusbarZeroMQ
-import Glibc
 
 /// A socket with all that protects the daemon from its peers.
 struct GuardedSocket {
@@ -9,16 +8,19 @@ struct GuardedSocket {
     let peers: PeerGuard
     /// Set if the socket binds. Declared after the socket, so that it closes after it.
     let zap: ZAPHandler?
+    /// Whether some of its peers may speak CURVE.
+    let isEncrypted: Bool
+    /// The locks on its ipc paths.
+    fileprivate var locks: [File] = []
 }
 
 /// Makes the daemon's sockets. Those that bind are behind a ZAP handler, and under CURVE on tcp if there is a key.
-final class Binder {
+struct Binder {
+    /// Wakes the daemon's thread.
+    let doorbell: Doorbell
     private let secretKey: CurveKey?
     private let log: Log
-    private let doorbell: Doorbell
     private let descriptorLimit: Int
-    /// Held for as long as the daemon runs.
-    private var locks: [File] = []
 
     init(secretKey: CurveKey?, log: Log, doorbell: Doorbell, descriptorLimit: Int) {
         self.secretKey = secretKey
@@ -27,60 +29,41 @@ final class Binder {
         self.descriptorLimit = descriptorLimit
     }
 
-    /// A socket without a domain is one that connects.
-    func socket(_ kind: Socket.Kind, in domain: ZAPDomain?) throws(ZeroMQError) -> GuardedSocket {
+    /// A socket without a domain is one that connects. `readerDoorbell` wakes the thread that reads it, if that is not the
+    /// daemon's.
+    func socket(_ kind: Socket.Kind, in domain: ZAPDomain?, ringing readerDoorbell: Doorbell? = nil) throws(ZeroMQError)
+        -> GuardedSocket
+    {
         let peers = PeerGuard.make(
-            ringing: doorbell, descriptorLimit: descriptorLimit, isPrivileged: domain == .control)
-        let context = try Context(threadNumber: peers.number)
+            ringing: readerDoorbell ?? doorbell, descriptorLimit: descriptorLimit, isPrivileged: domain == .control)
+        let context = try Context(threadNumber: peers.number, whenEnded: peers.retire)
         let socket = try Socket(kind, in: context)
         // The guard bounds what libzmq takes in.
         try socket.set(.receiveHighWaterMark, 0)
-        guard let domain else { return GuardedSocket(socket: socket, peers: peers, zap: nil) }
+        guard let domain else { return GuardedSocket(socket: socket, peers: peers, zap: nil, isEncrypted: false) }
         // Without CURVE, libzmq asks the handler only if there is a domain. Enforcing it also turns away old protocol
         // versions, under which stray text would pass for a message.
         try socket.set(.zapDomain, bytes: .init(domain.rawValue))
         try socket.set(.zapEnforceDomain, 1)
         try socket.set(.maxMessageSize, Limit.frameBytes + (secretKey == nil ? 0 : 33))
         try socket.set(.backlog, 4096)
-        return GuardedSocket(socket: socket, peers: peers, zap: try ZAPHandler(context: context, log: log))
+        return GuardedSocket(
+            socket: socket, peers: peers, zap: try ZAPHandler(context: context, log: log), isEncrypted: secretKey != nil
+        )
     }
 
     /// Binds to each listener, and returns the endpoints with wildcards filled in.
     @discardableResult
-    func bind(_ socket: Socket, to listeners: [Listener]) throws -> [String] {
-        try listeners.map { listener in
+    func bind(_ guarded: inout GuardedSocket, to listeners: [Listener]) throws -> [String] {
+        let socket = guarded.socket
+        return try listeners.map { listener in
             // A listener keeps the options that the socket has at the moment of binding.
             if let secretKey, listener.endpoint.isTCP { try socket.set(.curveSecretKey, bytes: .init(secretKey.text)) }
             if secretKey != nil { try socket.set(.curveServer, listener.endpoint.isTCP ? 1 : 0) }
             try socket.set(.useDescriptor, Int(listener.descriptor ?? -1))
-            if case .ipc(let path) = listener.endpoint.address, listener.descriptor == nil, !path.hasPrefix("@") {
-                try claim(path)
-            }
+            if listener.descriptor == nil, let lock = try listener.endpoint.claim() { guarded.locks.append(lock) }
             return try socket.bind(listener.endpoint.text)
         }
-    }
-
-    /// Binding deletes whatever is at the path, be it a live socket or someone's file.
-    private func claim(_ path: String) throws {
-        guard [nil, .socket].contains(Path.kind(of: path)) else {
-            throw Exit(.failure, "\(path) exists and is not a socket, so it is left alone.")
-        }
-        guard let lock = try File.lock(path + ".lock"), !Self.isLive(path) else {
-            throw Exit(.failure, "The endpoint ipc://\(path) is in use.")
-        }
-        locks.append(lock)
-    }
-
-    private static func isLive(_ path: String) -> Bool {
-        let probe = openStreamSocket(family: AF_UNIX)
-        defer { close(probe) }
-        var address = sockaddr_un()
-        address.sun_family = sa_family_t(AF_UNIX)
-        withUnsafeMutableBytes(of: &address.sun_path) { $0.copyBytes(from: path.utf8) }
-        let status = withUnsafeBytes(of: &address) {
-            connect(probe, $0.baseAddress?.assumingMemoryBound(to: sockaddr.self), socklen_t($0.count))
-        }
-        return status == 0 || errno != ECONNREFUSED && errno != ENOENT
     }
 }
 

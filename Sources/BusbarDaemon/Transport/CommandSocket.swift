@@ -44,16 +44,18 @@ final class CommandSocket {
     private static let readBatchSizes = 32...256
     private static let readBatchBytes = 2 << 20
 
-    init(_ guarded: GuardedSocket, node: Node, rejections: Rejections, as fixedCredential: Credential? = nil)
-        throws(ZeroMQError)
-    {
-        socket = guarded.socket
+    /// Sets the socket's options, before it is bound.
+    static func configure(_ socket: Socket) throws(ZeroMQError) {
         // At a high-water mark libzmq would drop replies silently. The queues have limits of their own, in bytes.
         try socket.set(.sendHighWaterMark, 0)
         try socket.set(.routerMandatory, 1)
         // A device that has lost power comes back while its old connection still has its routing id.
         try socket.set(.routerHandover, 1)
         try socket.set(.linger, 500)
+    }
+
+    init(_ guarded: GuardedSocket, node: Node, rejections: Rejections, as fixedCredential: Credential? = nil) {
+        socket = guarded.socket
         self.guarded = guarded
         self.node = node
         self.rejections = rejections

@@ -20,8 +20,9 @@ final class PeerGuard: Sendable {
     /// Whether the table may have paused connections or incidents.
     private let hasNews = Atomic(false)
 
-    /// Guards last as long as the process, since libzmq's threads may outlive their sockets.
+    /// A guard is kept until its context has ended, since libzmq's threads outlive their sockets.
     private static let all = Mutex<[PeerGuard]>([])
+    private static let installation: Void = busbar_install_peer_hooks(hooks)
     /// Makes the threads' numbers unlike those that an application's own contexts would have.
     private static let firstNumber: Int32 = 7000
     /// The descriptors that peers leave for the store, the log and HTTP.
@@ -37,14 +38,18 @@ final class PeerGuard: Sendable {
     /// A new guard. The doorbell rings when it has paused or cut off a peer.
     static func make(ringing doorbell: Doorbell, descriptorLimit: Int, isPrivileged: Bool) -> PeerGuard {
         all.withLock { all in
-            if all.isEmpty { busbar_install_peer_hooks(hooks) }
+            _ = installation
             let new = PeerGuard(
-                number: firstNumber + Int32(all.count), doorbell: doorbell, descriptorLimit: descriptorLimit,
+                number: (firstNumber...).first { number in !all.contains { $0.number == number } } ?? 0,
+                doorbell: doorbell, descriptorLimit: descriptorLimit,
                 isPrivileged: isPrivileged)
             all.append(new)
             return new
         }
     }
+
+    /// Hears that its context has ended.
+    @Sendable func retire() { Self.all.withLock { $0.removeAll { $0 === self } } }
 
     /// Whether the hooks work with this libzmq. Ask once the socket is bound.
     var isInPlace: Bool {
@@ -57,6 +62,7 @@ final class PeerGuard: Sendable {
     }
 
     var peerCount: Int { table.withLock { $0.peerCount } }
+    var hasGreetedPeer: Bool { table.withLock { $0.hasGreetedPeer } }
     var openConnections: [PeerConnection] { table.withLock { $0.openConnections } }
     var connectionsBehind: [(connection: PeerConnection, since: Int64)] { table.withLock { $0.connectionsBehind } }
 
@@ -84,6 +90,7 @@ final class PeerGuard: Sendable {
     func holdNewPeers(_ holds: Bool) {
         table.withLock { $0.holdsNewPeers = holds }
         hasNews.store(true, ordering: .relaxed)
+        doorbell.ring()
     }
 
     /// With a reason, it is counted and logged.

@@ -56,6 +56,8 @@ struct PeerTable {
     /// Whether libzmq has told of any descriptor, as it does of a listener.
     var isWatching: Bool { !entries.isEmpty }
 
+    var hasGreetedPeer: Bool { entries.values.contains { $0.connection.isOpen && $0.frames.hasGreeted } }
+
     /// Whether messages may still be queued that name this descriptor as their source.
     func remembers(_ descriptor: Int32) -> Bool { entries[descriptor] != nil }
 

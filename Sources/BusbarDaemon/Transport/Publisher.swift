@@ -33,9 +33,13 @@ final class Publisher {
     private static let commandNameBytes = 9
     private static let prefixBytesLimit = 64 << 20
 
-    init(_ guarded: GuardedSocket) throws(ZeroMQError) {
+    init(_ guarded: GuardedSocket) {
         self.guarded = guarded
         socket = guarded.socket
+    }
+
+    /// Sets the socket's options, before it is bound.
+    static func configure(_ socket: Socket) throws(ZeroMQError) {
         try socket.set(.sendHighWaterMark, Self.backlog)
         // Otherwise only the first subscription to a prefix would be seen, and only that one greeted.
         try socket.set(.xpubVerboser, 1)

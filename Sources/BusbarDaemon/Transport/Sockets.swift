@@ -7,16 +7,15 @@ import Glibc
 /// All of the daemon's ZeroMQ sockets, and the waiting for them.
 final class Sockets {
     let publisher: Publisher
+    let inputs: Inputs
     let commandsEndpoints: [String]
     let changesEndpoints: [String]
 
     private let node: Node
     private let log: Log
     private let rejections: Rejections
-    private let binder: Binder
     private let commands: CommandSocket
     private let control: CommandSocket?
-    private var inputs: [(socket: IngestSocket, item: Int)] = []
     private let monitor: Monitor
     private var guards: [(name: String, peers: PeerGuard)] = []
     private var poller = Poller()
@@ -45,36 +44,26 @@ final class Sockets {
         self.node = node
         self.log = log
         self.rejections = rejections
-        self.binder = binder
-        publisher = try Publisher(binder.socket(.publisher, in: .changes))
-        changesEndpoints = try binder.bind(
-            publisher.guarded.socket, to: listeners(configuration.changes, unless: "changes"))
-
-        var ingesting: [(name: String, socket: IngestSocket)] = []
-        if !configuration.push.isEmpty {
-            let push = try IngestSocket(
-                binder.socket(.pull, in: .push), subscription: nil, node: node, rejections: rejections)
-            try binder.bind(push.guarded.socket, to: listeners(configuration.push))
-            ingesting.append(("push", push))
-        }
-        for subscription in configuration.subscriptions {
-            let guarded = try binder.socket(.subscriber, in: subscription.binds ? .subscribe : nil)
-            let input = try IngestSocket(guarded, subscription: subscription, node: node, rejections: rejections)
-            if subscription.binds { try binder.bind(guarded.socket, to: listeners([subscription.endpoint])) }
-            ingesting.append((subscription.endpoint.text, input))
-        }
+        var changesSocket = try binder.socket(.publisher, in: .changes)
+        try Publisher.configure(changesSocket.socket)
+        changesEndpoints = try binder.bind(&changesSocket, to: listeners(configuration.changes, unless: "changes"))
+        publisher = Publisher(changesSocket)
+        inputs = try Inputs(push: configuration.push, binder: binder, node: node, rejections: rejections)
+        try inputs.apply(configuration.subscriptions, access: node.access)
 
         if configuration.control.isEmpty {
             control = nil
         } else {
-            let guarded = try binder.socket(.router, in: .control)
-            control = try CommandSocket(guarded, node: node, rejections: rejections, as: .overseer)
-            try binder.bind(guarded.socket, to: listeners(configuration.control))
+            var controlSocket = try binder.socket(.router, in: .control)
+            try CommandSocket.configure(controlSocket.socket)
+            try binder.bind(&controlSocket, to: listeners(configuration.control))
+            control = CommandSocket(controlSocket, node: node, rejections: rejections, as: .overseer)
         }
-        commands = try CommandSocket(binder.socket(.router, in: .commands), node: node, rejections: rejections)
-        monitor = try Monitor(watching: commands.guarded.socket, for: [.handshakeGarbled])
-        commandsEndpoints = try binder.bind(
-            commands.guarded.socket, to: listeners(configuration.commands, unless: "commands"))
+        var commandsSocket = try binder.socket(.router, in: .commands)
+        try CommandSocket.configure(commandsSocket.socket)
+        monitor = try Monitor(watching: commandsSocket.socket, for: [.handshakeGarbled])
+        commandsEndpoints = try binder.bind(&commandsSocket, to: listeners(configuration.commands, unless: "commands"))
+        commands = CommandSocket(commandsSocket, node: node, rejections: rejections)
         guard commands.guarded.peers.isInPlace else {
             throw Exit(
                 .failure,
@@ -93,11 +82,6 @@ final class Sockets {
             supervise(control.guarded, as: "control")
             watch(control.guarded.socket, peers: control.guarded.peers) { control.read() }
         }
-        for (name, input) in ingesting {
-            supervise(input.guarded, as: name)
-            inputs.append((input, watch(input.guarded.socket, peers: input.guarded.peers) { input.read() }))
-            if let link = input.link { watch(link.monitor.socket) { link.watch(emptySocket: input.read) } }
-        }
     }
 
     var connections: Int { commands.guarded.peers.peerCount }
@@ -108,12 +92,6 @@ final class Sockets {
     /// end, or that commands come one at a time.
     func wait(_ timeout: Duration, expectsInput: Bool) -> Bool {
         var timeout = min(timeout, commands.replies.retryInterval ?? timeout, control?.replies.retryInterval ?? timeout)
-        for (input, item) in inputs {
-            poller.setListening(input.isReading, to: item)
-            if input.guarded.peers.needsRound {
-                timeout = input.isReading ? .zero : min(timeout, IngestSocket.heartbeatInterval)
-            }
-        }
         if commands.guarded.peers.needsRound { timeout = .zero }
         let soon = Deadline(after: Self.shortWait)
         // Waking from sleep can take longer than a sync. So while input keeps coming that soon, the thread stays up for
@@ -142,26 +120,13 @@ final class Sockets {
         control?.replies.flush()
     }
 
-    /// Passes on the inputs that were waiting for room in the node.
-    func resumeInputs() {
-        for (input, _) in inputs { input.resume() }
-    }
-
-    /// Whether all that has been pushed or published so far is stored, or cannot be.
-    func haveInputsSettled() -> Bool { !node.canCommit || inputs.allSatisfy { $0.socket.read() && $0.socket.isIdle } }
-
-    /// Hears that this daemon leads, or that another does.
-    func setLeading(_ isLeading: Bool) {
-        for (input, _) in inputs { input.setLeading(isLeading) }
-    }
-
     /// What is done each second.
     func tick() {
         beat()
         publisher.tick()
         commands.replies.tidy()
         control?.replies.tidy()
-        for (input, _) in inputs { input.link?.watch(emptySocket: input.read) }
+        inputs.tick()
         for (name, peers) in guards {
             for incident in peers.takeIncidents() { rejections.note(from: name, incident) }
         }
@@ -173,7 +138,7 @@ final class Sockets {
 
     /// Hands libzmq every reply that is left, for it to send while the sockets linger.
     func close() {
-        for (input, _) in inputs { input.close() }
+        inputs.close()
         commands.replies.flush(all: true)
     }
 
@@ -182,11 +147,8 @@ final class Sockets {
         if let zap = guarded.zap { watch(zap.socket) { [node] in zap.answerAll(by: node.access) } }
     }
 
-    @discardableResult
-    private func watch(_ socket: Socket, peers: PeerGuard? = nil, _ read: @escaping () -> Void) -> Int {
-        let item = poller.add(socket)
-        readers.append((item, peers, read))
-        return item
+    private func watch(_ socket: Socket, peers: PeerGuard? = nil, _ read: @escaping () -> Void) {
+        readers.append((poller.add(socket), peers, read))
     }
 
     private func readHandshakeFailures() {

@@ -7,6 +7,20 @@ import BusbarStore
 ///
 /// A command that finishes inline claims nothing and has no deadline, so with only such commands no books are kept.
 final class ActiveCommands {
+    private struct LatestKey: Hashable {
+        let connection: Int
+        let plugin: Bytes
+        let key: Bytes
+
+        /// Fails unless a newer command may take this one's place.
+        init?(_ execution: Execution) {
+            guard case .client(let request) = execution.origin, request.caller.keepsOnlyLatest else { return nil }
+            connection = request.caller.connection
+            plugin = execution.request.command.plugin
+            key = execution.request.key
+        }
+    }
+
     private let runtime: EngineRuntime
     private let gate: ReplyGate
     private let followUps: FollowUps
@@ -15,6 +29,10 @@ final class ActiveCommands {
     private let crashGuard: CommandCrashGuard
     private let clearance: Clearance
     private var locks = EntityLocks<Execution>()
+    /// The last command for each entity of each connection that keeps only its latest.
+    private var latest: [LatestKey: Execution] = [:]
+    /// Their keys, since a command passes to a repeat from another connection when its own request ends.
+    private var latestKeys: [ObjectIdentifier: LatestKey] = [:]
 
     init(
         runtime: EngineRuntime, gate: ReplyGate, followUps: FollowUps, broker: WorkerBroker, deduplicator: Deduplicator,
@@ -47,6 +65,15 @@ final class ActiveCommands {
     /// If the command's entity is taken, puts the command in line and returns `true`.
     @inline(__always)
     func waitIfTaken(_ execution: Execution) throws(Fault) -> Bool {
+        guard locks.claimCount(of: execution.entityKey) > 0 else { return false }
+        return try waitInLine(execution)
+    }
+
+    private func waitInLine(_ execution: Execution) throws(Fault) -> Bool {
+        if let older = LatestKey(execution).flatMap({ latest[$0] }), !hasBegun(older), older.repeats.isEmpty {
+            cancel(older)
+            older.requests.forEach { $0.supersede() }
+        }
         guard case let claims = locks.claimCount(of: execution.entityKey), claims > 0 else { return false }
         if claims > Limit.commandsBehindEntity, case .client(let request) = execution.origin,
             request.caller.hearsReplies
@@ -106,6 +133,10 @@ final class ActiveCommands {
     private func claimEntity(for execution: Execution) {
         execution.wait(holding: locks.claim([execution.entityKey], for: execution))
         deduplicator.remember(execution)
+        if let key = LatestKey(execution) {
+            latest[key] = execution
+            latestKeys[ObjectIdentifier(execution)] = key
+        }
         execution.attempt?.whenCancelled { [unowned self] in cancel(execution) }
     }
 
@@ -137,7 +168,8 @@ final class ActiveCommands {
 
     /// When a client's command has waited too long for a first worker. A follow-up waits for as long as it takes.
     private func workerDeadline(of execution: Execution) -> Int64? {
-        guard case .client(let request) = execution.origin, let plugin = execution.plugin, let workers = plugin.workers
+        guard case .client(let request) = execution.origin, !request.caller.keepsOnlyLatest,
+            let plugin = execution.plugin, let workers = plugin.workers
         else { return nil }
         let since =
             execution.workerTask?.waitingSince ?? broker.waitingSince(arrival: request.arrival, plugin: plugin.name)
@@ -223,6 +255,9 @@ final class ActiveCommands {
     private func release(_ execution: Execution, _ waiting: Execution.Waiting) {
         runtime.deadlines.cancel(waiting.deadline.take())
         locks.release(waiting.claim)
+        if let key = latestKeys.removeValue(forKey: ObjectIdentifier(execution)), latest[key] === execution {
+            latest[key] = nil
+        }
         deduplicator.forget(execution)
         crashGuard.note(execution, isInPluginCode: false)
     }

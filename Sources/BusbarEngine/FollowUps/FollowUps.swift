@@ -138,8 +138,8 @@ final class FollowUps {
         crashGuard.leave(attempt)
         let retry = runtime.context.settings.retry
         guard runtime.phase == .serving, hadItsChance || !fault.code.isRetryable else {
-            let hasPlugin = runtime.context.catalog[attempt.followUp.plugin] != nil
-            scheduler.end(attempt, .retry(after: hasPlugin ? retry.first : retry.longest))
+            let isDisabled = runtime.context.settings.disabledPlugins.contains(attempt.followUp.plugin.string)
+            scheduler.end(attempt, .retry(after: isDisabled ? retry.longest : retry.first))
             return nil
         }
         var followUp = attempt.followUp

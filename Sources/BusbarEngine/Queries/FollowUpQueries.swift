@@ -45,8 +45,9 @@ struct FollowUpQueries {
 
     /// A plugin's or worker's message may quote the data.
     private static func withoutMessage(_ error: Bytes) -> Bytes {
-        let code = RawJSON(trusted: error)["code"].map { JSON($0) } ?? .null
-        return (["code": code, "message": "The message is for those who may read this entity."] as JSON).raw.text
+        var json = JSON(RawJSON(trusted: error))
+        json["message"] = "The message is for those who may read this entity."
+        return json.raw.text
     }
 
     /// Sorts timers of either clock. It is a ticket whose `due` is a time of day, with no flag.

@@ -15,8 +15,9 @@ struct NodeQueries {
     }
 
     /// The counters, with the gauges at zero.
-    var standbyStats: JSON {
-        var stats = context.statistics.json
+    func standbyStats(for reader: Client) -> JSON {
+        var stats = context.statistics.json(for: reader)
+        stats["subscriptions"] = context.environment.subscriptionStats
         for gauge in ["pending", "timers", "parked"] { stats[gauge] = 0 }
         for table in ["consumers", "consumer_lag", "workers"] { stats[table] = [:] }
         stats["role"] = "standby"
@@ -25,10 +26,13 @@ struct NodeQueries {
         return stats
     }
 
-    func leaderStats(runtime: EngineRuntime, followUps: FollowUpStore, consumers: ConsumerOffsets, broker: WorkerBroker)
+    func leaderStats(
+        for reader: Client, runtime: EngineRuntime, followUps: FollowUpStore, consumers: ConsumerOffsets,
+        broker: WorkerBroker
+    )
         -> JSON
     {
-        var stats = standbyStats
+        var stats = standbyStats(for: reader)
         let journal = runtime.ledger.journal
         let seqs = consumers.seqsByLabel
         stats["role"] = "leader"

@@ -108,6 +108,14 @@ final class PendingRequest {
         return caller.receive(reply)
     }
 
+    /// Ends it for a newer request's sake, which is counted as no outcome.
+    func supersede() {
+        guard case .open = state else { preconditionFailure("A request was superseded that had an outcome.") }
+        state = .answered
+        account.add(bytes: -charge, requests: -1)
+        _ = caller.receive(Fault.supersededReply)
+    }
+
     func fail(_ fault: Fault, at uptime: Int64) {
         let told = truthful(fault)
         answer(told.reply(id: id), error: told.code, at: uptime)

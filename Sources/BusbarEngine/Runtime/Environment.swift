@@ -18,6 +18,8 @@ package protocol Environment: AnyObject {
     var isLeadCertain: Bool { get }
     /// Whether many replies are unread, so that large ones which can wait should.
     var areRepliesCrowded: Bool { get }
+    /// The `subscriptions` of `bus.stats`.
+    var subscriptionStats: JSON { get }
 
     /// The arguments are lent, and must be copied to be kept.
     func publish(topic: Bytes, change: Bytes)
@@ -42,6 +44,9 @@ package protocol Caller: AnyObject {
     var isCongested: Bool { get }
     /// Whether it hears its replies. One that does not cannot be told `busy`, and is slowed down by its transport.
     var hearsReplies: Bool { get }
+    /// Whether its command takes the place of its connection's last one for that entity, if that has not begun. Such a
+    /// command waits for a worker for as long as it takes.
+    var keepsOnlyLatest: Bool { get }
 
     /// Takes the reply, which is lent. Returns `false` if it cannot be delivered.
     func receive(_ reply: Bytes) -> Bool
@@ -51,6 +56,7 @@ extension Caller {
     package var connection: Int { 0 }
     package var isCongested: Bool { false }
     package var hearsReplies: Bool { true }
+    package var keepsOnlyLatest: Bool { false }
 }
 
 /// A command that may have crashed the process.

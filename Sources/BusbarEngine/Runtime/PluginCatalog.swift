@@ -38,6 +38,7 @@ final class RegisteredPlugin {
 
     var workers: Settings.Workers? { if case .workers(let settings) = service { settings } else { nil } }
     var isSwift: Bool { if case .swift = service { true } else { false } }
+    var hasSecrets: Bool { !secret.isEmpty }
 
     func offers(_ command: Bytes) -> Bool { offered?.contains(command) ?? true }
 

@@ -44,6 +44,34 @@ package final class Statistics {
         }
     }
 
+    /// What a rejection shows of a foreign feed's message, to those who may read all of the plugin.
+    package struct Sample {
+        fileprivate let plugin: Bytes
+        fileprivate let topic: String
+        fileprivate let text: String
+
+        package init(plugin: Bytes, topic: String, text: String) {
+            self.plugin = plugin
+            self.topic = topic
+            self.text = text
+        }
+    }
+
+    private struct Rejection {
+        let time: Timestamp
+        let source: String
+        let reason: String
+        let sample: Sample?
+
+        func json(for reader: Client) -> JSON {
+            var json: JSON = ["time": .string(time.description), "source": .string(source), "reason": .string(reason)]
+            guard let sample, reader.mayRead(topic: sample.plugin + "/") else { return json }
+            json["topic"] = .string(sample.topic)
+            json["sample"] = .string(sample.text)
+            return json
+        }
+    }
+
     package var droppedReplies = 0
     private var duplicates = 0
     private var commandTimes = Histogram()
@@ -54,7 +82,7 @@ package final class Statistics {
     let busCommands = Tally()
     private var tallies: [String: Tally] = [:]
     private var rejectedInputs = 0
-    private var latestRejections = Queue<JSON>()
+    private var latestRejections = Queue<Rejection>()
 
     private static let rejectionsKept = 20
 
@@ -70,15 +98,14 @@ package final class Statistics {
 
     func timeCommit(microseconds: Int64) { commitTimes.add(microseconds: microseconds) }
 
-    package func countRejection(from source: String, _ reason: String, at time: Timestamp) {
+    package func countRejection(from source: String, _ reason: String, sample: Sample?, at time: Timestamp) {
         rejectedInputs += 1
-        latestRejections.append([
-            "time": .string(time.description), "source": .string(source), "reason": .string(reason),
-        ])
+        latestRejections.append(
+            Rejection(time: time, source: source, reason: String(reason.unicodeScalars.prefix(4000)), sample: sample))
         if latestRejections.count > Self.rejectionsKept { latestRejections.popFirst() }
     }
 
-    var json: JSON {
+    func json(for reader: Client) -> JSON {
         func byCode(_ counts: [ErrorCode: Int], successes: Int? = nil) -> JSON {
             let errors = ErrorCode.allCases.compactMap { code in counts[code].map { (code.rawValue, JSON($0)) } }
             return .object(JSON.Object((successes.map { [("ok", JSON($0))] } ?? []) + errors))
@@ -91,7 +118,8 @@ package final class Statistics {
             "errors": byCode(all.reduce(busCommands.errors) { $0.merging($1.value.errors, uniquingKeysWith: +) }),
             "dropped_replies": JSON(droppedReplies), "rejected_inputs": JSON(rejectedInputs),
             "outcomes": .object(JSON.Object(outcomes)), "command_seconds": commandTimes.json,
-            "commit_seconds": commitTimes.json, "latest_rejections": .array(latestRejections.reversed()),
+            "commit_seconds": commitTimes.json,
+            "latest_rejections": .array(latestRejections.reversed().map { $0.json(for: reader) }),
         ]
     }
 }

@@ -13,6 +13,7 @@ package final class VirtualEnvironment: Environment {
     package let hasSubscribers = true
     package var isLeadCertain = true
     package let areRepliesCrowded = false
+    package let subscriptionStats: JSON = [:]
     package var onChange: (Bytes) -> Void = { _ in }
     package var onLog: (LogLevel, String) -> Void = { _, _ in }
 
@@ -46,6 +47,7 @@ package final class VirtualEnvironment: Environment {
 package final class DirectCaller: Caller {
     package let credential: Credential
     package let connection: Int
+    package var keepsOnlyLatest = false
     private let onReply: (RawJSON) -> Void
 
     package init(as credential: Credential = .anonymous, connection: Int = 0, onReply: @escaping (RawJSON) -> Void) {

@@ -48,6 +48,8 @@ extension Bytes {
         return character.count
     }
 
+    package var isUTF8: Bool { withUnsafeBytes { String(validating: $0, as: UTF8.self) != nil } }
+
     /// Whether the bytes are UTF-8 with none of U+0000–001F and U+007F–009F.
     package var isTextWithoutControls: Bool {
         var offset = 0

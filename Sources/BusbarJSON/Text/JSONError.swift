@@ -2,6 +2,8 @@
 public struct JSONError: Error, Equatable, CustomStringConvertible {
     package enum Kind: Sendable {
         case syntax
+        /// It has NaN or an infinity, as Python spells them.
+        case nonFinite
         case tooDeep
         case mismatch
         /// The type has no case of the name that it was asked to decode.

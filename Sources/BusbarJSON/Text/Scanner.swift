@@ -175,6 +175,9 @@ package struct Scanner {
 
     @inline(never)
     private func failure(_ reason: StaticString) -> JSONError {
-        JSONError(.syntax, "Invalid JSON at byte \(offset): \(reason).")
+        guard (["NaN", "Infinity"] as [Bytes]).contains(where: text.slice(from: offset).hasPrefix) else {
+            return JSONError(.syntax, "Invalid JSON at byte \(offset): \(reason).")
+        }
+        return JSONError(.nonFinite, "Invalid JSON at byte \(offset): JSON has no NaN and no Infinity.")
     }
 }

@@ -76,11 +76,15 @@ extension Buffer {
         case 0x0D: append("\\r")
         case 0x09: append("\\t")
         default:
-            let digits: Bytes = "0123456789abcdef"
             append("\\u00")
-            append(digits[Int(byte >> 4)])
-            append(digits[Int(byte & 0xF)])
+            append(hex: byte)
         }
+    }
+
+    package mutating func append(hex byte: UInt8) {
+        let digits: Bytes = "0123456789abcdef"
+        append(digits[Int(byte >> 4)])
+        append(digits[Int(byte & 0xF)])
     }
 }
 

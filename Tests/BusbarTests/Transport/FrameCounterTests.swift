@@ -14,7 +14,7 @@ struct FrameCounterTests {
 
     /// A counter that has been given a greeting and the frames, in pieces of that size.
     private func counter(mechanism: String = "NULL", piece: Int = 1 << 20, _ frames: [UInt8]...) -> FrameCounter {
-        var greeting = [UInt8](repeating: 0, count: 64)
+        var greeting: [UInt8] = [0xFF, 0, 0, 0, 0, 0, 0, 0, 1, 0x7F, 3, 1] + repeatElement(0, count: 52)
         greeting.replaceSubrange(12..<12 + mechanism.count, with: mechanism.utf8)
         let stream = Bytes(greeting + frames.joined())
         var counter = FrameCounter()
@@ -36,6 +36,15 @@ struct FrameCounterTests {
         let pinged = counter(Self.frame(flags: 1, size: 10), ping)
         #expect(pinged.arrivingBytes == 106 && pinged.sendsHeartbeats)
         #expect(counter(Self.frame(flags: 5, size: 10)).arrivingBytes == 106)
+    }
+
+    @Test func `the greeting of ZeroMQ 3 is shorter`() {
+        var old = FrameCounter()
+        _ = old.count(
+            Bytes(
+                [0xFF, 0, 0, 0, 0, 0, 0, 0, 1, 0x7F, 1, 1] + Self.frame(flags: 0, size: 0)
+                    + Self.frame(flags: 1, size: 100)))
+        #expect(old.arrivingBytes == 196 && old.hasGreeted)
     }
 
     @Test func `under CURVE a message counts until it is taken`() {

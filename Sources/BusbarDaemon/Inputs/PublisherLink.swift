@@ -13,13 +13,32 @@ final class PublisherLink {
     private var prefersIPv6 = false
     /// The attempts that have failed in the present family.
     private var failures = 0
+    /// Whether the publisher has been reached, past its handshake, and has not left.
+    private(set) var isConnected = false
+    private var isAwaitingHandshake = false
+    /// When to warn that it has not been reached, unless that has been said.
+    private var warning: Deadline? = Deadline(after: patience)
+
+    private static let patience = Duration.seconds(5)
 
     init(socket: Socket, endpoint: String, log: Log) throws(ZeroMQError) {
         self.socket = socket
         self.endpoint = endpoint
         self.log = log
-        monitor = try Monitor(watching: socket, for: [.disconnected, .retrying, .connected])
+        monitor = try Monitor(watching: socket, for: [.disconnected, .retrying, .connected, .handshakeSucceeded])
         try socket.connect(endpoint)
+    }
+
+    /// A publisher from before ZeroMQ 4 has no handshake, so only its messages show that it is there.
+    func noteMessage() {
+        if isAwaitingHandshake { noteReached() }
+    }
+
+    private func noteReached() {
+        if warning == nil { log.write(.info, "Reached the publisher at \(endpoint).") }
+        isAwaitingHandshake = false
+        isConnected = true
+        warning = Deadline(after: Self.patience)
     }
 
     /// Connecting anew drops what the socket holds, so it waits until `emptySocket` succeeds.
@@ -27,6 +46,14 @@ final class PublisherLink {
         while let event = monitor.next() {
             reconnection = event == .disconnected ? Deadline(after: .milliseconds(200)) : nil
             failures = event == .retrying ? failures + 1 : 0
+            isAwaitingHandshake = event == .connected
+            if event == .handshakeSucceeded { noteReached() }
+            if event == .disconnected, exchange(&isConnected, with: false) { warning = Deadline(after: Self.patience) }
+        }
+        if !isConnected, warning?.hasPassed == true {
+            warning = nil
+            log.write(
+                .warning, "The publisher at \(endpoint) has not been reached for \(Int(Self.patience.seconds)) s.")
         }
         let wasGivenUp = reconnection?.hasPassed == true
         let triesOtherFamily = failures >= 3 && Socket.hasHostName(endpoint)
