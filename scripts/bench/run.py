@@ -11,6 +11,7 @@ from pathlib import Path
 
 import bystander
 import chart
+import feeds
 import machine
 import report
 import scale
@@ -37,6 +38,7 @@ SCENARIOS: dict[str, Callable[[Rig], Iterator[Row]]] = {
     "postgres": speed.postgres,
     "crowd": scale.crowd,
     "bystander": bystander.bystander,
+    "feeds": feeds.feeds,
 }
 
 
