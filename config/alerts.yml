@@ -81,6 +81,28 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} has rejected inputs whose senders cannot be told."
 
+      # A standby completes no handshake with a PUSH socket, so this too looks at the daemons together.
+      - alert: BusbarFeedDisconnected
+        expr: max by (job, name) (busbar_subscription_connected) == 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "No publisher is connected to the feed {{ $labels.name }}."
+
+      - alert: BusbarFeedMissingMessages
+        expr: increase(busbar_subscription_missed_total[10m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "The feed {{ $labels.name }} has skipped sequence numbers on {{ $labels.instance }}."
+
+      # BusbarInputsRejected tells of a single bad message. This is for a feed that goes on sending them.
+      - alert: BusbarFeedRejecting
+        expr: rate(busbar_subscription_rejected_total[5m]) / rate(busbar_subscription_messages_total[5m]) > 0.01
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The feed {{ $labels.name }} has {{ $value | humanizePercentage }} as many rejections as messages."
+
       - alert: BusbarDescriptorsLow
         expr: process_open_fds{job="busbar"} / process_max_fds{job="busbar"} > 0.8
         for: 5m

@@ -42,3 +42,45 @@ tests:
         exp_alerts:
           - exp_labels: {plugin: oven, severity: warning}
             exp_annotations: {summary: No worker takes the tasks of oven.}
+
+  - name: A feed is disconnected when no daemon has its publisher
+    interval: 1m
+    input_series:
+      - {series: 'busbar_subscription_connected{job="busbar",instance="a",name="tanks"}', values: 1x2 0 1 0x5}
+      - {series: 'busbar_subscription_connected{job="busbar",instance="b",name="tanks"}', values: 0x10}
+    alert_rule_test:
+      - {eval_time: 6m, alertname: BusbarFeedDisconnected, exp_alerts: []}
+      - eval_time: 8m
+        alertname: BusbarFeedDisconnected
+        exp_alerts:
+          - exp_labels: {job: busbar, name: tanks, severity: warning}
+            exp_annotations: {summary: No publisher is connected to the feed tanks.}
+
+  - name: A gap is told of for ten minutes, and a count that starts again is none
+    interval: 1m
+    input_series:
+      - {series: 'busbar_subscription_missed_total{instance="a",name="tanks"}', values: 0x2 7x20}
+      - {series: 'busbar_subscription_missed_total{instance="a",name="pumps"}', values: 5x2 0x20}
+    alert_rule_test:
+      - eval_time: 5m
+        alertname: BusbarFeedMissingMessages
+        exp_alerts:
+          - exp_labels: {instance: a, name: tanks, severity: warning}
+            exp_annotations: {summary: The feed tanks has skipped sequence numbers on a.}
+      - {eval_time: 15m, alertname: BusbarFeedMissingMessages, exp_alerts: []}
+
+  - name: A feed is rejecting when that is steady, and not when it is rare or the feed is silent
+    interval: 1m
+    input_series:
+      - {series: 'busbar_subscription_messages_total{name="tanks"}', values: 0+100x20}
+      - {series: 'busbar_subscription_rejected_total{name="tanks"}', values: 0+50x20}
+      - {series: 'busbar_subscription_messages_total{name="pumps"}', values: 0+1000x20}
+      - {series: 'busbar_subscription_rejected_total{name="pumps"}', values: 0+1x20}
+      - {series: 'busbar_subscription_messages_total{name="doors"}', values: 9x20}
+      - {series: 'busbar_subscription_rejected_total{name="doors"}', values: 9x20}
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: BusbarFeedRejecting
+        exp_alerts:
+          - exp_labels: {name: tanks, severity: warning}
+            exp_annotations: {summary: The feed tanks has 50% as many rejections as messages.}
