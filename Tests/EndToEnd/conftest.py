@@ -2,9 +2,10 @@ import uuid
 
 import pytest
 
-pytest.register_assert_rewrite("command_line", "faulty_disk")
+pytest.register_assert_rewrite("command_line", "faulty_disk", "feed_kit")
 
 from faulty_disk import Disk, build_library  # noqa: E402
+from feed_kit import start_feed  # noqa: E402
 from harness import Bus  # noqa: E402
 from listed_clients import Site  # noqa: E402
 from postgres import Server  # noqa: E402
@@ -32,6 +33,12 @@ def bus(new_bus):
 @pytest.fixture
 def client(bus):
     return bus.connect()
+
+
+@pytest.fixture
+def new_feed(new_bus):
+    """Starts daemons with one subscription, named `feed`, whose publisher is connected."""
+    return lambda settings, listen="": start_feed(new_bus, settings, listen)
 
 
 @pytest.fixture(scope="module")

@@ -11,7 +11,7 @@ const HIDDEN = "This bus lists its clients, so HTTP shows data only with securit
 export function feeds() {
   return {
     title: "Feeds",
-    summary: "The publishers that the daemon subscribes to. Counts start with the daemon, or when a feed is changed.",
+    summary: "The publishers that the daemon subscribes to. Counts run from when each was set up.",
     load() {
       const { subscriptions = {}, latest_rejections: latest } = monitor.stats;
       const rows = Object.entries(subscriptions).map(feedRow);

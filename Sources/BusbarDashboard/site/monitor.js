@@ -49,7 +49,7 @@ function growth(old, stats) {
       if (outcome !== "ok") add(errors, outcome, amount);
     }
   }
-  // A reload that changes a feed starts its counts again.
+  // A reload that moves a feed to another socket starts its counts again.
   const messages = new Map(
     Object.entries(stats.subscriptions ?? {}).map(([name, feed]) => {
       const before = old.subscriptions?.[name]?.messages ?? 0;

@@ -6,6 +6,7 @@ from urllib.parse import quote
 
 import pytest
 import zmq
+from feed_kit import STORE, publisher_at, table
 from harness import unused_endpoint, unused_port, wait_until
 from selenium import webdriver
 from selenium.webdriver import ActionChains, Keys
@@ -22,6 +23,7 @@ VIEWS = {
     "workers": "Workers",
     "consumers": "Consumers",
     "rejected": "Rejected inputs",
+    "feeds": "Feeds",
 }
 
 
@@ -107,14 +109,14 @@ def page(new_dashboard):
 def test_every_view_has_its_own_url_and_its_own_key(page):
     page.open("nowhere")
     page.sees("h1", "No such view")
-    for key, (path, title) in zip("1234567890", VIEWS.items(), strict=True):
+    for key, (path, title) in zip("1234567890f", VIEWS.items(), strict=True):
         page.press(key)
         page.sees("h1", title)
         assert page.browser.current_url.endswith(f"/#/{path}")
         wait_until(lambda: page.texts("main .card"))
     page.browser.back()
     page.browser.refresh()
-    page.sees("h1", "Consumers")
+    page.sees("h1", "Rejected inputs")
 
 
 def test_the_overview_charts_commands_latency_and_errors(page):
@@ -279,6 +281,26 @@ def test_timers_workers_and_consumers_show_what_waits(page):
     page.sees("td", "mirror", "behind", "0", "1", "")
 
 
+def test_a_feed_shows_its_state_and_a_sample_of_what_it_rejected(new_dashboard):
+    endpoint = unused_endpoint()
+    numbered = STORE + 'frame = 1\nlatest = true\nsequence = { frame = 2, format = "text" }'
+    page = new_dashboard(table("tanks", endpoint, numbered))
+    page.open()
+    page.reads("No publisher is connected to tanks.")
+    page.click(".concern a")
+    page.sees('[data-key="tanks"] td:is(:nth-child(2), :last-child)', "disconnected", "never")
+    publisher, markup = publisher_at(page.bus, endpoint), MARKUP[:50]
+    publisher.send_multipart([MARKUP.encode(), b"1", b"1"])
+    publisher.send_multipart([MARKUP.encode(), markup.encode() + b"\xff", b"5"])
+    page.sees('[data-key="tanks"] td:not(:nth-child(3), :last-child)', "tanks", "connected", "2", "1", "3", "0")
+    for view in "feeds", "rejected":
+        page.open(view)
+        page.sees("h1", VIEWS[view])
+        page.sees(".evidence:last-child code", markup + r"\xff")
+        page.reads(markup, ".evidence:first-of-type code")
+        assert page.texts("main :is(img, script)") == []
+
+
 def fill_with_markup(page):
     """Returns each view that shows some of it."""
     follow_ups = [{"command": "oven.cool", "key": MARKUP}, {"command": "oven.burn", "key": MARKUP + "2"}]
@@ -305,8 +327,9 @@ def test_markup_in_keys_states_and_errors_stays_text(page):
     page.sees(".timeline .command", "oven.bake")
 
 
-def test_no_view_is_wider_than_a_phone(page):
-    paths = [[], ["plugins"], ["plugins", "kv"], ["workers"], *fill_with_markup(page)]
+def test_no_view_is_wider_than_a_phone(new_dashboard):
+    page = new_dashboard(table("long-name" * 7, unused_endpoint()))
+    paths = [[], ["plugins"], ["plugins", "kv"], ["workers"], ["feeds"], *fill_with_markup(page)]
     phone = {"width": 360, "height": 700, "deviceScaleFactor": 1, "mobile": False}
     page.browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", phone)
     try:

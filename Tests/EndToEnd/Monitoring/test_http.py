@@ -9,6 +9,7 @@ from urllib.parse import quote
 
 import pytest
 import zmq
+from feed_kit import STORE, table
 from harness import ROOT, assert_succeeded, fetch, unused_endpoint, unused_port, wait_until
 
 ALERTS = ROOT / "config/alerts.yml"
@@ -62,7 +63,7 @@ def serve(new_bus):
 
 @pytest.fixture
 def web(serve):
-    return serve("[workers.oven]")
+    return serve(f"[workers.oven]\n{table('tanks', unused_endpoint(), STORE + 'latest = true')}")
 
 
 def promtool(*arguments, stdin=None):

@@ -5,6 +5,7 @@ from decimal import Decimal
 
 import pytest
 import zmq
+from feed_kit import publisher_at
 from harness import unused_endpoint, wait_until
 
 
@@ -21,21 +22,6 @@ def rejections(client, count):
     """The reasons, oldest first, once there are that many."""
     wait_until(lambda: client.read("stats")["rejected_inputs"] >= count)
     return [entry["reason"] for entry in reversed(client.read("stats")["latest_rejections"])]
-
-
-def publisher_at(bus, endpoint):
-    """A publisher that the daemon has subscribed to."""
-    publisher = bus.open_socket(zmq.XPUB, xpub_verbose=1)
-
-    def bind():
-        try:
-            return publisher.bind(endpoint)
-        except zmq.ZMQError:  # A predecessor closes in the background.
-            return None
-
-    wait_until(bind)
-    assert publisher.recv()[0] == 1
-    return publisher
 
 
 @pytest.fixture

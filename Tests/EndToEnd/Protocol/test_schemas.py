@@ -136,6 +136,13 @@ def test_every_bus_command_and_all_that_is_published_fit_the_schemas(new_bus):
         changes += topic != b"bus/"
 
 
+def test_a_feeds_state_and_rejections_fit_the_schema(new_feed):
+    feed = new_feed('command = "counter.add"\nlatest = true')
+    feed.client = checked(feed.bus)
+    assert feed.counts["last_message_ms"] is None
+    assert "sample" in feed.rejection(b"door", b"\xff")
+
+
 def test_errors_fit_the_schema(new_bus):
     client = checked(new_bus('[workers.oven]\ntimeout = "1ms"').up())
     client.must(**ADD, id="taken")
