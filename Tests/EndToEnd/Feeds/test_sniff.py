@@ -72,9 +72,9 @@ def test_the_table_stores_what_the_publisher_sends(new_bus, kind):
 
 @pytest.mark.parametrize("encode", [text, lambda n: struct.pack("<f", n / 3)], ids=["a rising number", "raw bytes"])
 def test_the_second_of_two_frames_is_the_body(new_bus, encode):
-    feed, printed = sniff_and_serve(new_bus(), [[b"tank", encode(n)] for n in range(1, 6)])
-    feed.send(b"tank", encode(6))
-    assert feed.stored()[0][0] == "tank", printed
+    feed, printed = sniff_and_serve(new_bus(), [[b"power", encode(n)] for n in range(1, 6)])
+    feed.send(b"power", encode(6))
+    assert feed.stored()[0][0] == "power", printed
 
 
 def test_without_a_topic_the_key_is_a_constant_and_a_comment_says_so(new_bus):
