@@ -112,6 +112,28 @@ public final class BusClient: Sendable {
         return (try state.decode(), result["version"]?.int ?? 0)
     }
 
+    /// An entity's whole `state`, with its `version`, `state_version` and any `view` that differs. It needs the right to
+    /// repair.
+    public func getRaw(_ plugin: String, key: String) async throws -> JSON {
+        try await bus("get", ["plugin": .string(plugin), "key": .string(key), "raw": true])
+    }
+
+    /// Stores an entity's whole state with no use case, and returns the change's seq. It needs the right to repair.
+    ///
+    /// - Parameters:
+    ///   - view: What clients see of a worker's entity. It must be given if the entity has one.
+    ///   - stateVersion: The version of the state's form, if it is not that of the stored state.
+    ///   - expect: The entity's version, or 0 if it must not exist.
+    @discardableResult
+    public func put(
+        _ plugin: String, key: String, state: JSON, view: JSON? = nil, stateVersion: Int? = nil, expect: Int
+    ) async throws -> Int {
+        var data: JSON = ["plugin": .string(plugin), "key": .string(key), "state": state, "expect": JSON(expect)]
+        data["view"] = view
+        data["state_version"] = stateVersion.map { JSON($0) }
+        return try await bus("put", data)["seq"]?.int ?? 0
+    }
+
     /// The result of any `bus.*` command, such as `bus("trace", ["id": "…"])`.
     @discardableResult
     public func bus(_ verb: String, _ data: JSON = [:]) async throws -> JSON {

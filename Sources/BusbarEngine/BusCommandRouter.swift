@@ -28,7 +28,7 @@ final class BusCommandRouter {
         entities = EntityQueries(runtime: runtime, gate: gate, followUps: followUps, pipeline: pipeline)
         commands = CommandQueries(
             deduplicator: pipeline.deduplicator, tracer: FlowTracer(ledger: runtime.ledger, followUps: followUps))
-        listings = FollowUpQueries(runtime: runtime)
+        listings = FollowUpQueries(runtime: runtime, scheduler: followUps.scheduler)
         self.feed = FeedCommands(
             runtime: runtime, gate: gate, feed: feed, consumers: consumers, deduplicator: pipeline.deduplicator)
         self.followUps = FollowUpCommands(runtime: runtime, followUps: followUps, replies: pipeline.replies)
@@ -72,11 +72,13 @@ final class BusCommandRouter {
                 pending, result: try node.describe(announced: AnnouncedCommands(runtime: runtime).commands).raw.text)
         case .stats: gate.answer(pending, result: stats(for: call.client).raw.text)
         case .get: try entities.get(call, arguments)
+        case .put: try RepairCommand(runtime: runtime, pipeline: pipeline).perform(call, arguments)
         case .list: if try !entities.list(call, arguments) { postpone(call) }
         case .history: try entities.history(call, arguments)
         case .status: gate.answer(pending, result: try commands.status(arguments, for: call.client))
         case .trace: gate.answer(pending, result: try commands.trace(arguments, for: call.client))
         case .timers: gate.answer(pending, result: try listings.timers(arguments, for: call.client))
+        case .pending: gate.answer(pending, result: try listings.pending(arguments))
         case .parked: gate.answer(pending, result: try listings.parked(arguments, for: call.client))
         case .changes: try feed.changes(call, arguments)
         case .forget: try feed.forget(call, arguments)

@@ -39,6 +39,19 @@ package struct Arguments {
         return value
     }
 
+    package func flag(_ name: Bytes) throws(Fault) -> Bool { try value(name, .bool)?.bool ?? false }
+
+    /// The value as it would be stored, unless that is too large.
+    package func storable(_ name: Bytes, _ kind: RawJSON.Kind? = nil, limit: Int = Limit.stateBytes) throws(Fault)
+        -> RawJSON?
+    {
+        guard let compact = try value(name, kind)?.compacted() else { return nil }
+        guard compact.text.count <= limit else {
+            throw Fault(.tooLarge, "\(path(to: name)) has \(compact.text.count) bytes, and the limit is \(limit).")
+        }
+        return compact
+    }
+
     package func string(_ name: Bytes, _ form: TextForm? = nil) throws(Fault) -> Bytes? {
         guard let text = try value(name, .string)?.string else { return nil }
         if let form, !form.admits(text) { throw fault(name, "must be \(form.expectation)") }

@@ -3,8 +3,8 @@ import BusbarJSON
 /// The commands of the plugin name `bus`. All that anyone needs to know of one without running it is in `traits`.
 package enum BusCommand: String, CaseIterable, Sendable {
     case ping, describe, stats, reload
-    case get, list, history, changes, forget, status, trace
-    case schedule, unschedule, timers, parked, retry, discard, work
+    case get, put, list, history, changes, forget, status, trace
+    case schedule, unschedule, timers, pending, parked, retry, discard, work
 
     /// What a command does to the store.
     package enum Effect: Sendable {
@@ -36,21 +36,24 @@ package enum BusCommand: String, CaseIterable, Sendable {
         switch self {
         case .ping, .describe: Traits(onStandby: true, overHTTP: true)
         case .stats, .reload: Traits(right: .admin, onStandby: true)
-        case .get: Traits(arguments: ["plugin", "key"], overHTTP: true)
+        case .get: Traits(arguments: ["plugin", "key", "raw"], overHTTP: true)
+        case .put:
+            Traits(arguments: ["plugin", "key", "state", "view", "state_version", "expect"], effect: .storesOutcome)
         case .list: Traits(arguments: ["plugin", "prefix", "after", "limit"], overHTTP: true)
         case .history: Traits(arguments: ["plugin", "key", "before", "limit"], overHTTP: true)
         case .changes:
             Traits(
-                arguments: ["after", "consumer", "topic", "store", "term", "readable", "limit", "wait_ms"],
+                arguments: ["after", "consumer", "topic", "store", "term", "readable", "limit", "wait_ms", "raw"],
                 overHTTP: true)
         case .forget: Traits(arguments: ["consumer", "client"], effect: .writes)
         case .status, .trace: Traits(arguments: ["id", "client"], overHTTP: true)
         case .schedule:
             Traits(arguments: ["name", "command", "key", "data", "at", "after_ms", "every_ms"], effect: .storesOutcome)
         case .unschedule: Traits(arguments: ["name", "client"], effect: .storesOutcome)
-        case .timers, .parked: Traits(arguments: ["after", "limit"], right: .admin, overHTTP: true)
+        case .timers, .pending, .parked: Traits(arguments: ["after", "limit"], right: .admin, overHTTP: true)
         case .retry, .discard: Traits(arguments: ["id"], right: .admin, effect: .storesOutcome)
-        case .work: Traits(arguments: ["plugin", "limit", "wait_ms", "done", "commands"], effect: .writes)
+        case .work:
+            Traits(arguments: ["plugin", "limit", "wait_ms", "done", "commands", "worker", "release"], effect: .writes)
         }
     }
 

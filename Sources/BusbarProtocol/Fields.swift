@@ -48,7 +48,7 @@ struct Fields {
     private var stray: Range<Int>?
     private var start = 0
     private var hasEscapes = false
-    /// A worker's request may be larger and deeper than others, since the limits apply to each of its reports.
+    /// A request that carries states may be larger and deeper than others, since the limits apply to each of those.
     private(set) var isWithinLimits = true
 
     @inline(__always)
@@ -151,7 +151,7 @@ extension Fields {
     @inline(never)
     func malformed(_ body: Bytes) -> Request.Malformed {
         let (id, command) = (text(.id, in: body), CommandName(text(.command, in: body)))
-        let isTooLarge = !isWithinLimits && command?.text != "bus.work"
+        let isTooLarge = !isWithinLimits && command?.carriesStates != true
         return .init(
             fault: isTooLarge ? Self.tooLarge(body) : Fault(.badRequest, problem(in: body)),
             id: TextForm.id.admits(id) ? id : Bytes(), command: command)

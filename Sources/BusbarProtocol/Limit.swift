@@ -15,6 +15,8 @@ package enum Limit {
     package static let keyBytes = 200
     package static let idBytes = 128
     package static let metaBytes = 1024
+    package static let contextBytes = 64 << 10
+    package static let attempts = 1_000_000
 
     package static let commandsBehindEntity = 10_000
     package static let waitingBytes = 128 << 20

@@ -60,6 +60,7 @@ package struct CommandName: Sendable, CustomStringConvertible {
     @inlinable package var plugin: Bytes { text.slice(0..<dot) }
     @inlinable package var name: Bytes { text.slice(from: min(dot + 1, text.count)) }
     @inlinable package var isBusCommand: Bool { dot == 3 && text.hasPrefix("bus") }
+    var carriesStates: Bool { text == "bus.work" || text == "bus.put" }
     @usableFromInline package var description: String { text.string }
 }
 

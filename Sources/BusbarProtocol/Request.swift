@@ -40,7 +40,7 @@ package struct Request: Sendable {
         let fields = try Fields(of: body)
         let (key, id) = (fields.text(.key, in: body), fields.text(.id, in: body))
         guard fields.isSound, let command = CommandName(fields.text(.command, in: body)),
-            fields.isWithinLimits || command.text == "bus.work",
+            fields.isWithinLimits || command.carriesStates,
             fields.has(.key) ? TextForm.key.admits(key) : command.isBusCommand,
             !fields.has(.id) || TextForm.id.admits(id),
             let data = fields.data(in: body), let options = fields.hasOptions ? fields.options(in: body) : Options()

@@ -95,6 +95,7 @@ package struct Checker {
         var (seq, prev): (Int64, Int64) = (0, 0)
         var (plugin, key, id, command, cause) = (Bytes(), Bytes(), Bytes(), Bytes(), Bytes())
         var state = RawJSON.null
+        var transfer: Bytes?
         for (name, value) in text.members {
             switch name {
             case "seq": seq = value.integer ?? 0
@@ -105,6 +106,7 @@ package struct Checker {
             case "command": command = value.string ?? Bytes()
             case "cause": cause = value.string ?? Bytes()
             case "state": state = value
+            case "meta": transfer = value["transfer"]?.string
             default: break
             }
         }
@@ -125,9 +127,11 @@ package struct Checker {
             note(.lost, "\(name) is \(state.text) after \(entity.count) additions of 1")
             entity.count = state["value"]?.integer ?? 0
         }
-        if cause.isEmpty { checkClientCommand(id, seq: seq, of: &entity) }
+        if cause.isEmpty, command != "bus.put" { checkClientCommand(id, seq: seq, of: &entity) }
         entities[name] = entity
-        if plugin == "bank" { checkTransfer(command, id: id, cause: cause, key: key, balance: state.integer ?? 0) }
+        if plugin == "bank" {
+            checkTransfer(command, id: id, transfer: transfer ?? cause, key: key, balance: state.integer ?? 0)
+        }
     }
 
     /// The change at the head, read again after a restart. `nil` if the daemon does not have it.
@@ -174,12 +178,15 @@ package struct Checker {
         note(.lost, "\(id) was acknowledged as seq \(acknowledged), and the journal has it \(place)")
     }
 
-    private mutating func checkTransfer(_ command: Bytes, id: Bytes, cause: Bytes, key: Bytes, balance: Int64) {
-        balances[key.detached()] = balance
+    /// `transfer` is the id of the transfer that a credit or refund settles.
+    private mutating func checkTransfer(_ command: Bytes, id: Bytes, transfer: Bytes, key: Bytes, balance: Int64) {
+        let before = balances.updateValue(balance, forKey: key.detached())
         if command == "bank.transfer" {
             owed.insert(id.detached())
-        } else if owed.remove(cause) == nil {
-            note(.doubled, "the transfer \(cause) was credited again, or before it was made")
+        } else if command == "bus.put" {
+            if before != balance { note(.lost, "a put of the balance \(balance) has undone a change of \(key)") }
+        } else if owed.remove(transfer) == nil {
+            note(.doubled, "the transfer \(transfer) was settled again, or before it was made")
         }
     }
 }

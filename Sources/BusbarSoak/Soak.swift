@@ -10,6 +10,7 @@ package final class Soak {
         case terminate
         case reload
         case worker
+        case deploy
         case clock
         case peers
         case database
@@ -58,7 +59,7 @@ package final class Soak {
         self.soak = soak
         faultRandom = SeededRandom(seed: ~options.seed)
         writers = (0..<16).map { Writer(soak, name: "w\($0)") }
-        workers = [BankWorker(soak), BankWorker(soak)]
+        workers = (0..<4).map { BankWorker(soak, name: "teller-\($0)", release: $0 / 2) }
         followers = [Follower(soak, isSlow: false), Follower(soak, isSlow: true)]
         publisher = try ForeignPublisher(soak)
         auditor = Auditor(soak)
@@ -120,6 +121,8 @@ package final class Soak {
         case .terminate: soak.cluster.signal(SIGTERM)
         case .reload: soak.cluster.signal(SIGHUP)
         case .worker: for worker in workers { worker.vanishes = true }
+        // The second release comes, or is rolled back.
+        case .deploy: for worker in workers.suffix(2) { worker.isStopped.toggle() }
         case .clock:
             let steps: [Duration] = [.seconds(-3600), .seconds(-2), .zero, .seconds(2), .seconds(86_400 * 30)]
             soak.cluster.setClock(ahead: steps[faultRandom.number(below: steps.count)])

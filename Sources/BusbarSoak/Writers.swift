@@ -99,36 +99,3 @@ final class Writer: Peer {
         transmit(id)
     }
 }
-
-/// A worker for the plugin `bank`.
-final class BankWorker: Peer {
-    private let soak: SoakContext
-    private let connection: Connection
-    private var isWaiting = false
-    private var pause = Deadline(after: .zero)
-    /// Makes it vanish with the next tasks that it gets.
-    var vanishes = false
-
-    init(_ soak: SoakContext) {
-        self.soak = soak
-        connection = Connection(soak)
-    }
-
-    func step() throws -> Bool {
-        if try connection.refresh(isWaiting: isWaiting) { isWaiting = false }
-        var done: [JSON] = []
-        if isWaiting {
-            guard let reply = connection.receive() else { return false }
-            isWaiting = false
-            if !reply.isSuccess { pause = Deadline(after: .milliseconds(50)) }
-            done = (reply["result"].map(JSON.init)?["tasks"]?.array ?? []).map(Bank.report)
-            if !done.isEmpty, exchange(&vanishes, with: false) {
-                return try connection.refresh(isWaiting: false, force: true)
-            }
-        }
-        guard pause.hasPassed else { return false }
-        connection.send(bus: "work", ["plugin": "bank", "limit": 200, "wait_ms": 1000, "done": .array(done)])
-        isWaiting = true
-        return true
-    }
-}

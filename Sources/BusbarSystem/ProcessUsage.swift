@@ -20,3 +20,10 @@ package struct ProcessUsage {
         descriptors = Path.entries(of: "/proc/\(process)/fd").count
     }
 }
+
+/// The machine's name and this process's number, such as `oven-2/4711`.
+package let processLabel: String = {
+    var name = [UInt8](repeating: 0, count: 128)
+    gethostname(&name, name.count - 1)
+    return "\(String(decoding: name.prefix { $0 >= 0x20 && $0 < 0x7F }, as: UTF8.self))/\(getpid())"
+}()

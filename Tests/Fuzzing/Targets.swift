@@ -64,7 +64,8 @@ enum Target: String, CaseIterable {
     var seeds: [Bytes] {
         let report =
             #"{"task":"t","state":[1],"view":2,"notices":[{"name":"n","data":{}}],"result":1,"cancel":["c"],"#
-            + #""send":[{"command":"oven.a","key":"k","data":{},"after_ms":1,"name":"n","then":"oven.b"}]}"#
+            + #""send":[{"command":"oven.a","key":"k","data":{},"after_ms":1,"name":"n","then":"oven.b","#
+            + #""context":[1],"attempts":2,"expires_ms":5,"meta":{"a":"b"}}]}"#
         let requests = [
             #"{"command":"counter.add","key":"k","data":{"amount":1e2},"id":"i","expect":0,"expires":"2100-01-01T00:00:00Z","expires_ms":900,"age_ms":5,"wait":"flow","meta":{"a":"b"}}"#,
             #"{"command":"kv.set","key":"k","data":{"value":{"a":[1.5,"\u00e9"]},"ttl_ms":5}}"#,
@@ -73,10 +74,12 @@ enum Target: String, CaseIterable {
             #"{"command":"oven.heat","key":"k"}"#,
             #"{"command":"bus.schedule","data":{"name":"n","command":"counter.reset","key":"k","at":"2026-01-01T00:00:01Z","every_ms":500}}"#,
             #"{"command":"bus.changes","data":{"after":0,"consumer":"c","topic":"kv/","term":"t","readable":["kv/"],"limit":5,"wait_ms":1}}"#,
+            #"{"command":"bus.put","id":"p","data":{"plugin":"kv","key":"p","state":{"value":1},"state_version":1,"expect":0}}"#,
+            #"{"command":"bus.changes","data":{"raw":true}}"#, #"{"command":"bus.pending","data":{"after":"~a-1-0"}}"#,
             #"{"command":"bus.history","data":{"plugin":"kv","key":"k","before":2}}"#,
             #"{"command":"bus.list","data":{"plugin":"kv","prefix":"k","after":"a"}}"#,
             #"{"command":"bus.trace","data":{"id":"i"}}"#, #"{"command":"bus.timers","data":{"after":"~a-1-0-1"}}"#,
-            #"{"command":"bus.work","data":{"plugin":"oven","commands":[{"name":"heat"}],"done":[\#(report)]}}"#,
+            #"{"command":"bus.work","data":{"plugin":"oven","worker":"w","release":1,"commands":[{"name":"heat"}],"done":[\#(report)]}}"#,
         ]
         switch self {
         case .json: return requests.map { Bytes($0) }

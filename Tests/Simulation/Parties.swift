@@ -91,10 +91,12 @@ final class SimulatedClient {
 /// Makes one request at a time, and another if a crash has swallowed it.
 final class Asker {
     private let world: World
+    private let expectedErrors: [Bytes]
     private var askedInLife: Int?
 
-    init(_ world: World) {
+    init(_ world: World, expecting errors: [Bytes] = ["not_found"]) {
         self.world = world
+        expectedErrors = errors
     }
 
     func ask(_ verb: String, _ data: @autoclosure () -> JSON = [:], onResult: @escaping (RawJSON) -> Void = { _ in }) {
@@ -103,41 +105,9 @@ final class Asker {
         world.submit((["command": "bus.\(verb)", "data": data()] as JSON).raw.text) { [unowned self] reply in
             askedInLife = nil
             if let result = reply["result"] { return onResult(result) }
-            let isExpected = reply["error"]?["retry"]?.bool == true || reply["error"]?["code"]?.string == "not_found"
+            let isExpected =
+                reply["error"]?["retry"]?.bool == true || expectedErrors.contains(reply["error"]?["code"]?.string ?? "")
             if !isExpected { world.checker.note(.conduct, "bus.\(verb) got \(reply.text)") }
-        }
-    }
-}
-
-/// A worker for `bank` that is sometimes late, sometimes fails, and sometimes reports twice.
-final class SimulatedWorker {
-    private let world: World
-    private let asker: Asker
-    private var held: [(task: JSON, until: Int64)] = []
-
-    init(_ world: World) {
-        self.world = world
-        asker = Asker(world)
-    }
-
-    func step() {
-        guard !world.areWorkersAway else { return }
-        asker.ask("work", ["plugin": "bank", "limit": 3, "wait_ms": 50, "done": .array(takeReports())]) {
-            [unowned self] result in
-            for task in JSON(result)["tasks"]?.array ?? [] {
-                world.requireDurable(Int64(task["version"]?.int ?? 0), in: result.text)
-                let lateness = world.isStormy && world.random.oneIn(5) ? world.random.number(below: 1_500_000) : 0
-                held.append((task, world.environment.uptime + Int64(lateness)))
-            }
-        }
-    }
-
-    private func takeReports() -> [JSON] {
-        let due = held.filter { $0.until <= world.environment.uptime }
-        held.removeAll { $0.until <= world.environment.uptime && !world.random.oneIn(10) }
-        return due.map {
-            world.isStormy && world.random.oneIn(4)
-                ? ["task": $0.task["task"] ?? .null, "fail": "Injected."] : Bank.report(on: $0.task)
         }
     }
 }

@@ -56,7 +56,8 @@ struct ReplyChecker {
         open[serial] = Open(
             body: body, sentAt: now, subjects: reports?.map(Self.report) ?? id.map { [$0] } ?? [], expiry: expiry,
             wait: request["wait"]?.string == "flow" ? Limit.flowWait : asked,
-            isForWorkers: request["command"]?.string?.hasPrefix("bank.") == true, isPatient: isPatient)
+            isForWorkers: request["command"]?.string.map { $0.hasPrefix("bank.") || $0 == "bus.put" } == true,
+            isPatient: isPatient)
         return serial
     }
 

@@ -7,6 +7,7 @@ final class Simulation {
     let world: World
     private let clients: [SimulatedClient]
     private let workers: [SimulatedWorker]
+    private let repairer: SimulatedRepairer
     private let auditor: Asker
     private let keeper: Asker
     /// The term of the auditor's place, which no crash or failed commit may put out of the history.
@@ -16,7 +17,8 @@ final class Simulation {
         let world = try World(seed: seed)
         self.world = world
         clients = World.clientNames.map { SimulatedClient(world, name: $0) }
-        workers = (0..<2).map { _ in SimulatedWorker(world) }
+        workers = [0, 0, 1].map { SimulatedWorker(world, release: $0) }
+        repairer = SimulatedRepairer(world)
         auditor = Asker(world)
         keeper = Asker(world)
     }
@@ -72,6 +74,7 @@ final class Simulation {
         world.environment.advance(by: .microseconds(world.random.number(below: 10_000)))
         for client in clients { client.step() }
         for worker in workers { worker.step() }
+        repairer.step()
         auditor.ask("changes", ["after": JSON(world.checker.head), "term": term, "wait_ms": 1000]) {
             [unowned self] result in
             term = result["term"].map { JSON($0) } ?? .null

@@ -81,7 +81,7 @@ final class World {
 
     private static func access(banning banned: String?) -> Access {
         let clients = (clientNames + ["staff"]).map {
-            Client(name: $0, send: $0 == banned ? [] : ["*"], read: [""], work: ["*"], isAdmin: true)
+            Client(name: $0, send: $0 == banned ? [] : ["*"], read: [""], work: ["*"], repair: ["*"], isAdmin: true)
         }
         return Access(listing: clients.map { ($0, []) })
     }

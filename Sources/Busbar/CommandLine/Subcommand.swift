@@ -24,9 +24,11 @@ struct Subcommand: Sendable {
     }
 
     static let all: [Subcommand] = [
-        .serve, .check, .sniff, .send, .get, .list, .history, .watch, .describe, .status, .trace, .stats, .top, .timers,
+        .serve, .check, .sniff, .send, .get, .put, .list, .history, .watch, .describe, .status, .trace, .stats, .top,
+        .timers,
         .schedule,
-        .unschedule, .parked, .retry, .discard, .forget, .reload, .keygen, .backup, .restore, .verify, .migrate, .bench,
+        .unschedule, .pending, .parked, .retry, .discard, .forget, .rehearse, .reload, .keygen, .backup, .restore,
+        .verify, .migrate, .bench,
         .soak,
         .completions, .manual, .help,
     ]

@@ -51,8 +51,13 @@ extension Output {
         while let (step, branch, margin) = stack.popLast() {
             let status = step.cell("status")
             let style: Style = status == "done" ? .green : status == "pending" ? .yellow : .red
-            let detail = [step["seq"].map { "seq \($0)" }, "id \(step.cell("id"))", step["error"]?.cell("message")]
-                .compactMap(\.self)
+            let wait =
+                step["behind"].map { "behind the parked \($0.string ?? "")" }
+                ?? step["waits_for"]?.string.map { "waits for \($0 == "turn" ? "its" : "a") \($0)" }
+            let detail = [
+                wait, step["seq"].map { "seq \($0)" }, "id \(step.cell("id"))", step["error"]?.cell("message"),
+            ]
+            .compactMap(\.self)
             let subject = "\(paint(step.cell("command"), .cyan)) \(paint(step.cell("key"), .bold))"
             lines.append("\(branch)\(subject)  \(paint(status, style))  \(paint(detail.joined(separator: ", "), .dim))")
             // A long chain would otherwise run off the right of any screen.
@@ -71,7 +76,8 @@ extension Output {
         }
     }
 
-    private func differences(from old: JSON?, to new: JSON?, at path: String) -> [String] {
+    /// The members that differ, as lines that begin with - and +.
+    func differences(from old: JSON?, to new: JSON?, at path: String) -> [String] {
         guard old != new else { return [] }
         if let before = old?.object, let after = new?.object {
             let names = after.map(\.name) + before.map(\.name).filter { after[$0] == nil }

@@ -5,6 +5,9 @@ extension Flag {
     fileprivate static let at = Flag("--at", "TIME", help: "When to run it, in RFC 3339.")
     fileprivate static let delay = Flag("--after", "DURATION", help: "How long from now to run it.")
     fileprivate static let every = Flag("--every", "DURATION", help: "Run it again at this interval.")
+    fileprivate static let all = Flag("--all", help: "Retry all that is parked.")
+    fileprivate static let command = Flag(
+        "--command", "NAME", help: "With --all, only the follow-ups with this command.")
 }
 
 extension Subcommand {
@@ -14,12 +17,21 @@ extension Subcommand {
             "timers", items: "timers", columns: ["due", "command", "key", "name", "every_ms", "id"], input, output)
     }
 
+    static let pending = client(
+        "pending", summary: "Lists the unfinished follow-ups, and what each waits for.", flags: [.limit]
+    ) {
+        input, client, output in
+        try await client.printPages(
+            "pending", items: "pending", columns: ["id", "command", "key", "attempts", "waits_for", "behind"], input,
+            output)
+    }
+
     static let parked = client("parked", summary: "Lists the follow-ups that wait for an operator.", flags: [.limit]) {
         input, client, output in
         try await client.printPages(
-            "parked", items: "parked", columns: ["id", "command", "key", "attempts", "error"], input, output
+            "parked", items: "parked", columns: ["id", "command", "key", "attempts", "holding", "error"], input, output
         ) {
-            ["id", "command", "key", "attempts"].map($0.cell) + [
+            ["id", "command", "key", "attempts", "holding"].map($0.cell) + [
                 $0["detail"]?.string ?? $0["error"]?.cell("message") ?? ""
             ]
         }
@@ -39,12 +51,26 @@ extension Subcommand {
         data["every_ms"] = every.map { JSON($0.milliseconds) }
         let result = try await client.bus("schedule", data)
         if output.isJSON { output.json([result]) } else { output.line("Due at \(result.cell("due")).") }
+        if let warning = result["warning"]?.string { output.note("warning: \(warning)") }
     }
 
     static let unschedule = simple(
         "unschedule", "NAME", as: "name", summary: "Removes a schedule.", flags: [.owner], done: "Removed.")
-    static let retry = simple(
-        "retry", "ID", as: "id", summary: "Gives a parked follow-up a fresh start.", done: "It will run again.")
+
+    static let retry = client(
+        "retry", "[ID]", summary: "Gives a parked follow-up a fresh start.", flags: [.all, .command]
+    ) { input, client, output in
+        guard input.has(.all) == input.operands.isEmpty, input.has(.all) || !input.has(.command) else {
+            throw input.misuse("Give either an ID, or --all with or without --command.")
+        }
+        if let id = input.operands.first {
+            let result = try await client.bus("retry", ["id": .string(id)])
+            return output.isJSON ? output.json([result]) : output.line("It will run again.")
+        }
+        let count = try await client.retryAll(command: input[.command])
+        if output.isJSON { output.json([["retried": JSON(count)]]) } else { output.line("\(count) will run again.") }
+    }
+
     static let discard = simple(
         "discard", "ID", as: "id", summary: "Drops a parked follow-up for good.", done: "Discarded.")
     static let forget = simple(
@@ -71,5 +97,30 @@ extension Subcommand {
             let result = try await client.bus(verb, data)
             if output.isJSON { output.json([result]) } else { output.line(done) }
         }
+    }
+}
+
+extension BusClient {
+    /// Retries what is parked now, and not what is parked again meanwhile. Returns how many that were.
+    fileprivate func retryAll(command: String?) async throws -> Int {
+        var ids: [JSON] = []
+        try await pages("parked", [:], items: "parked", limit: nil) { page in
+            ids += page.filter { command == nil || $0["command"]?.string == command }.compactMap { $0["id"] }
+        }
+        var count = 0
+        for start in stride(from: 0, to: ids.count, by: 500) {
+            let calls = ids[start...].prefix(500).map {
+                submit((["command": "bus.retry", "data": ["id": $0]] as JSON).raw)
+            }
+            for call in calls {
+                do {
+                    _ = try await call.reply
+                    count += 1
+                } catch let error as BusError where error.code == .notFound {
+                    continue
+                }
+            }
+        }
+        return count
     }
 }

@@ -7,6 +7,8 @@ extension Flag {
     fileprivate static let consumer = Flag(
         "--consumer", "NAME", help: "Start where this consumer left off, and have the daemon remember its place.")
     static let owner = Flag("--client", "NAME", help: "The client whose it is. For admins.")
+    fileprivate static let raw = Flag(
+        "--raw", help: "The whole state, with what its view hides. It needs the right to repair.")
     fileprivate static let graph = Flag("--graph", help: "Print the routes as a Mermaid flowchart.")
 }
 
@@ -41,17 +43,23 @@ extension BusClient {
 }
 
 extension Input {
-    fileprivate var entity: JSON { ["plugin": .string(operands[0]), "key": .string(operands[1])] }
+    var entity: JSON { ["plugin": .string(operands[0]), "key": .string(operands[1])] }
     fileprivate var id: JSON { ["id": .string(operands[0]), "client": self[.owner].map(JSON.string) ?? .null] }
 }
 
 extension Subcommand {
-    static let get = client("get", "PLUGIN KEY", summary: "Prints an entity's state.") { input, client, output in
-        let result = try await client.bus("get", input.entity)
+    static let get = client("get", "PLUGIN KEY", summary: "Prints an entity's state.", flags: [.raw]) {
+        input, client, output in
+        var query = input.entity
+        if input.has(.raw) { query["raw"] = true }
+        let result = try await client.bus("get", query)
         guard !output.isJSON else { return output.json([result]) }
         guard result["version"] != 0 else { return output.line("There is no such entity.") }
+        let form = result["state_version"].map { ", state_version \($0)" } ?? ""
         output.line(
-            output.paint("version \(result.cell("version"))", .dim) + "\n" + output.indented(result["state"] ?? .null))
+            output.paint("version \(result.cell("version"))\(form)", .dim) + "\n"
+                + output.indented(result["state"] ?? .null))
+        if let view = result["view"] { output.line(output.paint("view", .dim) + "\n" + output.indented(view)) }
     }
 
     static let list = client("list", "PLUGIN", summary: "Lists a plugin's entities.", flags: [.prefix, .limit]) {

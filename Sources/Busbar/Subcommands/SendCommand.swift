@@ -6,11 +6,13 @@ import FoundationEssentials
 extension Flag {
     fileprivate static let file = Flag(
         "--file", "FILE", help: "Send the requests in a file of JSON Lines; - is standard input.")
-    fileprivate static let id = Flag("--id", "ID", help: "The command's id, which makes a repeat harmless.")
-    fileprivate static let expect = Flag(
+    static let id = Flag("--id", "ID", help: "The command's id, which makes a repeat harmless.")
+    static let expect = Flag(
         "--expect", "VERSION", help: "Run only at this version of the entity; 0 if it must not exist.")
     fileprivate static let expires = Flag(
         "--expires", "DURATION", help: "Do not begin it later than this from now. Default: the time-out.")
+    fileprivate static let meta = Flag(
+        "--meta", "NAME=VALUE", help: "A member of the command's meta.", isRepeatable: true)
     fileprivate static let wait = Flag(
         "--wait", "commit|flow", help: "With flow, answer once the follow-ups are done too.")
 }
@@ -18,12 +20,12 @@ extension Flag {
 extension Subcommand {
     static let send = client(
         "send", "[COMMAND KEY [JSON | NAME=VALUE...]]", summary: "Sends a command, or a file of them.",
-        flags: [.file, .id, .expect, .expires, .wait]
+        flags: [.file, .id, .expect, .expires, .meta, .wait]
     ) { input, client, shared in
         var output = shared
         output.outlivesReader = true
         if let path = input[.file] {
-            guard input.operands.isEmpty, ![Flag.id, .expect, .expires, .wait].contains(where: input.has) else {
+            guard input.operands.isEmpty, ![Flag.id, .expect, .expires, .meta, .wait].contains(where: input.has) else {
                 throw input.misuse("With --file, each line says all about its command.")
             }
             return try await FileSender(
@@ -40,6 +42,17 @@ extension Subcommand {
         ]
         fields["expect"] = try input.number(.expect).map { JSON($0) }
         fields["expires_ms"] = try input.duration(.expires).map { JSON($0.milliseconds) }
+        for pair in input.all(.meta) {
+            guard let equals = pair.firstIndex(of: "="), equals != pair.startIndex else {
+                throw input.misuse("--meta must be NAME=VALUE.")
+            }
+            var meta = fields["meta"] ?? [:]
+            guard meta[String(pair[..<equals])] == nil else {
+                throw input.misuse("--meta \(pair[..<equals]) is given twice.")
+            }
+            meta[String(pair[..<equals])] = .string(String(pair[equals...].dropFirst()))
+            fields["meta"] = meta
+        }
         // The data goes as it was written, so that the daemon sees any repeated name.
         let data = try input.data(from: input.operands.dropFirst(2))
         let id = input[.id] ?? UUID().uuidString.lowercased()

@@ -28,6 +28,14 @@ extension Subcommand {
                     [$0.name] + ["waiting", "out", "idle_workers"].map($0.value.cell)
                 }
             ),
+            (
+                ["WORKER", "PLUGIN", "RELEASE", "OUT", "LAST SEEN, MS"],
+                (stats["workers"]?.members ?? []).flatMap { plugin, pool in
+                    (pool["members"]?.array ?? []).map {
+                        [$0.cell("worker"), plugin] + ["release", "out", "last_seen_ms"].map($0.cell)
+                    }
+                }
+            ),
             (Feeds.header, Feeds.rows(stats)),
             (
                 ["REJECTED AT", "SOURCE", "REASON", "SAMPLE"],

@@ -28,6 +28,10 @@ package struct CheckedConfiguration {
         try check(configuration)
     }
 
+    package var swiftPluginNames: [String] { registry.swiftPluginNames }
+
+    package func host(named name: String) -> PluginHost? { registry.host(named: name) }
+
     /// Reads the file again. Returns what it says, and the settings whose change takes a restart. `access` is what is in
     /// force.
     func reread(under access: Access) throws(Exit) -> (configuration: Configuration, needsRestart: [String]) {

@@ -151,7 +151,8 @@ package struct Configuration {
             settings.retry.first = try table.duration("first", default: settings.retry.first)
             settings.retry.longest = try table.duration(
                 "longest", default: max(settings.retry.longest, settings.retry.first))
-            settings.retry.attempts = try table.count("attempts", default: settings.retry.attempts, atMost: 1_000_000)
+            settings.retry.attempts = try table.count(
+                "attempts", default: settings.retry.attempts, atMost: Limit.attempts)
         }
         _ = try root.tables("workers", named: .plugin) { name, table throws(Exit) in
             var workers = Settings.Workers()
@@ -185,8 +186,9 @@ package struct Configuration {
             }
             let read = try table.strings("read", #"topic prefixes such as "kv/site-1/""#)
             let work = try table.strings("work", "plugin names") { $0 == "*" || TextForm.plugin.admits(Bytes($0)) }
+            let repair = try table.strings("repair", "plugin names") { $0 == "*" || TextForm.plugin.admits(Bytes($0)) }
             let client = Client(
-                name: name, send: send ?? [], read: read ?? [], work: work ?? [],
+                name: name, send: send ?? [], read: read ?? [], work: work ?? [], repair: repair ?? [],
                 isAdmin: try table.bool("admin", default: false))
             guard !credentials.isEmpty || subscriptions.contains(where: { $0.client == name && !$0.binds }) else {
                 throw table.fault("needs a key or a user, or a connecting [[subscribe]] that names it.")

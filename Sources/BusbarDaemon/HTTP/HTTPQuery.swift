@@ -13,7 +13,7 @@ final class HTTPQuery: Caller, Sendable {
         case request(Bytes, showsData: Bool, isTrusted: Bool)
     }
 
-    let credential = Credential.overseer
+    let credential = Credential.dashboard
     /// All HTTP's queries take one turn among the connections.
     let connection = -1
     private let question: Question

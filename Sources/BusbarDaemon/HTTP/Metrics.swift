@@ -45,6 +45,7 @@ struct Metrics {
             "busbar_follow_ups_pending", "Follow-ups that are yet to finish, without timers and parked ones.",
             stats["pending"])
         single("busbar_follow_ups_parked", "Follow-ups and timers that wait for an operator.", stats["parked"])
+        single("busbar_follow_ups_given_up_total", "Follow-ups and timers that gave up.", stats["gave_up"])
         single("busbar_timers", "Timers that are yet to finish.", stats["timers"])
         family(
             "busbar_consumer_lag", "The head less a consumer's place.",

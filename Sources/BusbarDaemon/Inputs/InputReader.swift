@@ -67,7 +67,14 @@ final class InputReader: @unchecked Sendable {
             if let new = channel.takeOrders() { follow(new) }
             if case .atOnce = orders.ending { return }
             guarded.zap?.answerAll(by: orders.access)
-            link?.watch(emptySocket: read)
+            if link?.watch(emptySocket: read) == true {
+                let fault = Fault(
+                    .tooLarge,
+                    "The publisher sent a frame of more than \(Limit.frameBytes) bytes, which ends its connection.")
+                channel.post(
+                    [Input(command: .failure(fault), credential: .anonymous, origin: nil)], bytes: 0, messages: 1,
+                    missed: 0)
+            }
             let wasPaused = guarded.peers.needsRound
             let isEmpty = read()
             if case .whenEmpty(let moment) = orders.ending, isEmpty, !wasPaused, moment.hasPassed { return }
@@ -138,7 +145,7 @@ final class InputReader: @unchecked Sendable {
         }
         do throws(Fault) {
             guard count == frames.count else {
-                throw Fault(.tooLarge, "There are more than \(Limit.envelopeFrames) frames before the body.")
+                throw Fault(.tooLarge, "The message has more than \(Limit.envelopeFrames) frames besides its body.")
             }
             decoder.decode(frames, from: try credential(), at: time, into: &inputs)
         } catch {

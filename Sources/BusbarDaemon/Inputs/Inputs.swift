@@ -45,7 +45,7 @@ final class Inputs {
                 $0.topics == $1.topics && $0.mapping == $1.mapping && $0.client == $1.client
                     && ($0.name == $1.name || !$0.hasGivenName)
             },
-            { $0.name == $1.name }, { old, _ in old.binds },
+            { $0.name == $1.name }, { _, _ in true },
         ]
         for isAlike in likenesses {
             for (index, new) in wanted.enumerated() where sources[index] == nil {

@@ -16,6 +16,8 @@ final class PublisherLink {
     /// Whether the publisher has been reached, past its handshake, and has not left.
     private(set) var isConnected = false
     private var isAwaitingHandshake = false
+    /// Whether the last connection that ended had got past its handshake.
+    private var hadConnected = false
     /// When to warn that it has not been reached, unless that has been said.
     private var warning: Deadline? = Deadline(after: patience)
 
@@ -41,13 +43,15 @@ final class PublisherLink {
         warning = Deadline(after: Self.patience)
     }
 
-    /// Connecting anew drops what the socket holds, so it waits until `emptySocket` succeeds.
-    func watch(emptySocket: () -> Bool) {
+    /// Connecting anew drops what the socket holds, so it waits until `emptySocket` succeeds. Returns whether libzmq
+    /// had given up a publisher past its handshake, as it does for a frame that is too large.
+    func watch(emptySocket: () -> Bool) -> Bool {
         while let event = monitor.next() {
             reconnection = event == .disconnected ? Deadline(after: .milliseconds(200)) : nil
             failures = event == .retrying ? failures + 1 : 0
             isAwaitingHandshake = event == .connected
             if event == .handshakeSucceeded { noteReached() }
+            if event == .disconnected { hadConnected = isConnected }
             if event == .disconnected, exchange(&isConnected, with: false) { warning = Deadline(after: Self.patience) }
         }
         if !isConnected, warning?.hasPassed == true {
@@ -57,7 +61,7 @@ final class PublisherLink {
         }
         let wasGivenUp = reconnection?.hasPassed == true
         let triesOtherFamily = failures >= 3 && Socket.hasHostName(endpoint)
-        guard wasGivenUp || triesOtherFamily, emptySocket() else { return }
+        guard wasGivenUp || triesOtherFamily, emptySocket() else { return false }
         if wasGivenUp {
             log.write(
                 .warning, "The publisher at \(endpoint) refused us, or sent a frame past the limit. Connecting again.")
@@ -68,5 +72,6 @@ final class PublisherLink {
         failures = 0
         socket.disconnect(endpoint)
         do { try socket.connect(endpoint, prefersIPv6: prefersIPv6) } catch { log.write(.error, error.description) }
+        return wasGivenUp && hadConnected
     }
 }

@@ -13,11 +13,12 @@ struct FeedCommands {
     private var ledger: Ledger { runtime.ledger }
 
     func changes(_ call: BusCall, _ arguments: Arguments) throws {
-        let client = call.client
+        let topic = try arguments.string("topic") ?? Bytes()
+        let isRaw = try arguments.flag("raw")
+        let client = isRaw ? try call.client.asRepairer(of: topic) : call.client
         let consumer = try arguments.string("consumer", .label).map {
             ConsumerOffsets.Name(client: client.name, name: $0)
         }
-        let topic = try arguments.string("topic") ?? Bytes()
         let limit = try arguments.limit()
         let wait = try arguments.wait()
         try ChangePoll.requireReadable(try Self.prefixes("readable", in: arguments), by: client)
@@ -34,7 +35,7 @@ struct FeedCommands {
         }
         let poll = ChangePoll(
             call.pending, after: after, topic: topic, readable: client.readable(within: topic), limit: limit,
-            isConsumer: consumer != nil)
+            isConsumer: consumer != nil, isRaw: isRaw)
         feed.read(poll, wait: wait)
     }
 
@@ -108,7 +109,7 @@ struct FeedCommands {
         let isSamePlace = old?.seq == new.seq && old?.rewinds == new.rewinds
         // A consumer that stays where it is can be read from a full disk too.
         if isSamePlace, known == consumer && old == new || runtime.phase != .serving { return }
-        guard call.client.readsAnything else {
+        guard !new.readable.isEmpty else {
             throw call.client.forbidden("move a consumer, since it may read nothing")
         }
         try runtime.requireWritable()

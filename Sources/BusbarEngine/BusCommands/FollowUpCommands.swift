@@ -19,10 +19,13 @@ struct FollowUpCommands {
         let start = try Self.start(in: arguments)
         let every = try arguments.integer("every_ms", in: 1...Int64(Milliseconds.longest)) ?? 0
         try check(command, data: send.data, from: call.client, in: arguments)
+        let warning = try warning(about: command)
         try record(call) { id in
             let plan = try followUps.planner.schedule(
                 send, start: start, every: every, cause: id, meta: call.request.meta)
-            return (["due": .string(runtime.clock.dueTime(of: plan.ticket).description)], plan.transitions)
+            var result: JSON = ["due": .string(runtime.clock.dueTime(of: plan.ticket).description)]
+            result["warning"] = warning.map(JSON.string)
+            return (result, plan.transitions)
         }
     }
 
@@ -63,6 +66,16 @@ struct FollowUpCommands {
         followUps.append(record, with: transaction, transitions)
         call.pending.name(id)
         replies.answer(call.pending, as: call.client, with: record, at: position, isDuplicate: false)
+    }
+
+    /// A command that the workers have not announced is no error, since a later release may have it by then.
+    private func warning(about command: CommandName) throws -> String? {
+        guard runtime.context.catalog[command.plugin]?.isSwift == false else { return nil }
+        let announced = try AnnouncedCommands(runtime: runtime).commands(of: command.plugin).map {
+            "\(command.plugin).\($0.name)"
+        }
+        guard !announced.isEmpty, !announced.contains(command.description) else { return nil }
+        return "The workers have not announced \(command).\(command.description.suggestion(among: announced))"
     }
 
     private static func start(in arguments: Arguments) throws(Fault) -> FollowUpPlanner.Start {

@@ -15,16 +15,19 @@ struct WorkCommand {
         }
         let limit = try arguments.limit(default: 1, atLeast: 0)
         let wait = try arguments.wait()
+        let worker = WorkerRoster.Identity(
+            name: try arguments.string("worker", .key)?.detached() ?? Bytes(),
+            release: try arguments.integer("release") ?? 0)
         let reports = try arguments.value("done", .array)
         guard reports?.elements.dropFirst(Limit.pageItems).contains(where: { _ in true }) != true else {
             throw Fault(.tooLarge, "data.done has more than the limit of \(Limit.pageItems) reports.")
         }
-        if let commands = try arguments.value("commands", .array),
+        if let commands = try arguments.value("commands", .array), !broker.isSuperseded(worker, in: plugin.name),
             let position = try AnnouncedCommands(runtime: runtime).store(commands, for: plugin.name)
         {
             call.pending.noteRecord(at: position)
         }
-        broker.receive(call, for: plugin.name, limit: limit, wait: wait, reports: reports)
+        broker.receive(call, from: worker, for: plugin.name, limit: limit, wait: wait, reports: reports)
         call.pending.releaseBody(bytes: call.request.data.text.count)
     }
 }

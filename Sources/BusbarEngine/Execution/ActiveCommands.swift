@@ -28,6 +28,8 @@ final class ActiveCommands {
     private let deduplicator: Deduplicator
     private let crashGuard: CommandCrashGuard
     private let clearance: Clearance
+    /// Told of a command that has ended, or has come back from workers without having begun.
+    private var onYield: (Execution) -> Void = { _ in }
     private var locks = EntityLocks<Execution>()
     /// The last command for each entity of each connection that keeps only its latest.
     private var latest: [LatestKey: Execution] = [:]
@@ -59,6 +61,21 @@ final class ActiveCommands {
     }
 
     func nextResumable() -> Execution? { locks.nextGranted() }
+
+    // MARK: Repairs
+
+    func whenYielding(_ action: @escaping (Execution) -> Void) { onYield = action }
+
+    /// Whether a use case or a worker has begun a command on the entity.
+    func isInUse(_ entityKey: Bytes) -> Bool { locks.holder(of: entityKey).map(hasBegun) ?? false }
+
+    /// Gives a command that is on offer to workers the entity's new state.
+    func didRepair(_ entityKey: Bytes, to entity: Entity) {
+        guard let execution = locks.holder(of: entityKey), let task = execution.workerTask else { return }
+        if let conflict = execution.request.conflict(with: entity) { return fail(execution, conflict) }
+        task.replaceState(with: entity.state, version: entity.version)
+        execution.waiting?.repairedEntity = entity
+    }
 
     // MARK: Waiting
 
@@ -106,6 +123,7 @@ final class ActiveCommands {
         case .followUp(let attempt): followUps.note(attempt, isInPluginCode: isInPluginCode)
         }
         updateDeadline(of: execution)
+        if !hasBegun(execution) { onYield(execution) }
     }
 
     /// Has a request share the outcome of the command that it repeats.
@@ -153,11 +171,20 @@ final class ActiveCommands {
     private func updateDeadline(of execution: Execution) {
         guard let waiting = execution.waiting else { return }
         runtime.deadlines.cancel(waiting.deadline.take())
+        let ownExpiry = execution.attempt.flatMap { runtime.expiry(of: $0.followUp) }
         if !hasBegun(execution) {
             let expiries = execution.requests.compactMap { $0.expiry?.uptime(in: runtime) }
-            guard let moment = (expiries + [workerDeadline(of: execution)].compactMap(\.self)).min() else { return }
+            guard let moment = (expiries + [ownExpiry, workerDeadline(of: execution)].compactMap(\.self)).min() else {
+                return
+            }
             waiting.deadline = runtime.deadlines.at(moment) { [unowned self] in reviewWait(of: execution) }
-        } else if execution.workerTask?.isOpen != true {
+        } else if let task = execution.workerTask, task.isOpen {
+            // A follow-up's expiry does not interrupt a lease, but ends the wait for another.
+            guard !task.isLeased, let ownExpiry else { return }
+            waiting.deadline = runtime.deadlines.at(ownExpiry) { [unowned self] in
+                fail(execution, Fault(.expired, GivingUp.expired.message))
+            }
+        } else {
             waiting.deadline = runtime.deadlines.after(Limit.useCaseTime) { [unowned self] in
                 runtime.context.log(
                     .warning, "\(execution.label) ran for longer than \(Limit.useCaseTime), and is given up.")
@@ -259,6 +286,7 @@ final class ActiveCommands {
             latest[key] = nil
         }
         deduplicator.forget(execution)
+        onYield(execution)
         crashGuard.note(execution, isInPluginCode: false)
     }
 }

@@ -44,6 +44,7 @@ struct Clearance {
 
     /// When the last of its requests expires, if they all do.
     func expiry(of execution: Execution) -> Timestamp? {
+        if let expiry = execution.attempt?.followUp.expiry, expiry > 0 { return runtime.clock.time(ofSteady: expiry) }
         let times = execution.requests.map { $0.expiry?.time(in: runtime) }
         return times.contains(nil) ? nil : times.compactMap(\.self).max()
     }
@@ -61,6 +62,7 @@ struct Clearance {
             throw Fault(.unavailable, "The plugin \(command.plugin) is disabled.")
         }
         if let followUp = execution.attempt?.followUp {
+            guard !followUp.hasExpired(by: runtime.clock) else { throw Fault(.expired, GivingUp.expired.message) }
             // A plugin may send private commands, and needs no right.
             guard followUp.isSchedule else { return }
             try context.settings.access.client(named: followUp.client).requireRight(toSend: command)

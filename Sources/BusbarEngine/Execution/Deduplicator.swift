@@ -85,7 +85,8 @@ final class Deduplicator {
             try requireSame(request, command: first.request.command.text, key: first.request.key)
             guard request.data.isEquivalent(to: first.request.data) else { throw Self.reused("other data") }
         case .recorded(_, let record):
-            try requireSame(request, command: record.command, key: record.key)
+            try requireSame(
+                request, command: record.commandName, key: record.kind == .repair ? request.key : record.key)
             try requireSameData(request, as: record)
         case nil:
             try requireUnforgotten(request, arrival: arrival)

@@ -35,6 +35,8 @@ struct EntityLocks<Owner: AnyObject> {
     /// The owners that are first in some line.
     var holders: some Sequence<Owner> { lines.values.lazy.compactMap { $0.claims.first?.owner } }
 
+    func holder(of key: Bytes) -> Owner? { lines[key]?.claims.first?.owner }
+
     /// How many hold or wait for the key.
     @inline(__always)
     func claimCount(of key: Bytes) -> Int { lines.isEmpty ? 0 : lines[key]?.liveCount ?? 0 }

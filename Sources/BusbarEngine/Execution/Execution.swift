@@ -25,6 +25,8 @@ final class Execution {
     final class Waiting {
         let claim: EntityLocks<Execution>.Claim
         var deadline: DeadlineQueue.Alarm?
+        /// Its entity, if that was repaired while the command was on offer to workers.
+        var repairedEntity: Entity?
 
         init(claim: EntityLocks<Execution>.Claim) {
             self.claim = claim
@@ -49,6 +51,8 @@ final class Execution {
     private(set) var idFingerprint: UInt32?
     /// Set if the daemon made its id.
     private(set) var ticket: Ticket?
+    /// The time that its use case was given.
+    private(set) var time = Timestamp(microseconds: 0)
     private(set) var repeats: [PendingRequest] = []
     private(set) var waiting: Waiting?
     private(set) var workerTask: WorkerTask?
@@ -66,10 +70,7 @@ final class Execution {
 
     init(_ attempt: Attempt, context: NodeContext) {
         let followUp = attempt.followUp
-        request = Request(
-            command: CommandName(trusted: followUp.command), key: followUp.key, data: RawJSON(trusted: followUp.data))
-        request.id = followUp.id
-        request.meta = followUp.meta
+        request = Request(followUp)
         origin = .followUp(attempt)
         plugin = context.catalog[followUp.plugin]
         ticket = followUp.ticket
@@ -135,7 +136,8 @@ final class Execution {
     }
 
     @inline(__always)
-    func begin() {
+    func begin(at time: Timestamp) {
+        self.time = time
         switch stage {
         case .arrived, .inLine: stage = .running
         case .running, .suspended, .over: preconditionFailure("A command begins once.")

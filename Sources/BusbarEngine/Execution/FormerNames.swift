@@ -98,6 +98,7 @@ extension Credential {
         case .client(let name): "client " + name
         case .anonymous: "anonymous"
         case .overseer: "overseer"
+        case .dashboard: "dashboard"
         }
     }
 }

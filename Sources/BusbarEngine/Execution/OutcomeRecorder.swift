@@ -24,7 +24,14 @@ final class OutcomeRecorder {
     /// Concludes a command whose use case has returned.
     func conclude(_ execution: Execution, on entity: Entity, with outcome: borrowing UseCaseOutcome) {
         guard !execution.isOver else { return }
-        do { try record(outcome, of: execution, on: entity) } catch { active.fail(execution, after: error) }
+        do {
+            guard let repaired = execution.waiting?.repairedEntity else {
+                return try record(outcome, of: execution, on: entity)
+            }
+            try record(outcome, of: execution, on: repaired)
+        } catch {
+            active.fail(execution, after: error)
+        }
     }
 
     /// Concludes a command whose use case has thrown.
@@ -89,7 +96,8 @@ final class OutcomeRecorder {
     ) -> Record {
         let attempt = execution.attempt
         return Record(
-            kind, time: runtime.clock.time, seq: seq, prev: prev, flowPosition: attempt?.followUp.flowPosition ?? 0,
+            kind, time: execution.workerTask?.reportedTime ?? execution.time, seq: seq, prev: prev,
+            flowPosition: attempt?.followUp.flowPosition ?? 0,
             schemaVersion: Int64(state.schemaVersion), command: execution.request.command.text.unowned,
             key: execution.request.key.unowned, id: execution.request.id.unowned, client: execution.client.name.unowned,
             data: execution.isSecret ? digest(of: execution) : execution.request.data.text.unowned,
@@ -142,39 +150,20 @@ final class OutcomeRecorder {
     {
         var changes = asked
         let own = execution.attempt?.followUp
-        if let own, !own.then.isEmpty {
-            let sender = context.settings.access.client(named: own.client)
-            let reply = Buffer.build { RecordReader.appendReply(of: record, for: sender, to: &$0) }
-            var send = Outgoing(
-                command: own.then, key: Entity.name(ofRow: own.source).key, data: RawJSON(trusted: reply))
-            send.client = own.client
-            changes.sends.append(send)
-        }
+        let planner = followUps.planner
+        if let own, let reply = planner.reply(to: own, from: record) { changes.sends.append(reply) }
         var total = size
         for send in changes.sends {
-            try check(send, beginsFlow: own?.ticket.isTimer ?? true)
-            total += send.data.text.count + send.key.count + execution.request.meta.count + 128
+            try planner.check(send, inheriting: execution.request.meta)
+            if own?.ticket.isTimer ?? true, !send.isTimer, followUps.store.unfinished >= Limit.unfinishedFollowUps {
+                throw Fault(.busy, "\(Limit.unfinishedFollowUps) follow-ups are already unfinished.")
+            }
+            total +=
+                send.data.text.count + send.context.count + send.key.count + execution.request.meta.count
+                + send.meta.count + 128
         }
         try Self.requireOutcome(fits: total)
-        return try followUps.planner.outcome(of: execution.request, on: execution.entityKey, own: own, changes: changes)
-    }
-
-    /// Throws if a follow-up could not be stored or addressed.
-    private func check(_ send: Outgoing, beginsFlow: Bool) throws {
-        guard let command = CommandName(send.command), TextForm.key.admits(send.key) else {
-            throw PluginFault(
-                "The follow-up \(send.command.string.quoted) has a malformed name, or a key that is not "
-                    + "\(TextForm.key.expectation).")
-        }
-        guard send.name.isEmpty || TextForm.label.admits(send.name) else {
-            throw PluginFault("A timer's name must be \(TextForm.label.expectation).")
-        }
-        guard !context.catalog.isSecret(command) else {
-            throw PluginFault("\(command) is secret, so it cannot be stored as a follow-up.")
-        }
-        if beginsFlow, !send.isTimer, followUps.store.unfinished >= Limit.unfinishedFollowUps {
-            throw Fault(.busy, "\(Limit.unfinishedFollowUps) follow-ups are already unfinished.")
-        }
+        return try planner.outcome(of: execution.request, on: execution.entityKey, own: own, changes: changes)
     }
 
     @inline(__always)

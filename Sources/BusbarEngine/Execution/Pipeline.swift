@@ -21,9 +21,10 @@ final class Pipeline {
     private let active: ActiveCommands
     private let runner: UseCaseRunner
     private let recorder: OutcomeRecorder
+    private let repairs: WaitingRepairs
 
     private var inbox = Inbox()
-    /// What goes before all else, last first: overdue timers, and the request that they were found for.
+    /// What goes before all else, last first: overdue timers, the request that they were found for, and repairs.
     private var urgent: [Inbox.Entry] = []
     /// The overdue timers that have been given their chance in this turn.
     private var triedTimers = Set<Ticket>()
@@ -50,6 +51,8 @@ final class Pipeline {
             crashGuard: crashGuard)
         runner = UseCaseRunner(runtime: runtime, gate: gate, broker: broker, active: active)
         recorder = OutcomeRecorder(runtime: runtime, followUps: followUps, active: active, replies: replies)
+        repairs = WaitingRepairs(runtime: runtime, gate: gate)
+        active.whenYielding { [unowned self] in urgent += repairs.take(after: $0).reversed() }
         ledger.rows.upcomingReads = { [unowned self] in upcomingReads() }
     }
 
@@ -212,10 +215,7 @@ final class Pipeline {
         if let attempt = execution.attempt { try followUps.requireRunnable(attempt.followUp) }
         try clearance.require(for: execution)
         let entity = try ledger.rows.entity(at: execution.entityKey, fingerprint: execution.entityFingerprint)
-        if let expected = execution.request.expect, expected != entity.version {
-            let message = "The entity's version is \(entity.version), not \(expected)."
-            throw Fault(.conflict, message, ["version": JSON(entity.version)])
-        }
+        if let conflict = execution.request.conflict(with: entity) { throw conflict }
         if entity.view.count + entity.hidden.count > TurnBudget.largeBytes,
             execution.requests.first?.isOverdrawn == true
         {
@@ -231,7 +231,7 @@ final class Pipeline {
             let (ticket, id) = runtime.ids.next(at: ledger.begin().position)
             execution.name(id, ticket: ticket)
         }
-        execution.begin()
+        execution.begin(at: runtime.commandTime)
         return entity
     }
 
@@ -294,6 +294,17 @@ final class Pipeline {
         return reads
     }
 
+    // MARK: Repairs
+
+    /// If a command has begun on the entity, has the call performed again as soon as that is over, and returns `true`.
+    func waitIfInUse(_ call: BusCall, entityKey: Bytes) -> Bool {
+        guard active.isInUse(entityKey) else { return false }
+        repairs.add(call.request, from: call.pending, for: entityKey)
+        return true
+    }
+
+    func didRepair(_ entityKey: Bytes, to entity: Entity) { active.didRepair(entityKey, to: entity) }
+
     // MARK: Changes from outside
 
     /// Hears that records may be appended, for the first time or after a full disk.
@@ -328,6 +339,8 @@ final class Pipeline {
 
     /// Ends all commands, and returns the requests that have not been answered.
     func removeAll() -> [PendingRequest] {
-        active.removeAll() + (exchange(&urgent, with: []).reversed() + inbox.removeAll()).flatMap(\.requests)
+        let running = active.removeAll()
+        return running
+            + (exchange(&urgent, with: []).reversed() + repairs.removeAll() + inbox.removeAll()).flatMap(\.requests)
     }
 }

@@ -26,7 +26,7 @@ final class UseCaseRunner {
         let context = CommandContext(
             key: execution.request.key, id: execution.request.id, client: execution.sender,
             meta: execution.request.meta,
-            time: runtime.clock.time, version: Int(entity.version))
+            time: execution.time, version: Int(entity.version))
         guard middleware == nil else { return try await runInMiddleware(execution, on: entity, context: context) }
         return try await useCase(execution, on: entity, context: context)
     }
@@ -100,7 +100,7 @@ final class UseCaseRunner {
 
 extension Entity {
     @inline(__always)
-    fileprivate var state: EncodedState? {
+    var state: EncodedState? {
         exists ? EncodedState(view: view, hidden: hidden, schemaVersion: Int(schemaVersion)) : nil
     }
 }

@@ -8,6 +8,8 @@ final class ChangePoll {
     let topic: Bytes
     /// Whether the reply must wait for consumers' places to be durable.
     let isConsumer: Bool
+    /// Whether its changes have all that their use cases had.
+    let isRaw: Bool
     /// The prefixes that its reader relies on being shown.
     private let readable: [Bytes]
     private let limit: Int
@@ -18,7 +20,11 @@ final class ChangePoll {
     private var changes = Buffer(capacity: 16)
     private var count = 0
 
-    init(_ request: PendingRequest, after: Int64, topic: Bytes, readable: [Bytes], limit: Int, isConsumer: Bool) {
+    init(
+        _ request: PendingRequest, after: Int64, topic: Bytes, readable: [Bytes], limit: Int, isConsumer: Bool,
+        isRaw: Bool
+    ) {
+        self.isRaw = isRaw
         self.request = request
         self.after = after
         self.topic = topic
@@ -47,7 +53,8 @@ final class ChangePoll {
     }
 
     /// Adds to the page, until it is full, the head is reached, or about so much work is done.
-    func search(_ ledger: Ledger, as client: Client, work budget: Int) throws {
+    func search(_ ledger: Ledger, as sender: Client, work budget: Int) throws {
+        let client = isRaw ? try sender.asRepairer(of: topic) : sender
         try Self.requireReadable(readable, by: client)
         try Self.requireRetained(after: after, in: ledger.journal)
         let head = ledger.journal.synced.seq
@@ -59,7 +66,7 @@ final class ChangePoll {
             guard let block = try ledger.journal.block(withChange: after + 1) else { break }
             work += (isDistant ? 1024 : 8) + Int(block.count) / 16 + block.byteCount / 4096
             let before = changes.count
-            try block.forEachRecord(seqs: after + 1...head) { _, record in
+            try block.forEachRecord(seqs: after + 1...head) { _, record throws(StoreError) in
                 after = record.seq
                 work += 1
                 if isFiltered {
@@ -68,7 +75,11 @@ final class ChangePoll {
                     guard scratch.lend(to: { $0.hasPrefix(topic) && client.mayRead(topic: $0) }) else { return true }
                 }
                 if count > 0 { changes.append(",") }
-                RecordReader.appendChange(record, to: &changes)
+                if isRaw {
+                    try RecordReader(ledger: ledger).appendRawChange(record, for: client, to: &changes)
+                } else {
+                    RecordReader.appendChange(record, to: &changes)
+                }
                 count += 1
                 return !isPageFull
             }
@@ -82,7 +93,8 @@ final class ChangePoll {
         changes.lend { result.append($0) }
         result.append("]")
         result.member("next", integer: after)
-        result.appendHistory(of: ledger, head: ledger.journal.synced.seq, readable: client.readable(within: topic))
+        result.appendHistory(
+            of: ledger, head: ledger.journal.synced.seq, readable: isRaw ? [topic] : client.readable(within: topic))
         result.append("}")
         return result.bytes()
     }

@@ -16,6 +16,8 @@ final class Attempt {
     private(set) var source: Source
     /// Set when the timer has been cancelled or replaced.
     private(set) var isCancelled = false
+    /// Whether it is on offer to workers, or one has it.
+    var isWithWorkers = false
     private var onCancel: (() -> Void)?
     /// The bytes that it counts for against its plugin's share.
     private var charge = 0

@@ -43,7 +43,7 @@ struct FlowTracer {
         var steps = Buffer()
         steps.append("[")
         while let location = queue.popFirst() {
-            Step(location).append(for: client, to: &steps)
+            Step(location, wait: followUps.scheduler.wait).append(for: client, to: &steps)
             guard case .recorded(let position, let record) = location else {
                 isSettled = false
                 continue
@@ -77,6 +77,10 @@ private struct Step {
     var status: Bytes = "pending"
     var seq: Int64 = 0
     var error = Bytes()
+    var time: Timestamp?
+    var wait: (cause: FollowUpScheduler.Wait, attempts: Int64)?
+    /// Set if the command goes by another name for clients.
+    var shownCommand: Bytes?
 
     func append(for client: Client, to steps: inout Buffer) {
         let name = CommandName(trusted: command)
@@ -85,17 +89,19 @@ private struct Step {
         steps.append("{")
         steps.member("id", string: id)
         if !cause.isEmpty { steps.member("cause", string: cause) }
-        steps.member("command", string: command)
+        steps.member("command", string: shownCommand ?? command)
         steps.member("key", string: key)
         steps.member("status", string: status)
         if seq != 0 { steps.member("seq", integer: seq) }
+        if let time { steps.member("time", time: time) }
+        if let wait { steps.appendWait(wait.cause, attempts: wait.attempts) }
         if !error.isEmpty { steps.member("error", json: error) }
         steps.append("}")
     }
 }
 
 extension Step {
-    init(_ location: CommandLocation) {
+    init(_ location: CommandLocation, wait waitOf: (FollowUp) -> FollowUpScheduler.Wait) {
         switch location {
         case .running(let request):
             self.init(id: request.id, command: request.command.text, key: request.key)
@@ -103,12 +109,16 @@ extension Step {
             self.init(
                 id: followUp.id, command: followUp.command, key: followUp.key, cause: followUp.cause,
                 status: isParked ? "parked" : "pending", error: followUp.error)
+            if !isParked, !followUp.ticket.isTimer { wait = (waitOf(followUp), followUp.attempts) }
         case .recorded(_, let record):
             self.init(id: record.id, command: record.command, key: record.key, cause: record.cause, seq: record.seq)
+            time = record.time
+            shownCommand = record.commandName
             switch record.kind {
             case .refusal: status = "refused"
             case .discard: status = "discarded"
-            case .success, .operation, .housekeeping: status = "done"
+            case .gaveUp: status = "gave_up"
+            case .success, .operation, .repair, .housekeeping: status = "done"
             }
             if status != "done" { error = record.result }
         }

@@ -40,7 +40,10 @@ struct FollowUpPlanner {
             var followUp = make(send, due: send.isTimer ? Self.due(runtime.clock.steady + send.delay) : 0)
             followUp.source = entity
             followUp.cause = request.id
-            followUp.meta = request.meta
+            followUp.meta = send.meta(inheriting: request.meta)
+            followUp.context = send.context
+            followUp.attemptLimit = Int64(send.attempts ?? 0)
+            followUp.expiry = send.expires.map { Self.due(runtime.clock.steady + send.delay + $0) } ?? 0
             if !send.isTimer {
                 step += 1
                 followUp.flow = flow.id
@@ -50,6 +53,39 @@ struct FollowUpPlanner {
             transitions.append(.add(followUp))
         }
         return transitions
+    }
+
+    /// Throws if a follow-up could not be stored or addressed. `meta` is that of the command which sends it.
+    func check(_ send: Outgoing, inheriting meta: Bytes) throws(PluginFault) {
+        guard let command = CommandName(send.command), TextForm.key.admits(send.key) else {
+            throw PluginFault(
+                "The follow-up \(send.command.string.quoted) has a malformed name, or a key that is not "
+                    + "\(TextForm.key.expectation).")
+        }
+        guard send.name.isEmpty || TextForm.label.admits(send.name) else {
+            throw PluginFault("A timer's name must be \(TextForm.label.expectation).")
+        }
+        guard !runtime.context.catalog.isSecret(command) else {
+            throw PluginFault("\(command) is secret, so it cannot be stored as a follow-up.")
+        }
+        guard (1...Limit.attempts).contains(send.attempts ?? 1), send.expires ?? .zero >= .zero else {
+            throw PluginFault(
+                "The follow-up \(command) must have 1 to \(Limit.attempts) attempts, and no expiry below zero.")
+        }
+        guard send.meta(inheriting: meta).count <= Limit.metaBytes else {
+            throw PluginFault("The follow-up \(command) has a meta of more than \(Limit.metaBytes) bytes.")
+        }
+    }
+
+    /// The follow-up that takes a finished one's reply back to its sender, if that has asked for it.
+    func reply(to own: FollowUp, from record: borrowing Record) -> Outgoing? {
+        guard !own.then.isEmpty else { return nil }
+        let sender = runtime.context.settings.access.client(named: own.client)
+        var reply = Buffer.build { RecordReader.appendReply(of: record, for: sender, to: &$0) }
+        if !own.context.isEmpty { reply = reply.slice(0..<reply.count - 1) + #","context":"# + own.context + "}" }
+        var send = Outgoing(command: own.then, key: Entity.name(ofRow: own.source).key, data: RawJSON(trusted: reply))
+        send.client = own.client
+        return send
     }
 
     /// Sets a client's schedule, in place of any with its name.

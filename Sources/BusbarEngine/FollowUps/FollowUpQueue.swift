@@ -46,6 +46,19 @@ struct KeyedQueue<Element> {
         return false
     }
 
+    /// How many wait behind the one that has passed.
+    func count(behind key: UInt64) -> Int { lines[key]?.count ?? 0 }
+
+    /// Takes an element out of its line, if it is near the front. Returns whether it did.
+    mutating func remove(_ key: UInt64, where isWanted: (Element) -> Bool) -> Bool {
+        guard let index = lines.index(forKey: key),
+            let place = lines.values[index].prefix(1024).firstIndex(where: isWanted)
+        else { return false }
+        for later in (0..<place).reversed() { lines.values[index][later + 1] = lines.values[index][later] }
+        lines.values[index].popFirst()
+        return true
+    }
+
     /// Returns the element that passes next.
     mutating func leave(_ key: UInt64) -> Element? {
         guard let index = lines.index(forKey: key) else { return nil }
@@ -105,6 +118,15 @@ struct FollowUpQueue {
             return queued
         }
         return nil
+    }
+
+    /// How many wait behind the first between a pair of entities.
+    func count(behind queued: QueuedFollowUp) -> Int { pairs.count(behind: queued.pair) }
+
+    /// Takes out a follow-up that has ended while it waited. One that is not found is dropped when its turn comes.
+    mutating func remove(_ queued: QueuedFollowUp) {
+        guard !queued.ticket.isTimer, !pairs.remove(queued.pair, where: { $0.ticket == queued.ticket }) else { return }
+        if targets.remove(queued.target, where: { $0.ticket == queued.ticket }) { leavePair(queued) }
     }
 
     mutating func leaveTarget(_ queued: QueuedFollowUp) {

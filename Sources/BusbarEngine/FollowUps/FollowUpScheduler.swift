@@ -21,18 +21,32 @@ final class FollowUpScheduler {
         case retry(after: Duration)
     }
 
+    /// What holds up a follow-up that is pending.
+    enum Wait {
+        case worker
+        case retry
+        case turn
+        case parked(id: Bytes)
+    }
+
     let timers: DueTimers
+    let expiries: FollowUpExpiries
     private let runtime: EngineRuntime
     private let store: FollowUpStore
     private var queue = FollowUpQueue()
     private var releases = Queue<(position: Int64, release: Release)>()
-    /// The timers that have been loaded, so that none runs twice at once, and cancelling one can stop it.
-    private var loadedTimers: [Ticket: Attempt] = [:]
+    /// Those that have been loaded, so that no timer runs twice at once, and cancelling one can stop it.
+    private var loaded: [Ticket: Attempt] = [:]
+    /// The ends of the pauses before retries.
+    private var retries: [Ticket: DeadlineQueue.Alarm] = [:]
+    /// The id of the parked follow-up that holds up each pair of entities.
+    private var parked: [UInt64: Bytes] = [:]
 
     init(runtime: EngineRuntime, store: FollowUpStore) {
         self.runtime = runtime
         self.store = store
         timers = DueTimers(runtime: runtime, store: store)
+        expiries = FollowUpExpiries(runtime: runtime)
     }
 
     var hasReady: Bool { queue.hasReady }
@@ -41,10 +55,27 @@ final class FollowUpScheduler {
 
     func upcoming(_ count: Int) -> [Ticket] { queue.upcoming(count) }
 
+    func isLoaded(_ ticket: Ticket) -> Bool { loaded[ticket] != nil }
+
+    func wait(of followUp: FollowUp) -> Wait {
+        if let attempt = loaded[followUp.ticket] { return attempt.isWithWorkers ? .worker : .turn }
+        if retries[followUp.ticket] != nil { return .retry }
+        return parked[queued(followUp).pair].map(Wait.parked) ?? .turn
+    }
+
+    /// How many wait behind a parked follow-up.
+    func count(behind followUp: FollowUp) -> Int { queue.count(behind: queued(followUp)) }
+
     // MARK: Joining the queue
 
     func recover(_ followUp: FollowUp, isParked: Bool) {
-        if isParked { queue.block(for: queued(followUp)) } else { queue.add(queued(followUp)) }
+        let queued = queued(followUp)
+        guard isParked else {
+            expiries.watch(followUp)
+            return queue.add(queued)
+        }
+        queue.block(for: queued)
+        parked[queued.pair] = followUp.id.detached()
     }
 
     /// Hears of what the record at that position does.
@@ -54,17 +85,33 @@ final class FollowUpScheduler {
             if followUp.ticket.isTimer {
                 if !timers.willFind(followUp) { release(due: followUp, after: position) }
             } else if case .add = transition {
+                expiries.watch(followUp)
                 releases.append((position, .add(queued(followUp))))
             } else {
+                parked[queued(followUp).pair] = nil
                 releases.append((position, .resume(queued(followUp))))
             }
         case .discard(let followUp):
-            if !followUp.ticket.isTimer { releases.append((position, .leave(queued(followUp)))) }
+            guard !followUp.ticket.isTimer else { return }
+            parked[queued(followUp).pair] = nil
+            releases.append((position, .leave(queued(followUp))))
+        case .park(let followUp):
+            if !followUp.ticket.isTimer { parked[queued(followUp).pair] = followUp.id.detached() }
+        case .finish(let followUp):
+            expiries.forget(followUp.ticket)
         case .cancel(let timer):
-            loadedTimers[timer.ticket]?.cancel()
-        case .finish, .update, .park, .dropParked:
+            expiries.forget(timer.ticket)
+            loaded[timer.ticket]?.cancel()
+        case .update, .dropParked:
             break
         }
+    }
+
+    /// Hears that a follow-up which was not loaded has given up, so that it holds up no other.
+    func withdraw(_ followUp: FollowUp) {
+        guard let pause = retries.removeValue(forKey: followUp.ticket) else { return queue.remove(queued(followUp)) }
+        runtime.deadlines.cancel(pause)
+        queue.leavePair(queued(followUp))
     }
 
     func releaseDueTimers() {
@@ -86,6 +133,7 @@ final class FollowUpScheduler {
     private func release(due timer: FollowUp, after position: Int64) {
         let queued = queued(timer)
         timers.noteQueued(timer, target: queued.target)
+        expiries.watch(timer)
         guard position > runtime.ledger.journal.synced.position else { return queue.add(queued) }
         releases.append((runtime.ledger.journal.end.position, .add(queued)))
     }
@@ -113,7 +161,7 @@ final class FollowUpScheduler {
     func next() -> Attempt? {
         guard let queued = queue.next() else { return nil }
         if queued.ticket.isTimer { timers.noteTaken(queued) }
-        if queued.ticket.isTimer, let running = loadedTimers[queued.ticket] {
+        if queued.ticket.isTimer, let running = loaded[queued.ticket] {
             running.missTurn()
             queue.leaveTarget(queued)
             return nil
@@ -133,7 +181,7 @@ final class FollowUpScheduler {
     /// The entity's overdue timers that have not been loaded.
     func overdueTimers(plugin: Bytes, key: Bytes) throws(StoreError) -> [FollowUp] {
         try timers.overdue(plugin: plugin, key: key, target: target(plugin: plugin, key: key))
-            .filter { loadedTimers[$0.ticket] == nil }
+            .filter { loaded[$0.ticket] == nil }
     }
 
     func loadAheadOfTurn(_ timer: FollowUp) -> Attempt {
@@ -142,7 +190,7 @@ final class FollowUpScheduler {
 
     func end(_ attempt: Attempt, _ ending: Ending) {
         attempt.end()
-        if attempt.queued.ticket.isTimer { loadedTimers[attempt.queued.ticket] = nil }
+        loaded[attempt.queued.ticket] = nil
         if case .queue = attempt.source { queue.leaveTarget(attempt.queued) }
         switch (ending, attempt.source) {
         case (.gone, _): queue.leavePair(attempt.queued)
@@ -153,11 +201,29 @@ final class FollowUpScheduler {
 
     private func load(_ followUp: FollowUp, _ queued: QueuedFollowUp, from source: Attempt.Source) -> Attempt {
         let attempt = Attempt(followUp, queued: queued, source: source)
-        if queued.ticket.isTimer { loadedTimers[queued.ticket] = attempt }
+        loaded[queued.ticket] = attempt
         return attempt
     }
 
     private func retry(_ queued: QueuedFollowUp, after pause: Duration) {
-        runtime.deadlines.after(pause) { [unowned self] in queue.resume(queued) }
+        retries[queued.ticket] = runtime.deadlines.after(pause) { [unowned self] in
+            retries[queued.ticket] = nil
+            queue.resume(queued)
+        }
+    }
+}
+
+extension Buffer {
+    /// Appends the members that say why a follow-up is pending.
+    mutating func appendWait(_ wait: FollowUpScheduler.Wait, attempts: Int64) {
+        member("attempts", integer: attempts)
+        switch wait {
+        case .worker: member("waits_for", string: "worker")
+        case .retry: member("waits_for", string: "retry")
+        case .turn: member("waits_for", string: "turn")
+        case .parked(let id):
+            member("waits_for", string: "parked")
+            member("behind", string: id)
+        }
     }
 }

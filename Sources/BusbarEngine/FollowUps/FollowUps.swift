@@ -22,6 +22,7 @@ final class FollowUps {
             scheduler.recover(followUp, isParked: isParked)
             progress()
         }
+        scheduler.expiries.whenExpired { [unowned self] in expire($0) }
     }
 
     var planner: FollowUpPlanner { FollowUpPlanner(runtime: runtime, store: store, flows: flows) }
@@ -123,6 +124,7 @@ final class FollowUps {
 
     /// Says whether the attempt is in a plugin's code, where it could crash the process.
     func note(_ attempt: Attempt, isInPluginCode: Bool) {
+        attempt.isWithWorkers = !isInPluginCode
         if isInPluginCode { crashGuard.enter(attempt) } else { crashGuard.leave(attempt) }
     }
 
@@ -132,12 +134,13 @@ final class FollowUps {
         scheduler.end(attempt, .gone)
     }
 
-    /// Ends an attempt that failed, and has the follow-up tried again or parks it. `hadItsChance` says that its use case
+    /// Ends an attempt that failed, and has the follow-up tried again, parked or given up. `hadItsChance` says that its use case
     /// ran. Returns the position of the record that this took, if it took one.
     func fail(_ attempt: Attempt, _ fault: Fault, hadItsChance: Bool, detail: String) -> Int64? {
         crashGuard.leave(attempt)
         let retry = runtime.context.settings.retry
-        guard runtime.phase == .serving, hadItsChance || !fault.code.isRetryable else {
+        let hasExpired = attempt.followUp.hasExpired(by: runtime.clock)
+        guard runtime.phase == .serving, hadItsChance || !fault.code.isRetryable || hasExpired else {
             let isDisabled = runtime.context.settings.disabledPlugins.contains(attempt.followUp.plugin.string)
             scheduler.end(attempt, .retry(after: isDisabled ? retry.longest : retry.first))
             return nil
@@ -147,7 +150,17 @@ final class FollowUps {
         followUp.attempts += hasCrashed ? followUp.crashes : 1
         followUp.error = fault.json.raw.text
         followUp.detail = Bytes(String(detail.unicodeScalars.prefix(2000)))
-        if fault.code.isRetryable, !hasCrashed, followUp.attempts < retry.attempts {
+        let limit = followUp.attemptLimit > 0 ? followUp.attemptLimit : Int64(retry.attempts)
+        let hasAttemptsLeft = fault.code.isRetryable && !hasCrashed && followUp.attempts < limit
+        if hasExpired || followUp.givesUp && !hasAttemptsLeft {
+            let isTimeUp =
+                hasExpired && (hasAttemptsLeft || fault.code == .expired || !hadItsChance && fault.code.isRetryable)
+            guard giveUp(followUp, isTimeUp ? .expired : GivingUp(after: fault, attempts: followUp.attempts)) else {
+                scheduler.end(attempt, .retry(after: retry.first))
+                return nil
+            }
+            scheduler.end(attempt, .gone)
+        } else if hasAttemptsLeft {
             write([.update(followUp)])
             scheduler.end(attempt, .retry(after: retry.pause(afterAttempt: Int(followUp.attempts))))
         } else {
@@ -157,5 +170,26 @@ final class FollowUps {
             scheduler.end(attempt, .parked)
         }
         return runtime.ledger.journal.end.position
+    }
+
+    // MARK: Giving up
+
+    /// One that is loaded has its command's deadline instead.
+    private func expire(_ ticket: Ticket) {
+        guard !scheduler.isLoaded(ticket), let followUp = try? store.pending(ticket) else { return }
+        if giveUp(followUp, .expired) { scheduler.withdraw(followUp) }
+    }
+
+    /// Returns `false` if the store could not be read.
+    private func giveUp(_ followUp: FollowUp, _ cause: GivingUp) -> Bool {
+        guard let (record, transitions) = try? cause.plan(for: followUp, with: planner) else { return false }
+        var transaction = runtime.ledger.begin()
+        transaction.end(followUp.ticket)
+        append(record, with: transaction, transitions)
+        runtime.context.statistics.countGivingUp()
+        runtime.context.log(
+            .warning, "Gave up \(followUp.command) on \(followUp.key.string.quoted) as \(followUp.id). \(cause.message)"
+        )
+        return true
     }
 }

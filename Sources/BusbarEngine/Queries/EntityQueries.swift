@@ -16,18 +16,22 @@ struct EntityQueries {
     /// How long a list waits for its plugin's overdue timers.
     private static let overdueWait = Duration.seconds(30)
 
-    private func namedEntity(_ arguments: Arguments, for client: Client) throws -> (
+    private func namedEntity(_ arguments: Arguments, for client: Client, isRaw: Bool = false) throws -> (
         plugin: RegisteredPlugin, key: Bytes
     ) {
         let name = try arguments.requiredString("plugin")
         let key = try arguments.requiredString("key", .key)
         let plugin = try runtime.context.catalog.require(name)
-        guard client.mayRead(plugin: name, key: key) else { throw client.forbidden("read \("\(name)/\(key)/".quoted)") }
+        if isRaw { try client.requireRight(toRepair: name) }
+        guard isRaw || client.mayRead(plugin: name, key: key) else {
+            throw client.forbidden("read \("\(name)/\(key)/".quoted)")
+        }
         return (plugin, key)
     }
 
     func get(_ call: BusCall, _ arguments: Arguments) throws {
-        let (plugin, key) = try namedEntity(arguments, for: call.client)
+        let isRaw = try arguments.flag("raw")
+        let (plugin, key) = try namedEntity(arguments, for: call.client, isRaw: isRaw)
         if try pipeline.runOverdueTimers(of: key, in: plugin, before: .busCommand(call.request, call.pending)) {
             return
         }
@@ -35,7 +39,10 @@ struct EntityQueries {
         let result = Buffer.build { result in
             result.append("{")
             result.member("version", integer: entity.version)
-            result.member("state", json: entity.exists ? entity.view : "null")
+            let showsHidden = isRaw && !entity.hidden.isEmpty
+            result.member("state", json: showsHidden ? entity.hidden : entity.exists ? entity.view : "null")
+            if showsHidden { result.member("view", json: entity.view) }
+            if isRaw, entity.exists { result.member("state_version", integer: entity.schemaVersion) }
             result.append("}")
         }
         gate.answer(call.pending, result: result)

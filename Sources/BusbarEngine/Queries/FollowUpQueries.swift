@@ -2,9 +2,10 @@ import BusbarJSON
 import BusbarProtocol
 import BusbarStore
 
-/// `bus.timers` and `bus.parked`. Each returns its result, whose `next` is the id of the page's last entry.
+/// `bus.timers`, `bus.pending` and `bus.parked`. Each returns its result, whose `next` is the id of the page's last entry.
 struct FollowUpQueries {
     let runtime: EngineRuntime
+    let scheduler: FollowUpScheduler
 
     /// Merges the timers of both clocks, by the time of day at which they are due.
     func timers(_ arguments: Arguments, for client: Client) throws -> Bytes {
@@ -31,6 +32,15 @@ struct FollowUpQueries {
         return page("timers", shown, isCutShort: end != nil || shown.count < merged.count) { _, _ in }
     }
 
+    func pending(_ arguments: Arguments) throws -> Bytes {
+        let end = Ticket.firstTimer.key(in: .followUps)
+        let start = try cursor(in: arguments)?.key(in: .followUps).successor ?? Table.followUps.range.lowerBound
+        let found = try read(min(start, end)..<end, limit: try arguments.limit()) { _ in true }
+        return page("pending", found.entries[...], isCutShort: found.isCutShort) { followUp, entry in
+            entry.appendWait(scheduler.wait(of: followUp), attempts: followUp.attempts)
+        }
+    }
+
     func parked(_ arguments: Arguments, for client: Client) throws -> Bytes {
         let start = try cursor(in: arguments)?.key(in: .parked).successor ?? Table.parked.range.lowerBound
         let found = try read(start..<Table.parked.range.upperBound, limit: try arguments.limit()) { _ in true }
@@ -38,6 +48,7 @@ struct FollowUpQueries {
             let mayRead = client.mayRead(plugin: followUp.plugin, key: followUp.key)
             entry.member("data", json: mayRead ? RecordReader.data(of: followUp, for: client) : "{}")
             entry.member("attempts", integer: followUp.attempts)
+            entry.member("holding", integer: Int64(scheduler.count(behind: followUp)))
             entry.member("error", json: mayRead ? followUp.error : Self.withoutMessage(followUp.error))
             if mayRead, !followUp.detail.isEmpty { entry.member("detail", string: followUp.detail) }
         }

@@ -21,7 +21,8 @@ struct RecordReader {
         of record: borrowing Record, for sender: Client, isDuplicate: Bool = false, flow: Bytes? = nil,
         to reply: inout Buffer
     ) {
-        if record.kind == .refusal { reply.append(#"{"ok":false,"id":"#) } else { reply.append(#"{"ok":true,"id":"#) }
+        let isFailure = record.isFailure
+        if isFailure { reply.append(#"{"ok":false,"id":"#) } else { reply.append(#"{"ok":true,"id":"#) }
         reply.append(quoted: record.id)
         if record.isChange { reply.member("seq", integer: record.seq) }
         if record.kind == .success {
@@ -30,7 +31,7 @@ struct RecordReader {
                 appendStateAndNotices(of: record, to: &reply)
             }
         }
-        if record.kind == .refusal {
+        if isFailure {
             reply.member("error", json: record.result)
         } else if !record.result.isEmpty {
             reply.member("result", json: record.result)
@@ -44,19 +45,41 @@ struct RecordReader {
     static func reply(of record: borrowing Record, for reader: Client) -> Bytes {
         let reply = Buffer.build { appendReply(of: record, for: reader, to: &$0) }
         let isOwn = record.client == reader.name && record.cause.isEmpty
-        let mayRead = record.kind == .operation || reader.mayRead(plugin: record.plugin, key: record.key)
+        let mayRead =
+            record.kind == .operation || record.kind == .repair
+            || reader.mayRead(plugin: record.plugin, key: record.key)
         return isOwn || mayRead ? reply : withoutEntity(reply: reply)
     }
 
     /// Appends a change as subscribers get it. `data` is for a history.
     static func appendChange(_ record: borrowing Record, data: Bytes? = nil, to change: inout Buffer) {
+        appendMembers(ofChange: record, data: data, to: &change)
+        change.append(UInt8(ascii: "}"))
+    }
+
+    /// Appends a change with all else that its use case was given, and all that it left.
+    func appendRawChange(_ record: Record, for reader: Client, to change: inout Buffer) throws(StoreError) {
+        let data = try data(of: record, for: reader)
+        // A schedule's firing removes the row by which its client knows it.
+        let scheduler =
+            record.cause.isEmpty
+            ? nil : try record.writes().lazy.compactMap { FollowUp.client(ofNameKey: $0.key) }.first
+        Self.appendMembers(ofChange: record, data: data, to: &change)
+        if !record.hidden.isEmpty { change.member("whole", json: record.hidden) }
+        if !record.view.isEmpty { change.member("state_version", integer: record.schemaVersion) }
+        if let scheduler, !scheduler.isEmpty { change.member("client", string: scheduler) }
+        if !record.cause.isEmpty, scheduler == nil { change.member("follow_up", json: "true") }
+        change.append(UInt8(ascii: "}"))
+    }
+
+    private static func appendMembers(ofChange record: borrowing Record, data: Bytes?, to change: inout Buffer) {
         change.append(#"{"seq":"#)
         change.append(decimal: record.seq)
         change.member("prev", integer: record.prev)
         change.member("time", time: record.time)
         change.member("plugin", string: record.plugin)
         change.member("key", string: record.key)
-        change.member("command", string: record.command)
+        change.member("command", string: record.commandName)
         change.member("id", string: record.id)
         appendStateAndNotices(of: record, to: &change)
         if !record.client.isEmpty { change.member("client", string: record.client) }
@@ -64,7 +87,6 @@ struct RecordReader {
         if !record.flow.isEmpty { change.member("flow", string: record.flow) }
         if !record.meta.isEmpty { change.member("meta", json: record.meta) }
         if let data { change.member("data", json: data) }
-        change.append(UInt8(ascii: "}"))
     }
 
     /// The command's data as someone who may read its entity sees it, unless it is secret.
@@ -97,7 +119,8 @@ struct RecordReader {
         json["notices"] = nil
         guard !keepingResult else { return json.raw.text }
         json["result"] = nil
-        json["error"]?["message"] = "The command was refused."
+        let hasGivenUp = json["error"]?["code"] == "gave_up"
+        json["error"]?["message"] = hasGivenUp ? "The command gave up." : "The command was refused."
         return json.raw.text
     }
 

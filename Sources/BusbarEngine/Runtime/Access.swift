@@ -10,8 +10,9 @@ package enum Credential: Hashable, Sendable {
     case user(UInt32)
     /// A subscription that the configuration gives a client's rights.
     case client(Bytes)
-    /// The daemon's own means of control, such as its dashboard, which has done its own checking.
+    /// The control socket and the dashboard, each of which has done its own checking.
     case overseer
+    case dashboard
 }
 
 /// A client's name and rights.
@@ -22,17 +23,20 @@ package final class Client: Sendable {
     private let send: [Bytes]
     private let read: [Bytes]
     private let work: [Bytes]
+    private let repair: [Bytes]
     private let isUnrestricted: Bool
 
-    static let anyone = Client(name: "", send: ["*"], read: [""], work: ["*"], isAdmin: true)
-    static let overseer = Client(name: "", send: [], read: [""], work: [], isAdmin: true)
+    static let anyone = Client(name: "", send: ["*"], read: [""], work: ["*"], repair: ["*"], isAdmin: true)
+    static let overseer = Client(name: "", send: [], read: [""], work: [], repair: ["*"], isAdmin: true)
+    static let dashboard = Client(name: "", send: [], read: [""], work: [], isAdmin: true)
     static let nobody = Client(name: "", send: [], read: [], work: [], isAdmin: false)
 
-    package init(name: String, send: [String], read: [String], work: [String], isAdmin: Bool) {
+    package init(name: String, send: [String], read: [String], work: [String], repair: [String] = [], isAdmin: Bool) {
         self.name = Bytes(name)
         self.send = send.map { Bytes($0) }
         self.read = read.map { Bytes($0) }
         self.work = work.map { Bytes($0) }
+        self.repair = repair.map { Bytes($0) }
         self.isAdmin = isAdmin
         self.isUnrestricted = send.contains("*") && read.contains("")
     }
@@ -48,6 +52,19 @@ package final class Client: Sendable {
     }
 
     func mayWork(on plugin: Bytes) -> Bool { work.contains { $0 == plugin || $0 == "*" } }
+
+    /// `nil` stands for all plugins.
+    func requireRight(toRepair plugin: Bytes?) throws(Fault) {
+        guard !repair.contains(where: { $0 == plugin || $0 == "*" }) else { return }
+        throw forbidden("repair \(plugin.map(\.string.quoted) ?? "all plugins")")
+    }
+
+    /// The client as a reader of raw changes, which may read what it may repair. Throws unless that covers the topic.
+    func asRepairer(of topic: Bytes) throws(Fault) -> Client {
+        try requireRight(toRepair: topic.firstIndex(of: UInt8(ascii: "/")).map { topic.slice(0..<$0) })
+        let prefixes = read + repair.map { $0 == "*" ? Bytes() : $0 + "/" }
+        return Client(name: name.string, send: [], read: prefixes.map(\.string), work: [], isAdmin: isAdmin)
+    }
 
     func mayRead(plugin: Bytes, key: Bytes) -> Bool {
         readsEverything || mayRead(topic: Buffer.build { $0.appendTopic(plugin: plugin, key: key) })
@@ -101,6 +118,7 @@ package struct Access: Sendable {
 
     package func client(for credential: Credential) -> Client? {
         if credential == .overseer { return .overseer }
+        if credential == .dashboard { return .dashboard }
         guard let clients else { return .anyone }
         return clients[credential]
     }

@@ -39,6 +39,9 @@ final class EngineRuntime {
         ids = IDGenerator(term: entropy.next())
     }
 
+    /// The time to give a use case. It has whole milliseconds, so that a record can keep it.
+    var commandTime: Timestamp { Timestamp(milliseconds: clock.time.milliseconds) }
+
     func enter(_ next: Phase) {
         precondition(next != .opening && (phase != .stopping || next == .stopping), "An engine never starts over.")
         phase = next

@@ -34,6 +34,8 @@ package final class Registry {
 
     package var swiftPluginNames: [String] { hosts.map(\.end.name) }
 
+    package func host(named name: String) -> PluginHost? { hosts.first { $0.end.name == name } }
+
     /// Throws if a route has an end that neither the wiring nor these settings provide.
     package func check(_ settings: Settings) throws(PluginFault) {
         for route in routes {

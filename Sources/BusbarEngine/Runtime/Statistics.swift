@@ -74,6 +74,7 @@ package final class Statistics {
 
     package var droppedReplies = 0
     private var duplicates = 0
+    private var givenUp = 0
     private var commandTimes = Histogram()
     private var commitTimes = Histogram()
     /// For requests that name no plugin that exists, since no label may be a name that only a client chose.
@@ -91,6 +92,8 @@ package final class Statistics {
         tallies[plugin] = tally
         return tally
     }
+
+    func countGivingUp() { givenUp += 1 }
 
     func countDuplicate() { duplicates += 1 }
 
@@ -116,7 +119,7 @@ package final class Statistics {
         return [
             "commands": JSON(all.reduce(0) { $0 + $1.value.total }), "duplicates": JSON(duplicates),
             "errors": byCode(all.reduce(busCommands.errors) { $0.merging($1.value.errors, uniquingKeysWith: +) }),
-            "dropped_replies": JSON(droppedReplies), "rejected_inputs": JSON(rejectedInputs),
+            "gave_up": JSON(givenUp), "dropped_replies": JSON(droppedReplies), "rejected_inputs": JSON(rejectedInputs),
             "outcomes": .object(JSON.Object(outcomes)), "command_seconds": commandTimes.json,
             "commit_seconds": commitTimes.json,
             "latest_rejections": .array(latestRejections.reversed().map { $0.json(for: reader) }),

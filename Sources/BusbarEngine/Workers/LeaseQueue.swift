@@ -10,7 +10,7 @@ final class LeaseQueue<Item: AnyObject> {
             case offered
             /// Neither on offer nor under a lease.
             case setAside
-            case leased(DeadlineQueue.Alarm)
+            case leased(end: DeadlineQueue.Alarm, whenOver: () -> Void)
         }
 
         /// `nil` once it is removed.
@@ -20,6 +20,8 @@ final class LeaseQueue<Item: AnyObject> {
 
         fileprivate var isOffered: Bool { if case .offered = state { true } else { false } }
 
+        var isLeased: Bool { if case .leased = state { true } else { false } }
+
         /// How often it has been leased.
         var leases: Int { tokens.count }
     }
@@ -27,6 +29,7 @@ final class LeaseQueue<Item: AnyObject> {
     private let deadlines: DeadlineQueue
     private let makeToken: () -> Bytes
     private let didOffer: () -> Void
+    private let didLapse: (Item) -> Void
     private var fresh = Queue<Entry>()
     /// Those whose lease has ended. They have waited longest, and go first.
     private var returned = Queue<Entry>()
@@ -34,7 +37,12 @@ final class LeaseQueue<Item: AnyObject> {
     private(set) var count = 0
     private(set) var offeredCount = 0
 
-    init(deadlines: DeadlineQueue, makeToken: @escaping () -> Bytes, didOffer: @escaping () -> Void) {
+    /// `didLapse` is told of an item whose lease has run out.
+    init(
+        deadlines: DeadlineQueue, makeToken: @escaping () -> Bytes, didOffer: @escaping () -> Void,
+        didLapse: @escaping (Item) -> Void = { _ in }
+    ) {
+        self.didLapse = didLapse
         self.deadlines = deadlines
         self.makeToken = makeToken
         self.didOffer = didOffer
@@ -60,35 +68,48 @@ final class LeaseQueue<Item: AnyObject> {
         return nil
     }
 
-    /// Leases an item that is set aside, and returns its token.
-    func lease(_ entry: Entry, for duration: Duration) -> Bytes {
+    /// Leases an item that is set aside, and returns its token. `whenOver` is called however the lease ends.
+    func lease(_ entry: Entry, for duration: Duration, whenOver: @escaping () -> Void = {}) -> Bytes {
         guard case .setAside = entry.state, entry.item != nil else { preconditionFailure("The item is not set aside.") }
         let token = makeToken()
         entry.tokens.append(token)
         byToken[token] = entry
-        let end = deadlines.after(duration) { [unowned self] in
-            setAside(entry)
-            offer(entry)
-        }
-        entry.state = .leased(end)
+        begin(leaseOf: entry, for: duration, whenOver: whenOver)
         return token
     }
 
-    /// Undoes a lease that never reached anyone, unless it has ended already. Returns whether it did.
-    func undoLease(under token: Bytes) -> Bool {
-        guard let entry = byToken[token], case .leased = entry.state, entry.tokens.last == token else { return false }
-        byToken[entry.tokens.removeLast()] = nil
+    /// Starts a lease afresh, unless its token has been replaced. Returns whether it did.
+    func extendLease(under token: Bytes, for duration: Duration, whenOver: @escaping () -> Void = {}) -> Bool {
+        guard let entry = byToken[token], entry.tokens.last == token else { return false }
         setAside(entry)
-        offer(entry)
+        begin(leaseOf: entry, for: duration, whenOver: whenOver)
         return true
     }
 
+    /// Undoes a lease under which nothing was begun, unless its token has been replaced. Returns whether it did.
+    func undoLease(under token: Bytes) -> Bool {
+        guard let entry = byToken[token], entry.tokens.last == token else { return false }
+        byToken[entry.tokens.removeLast()] = nil
+        setAside(entry)
+        offer(entry, hasWaited: true)
+        return true
+    }
+
+    private func begin(leaseOf entry: Entry, for duration: Duration, whenOver: @escaping () -> Void) {
+        let end = deadlines.after(duration) { [unowned self] in
+            setAside(entry)
+            offer(entry)
+            entry.item.map(didLapse)
+        }
+        entry.state = .leased(end: end, whenOver: whenOver)
+    }
+
     /// Offers an item that is set aside. Any other stays as it is.
-    func offer(_ entry: Entry) {
+    func offer(_ entry: Entry, hasWaited: Bool = false) {
         guard case .setAside = entry.state, entry.item != nil else { return }
         entry.state = .offered
         offeredCount += 1
-        if entry.tokens.isEmpty { fresh.append(entry) } else { returned.append(entry) }
+        if entry.tokens.isEmpty, !hasWaited { fresh.append(entry) } else { returned.append(entry) }
         didOffer()
     }
 
@@ -106,7 +127,9 @@ final class LeaseQueue<Item: AnyObject> {
     private func setAside(_ entry: Entry) {
         switch entry.state {
         case .offered: offeredCount -= 1
-        case .leased(let end): deadlines.cancel(end)
+        case .leased(let end, let whenOver):
+            deadlines.cancel(end)
+            whenOver()
         case .setAside: break
         }
         entry.state = .setAside

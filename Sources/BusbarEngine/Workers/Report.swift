@@ -9,10 +9,14 @@ package enum Report {
     case failure(String)
     /// The command's name or arguments do not fit the worker's plugin.
     case rejection(Fault)
+    /// The worker has not begun, and will not.
+    case pass
+    /// The worker is still at it.
+    case extend
 
     private static let fields: [Bytes] = [
         "task", "state", "view", "state_version", "delete", "notices", "result", "send", "cancel", "refuse", "fail",
-        "reject",
+        "reject", "pass", "extend",
     ]
 
     /// Reads a report on a task of `plugin`. `check` throws if the worker may not send a command.
@@ -24,7 +28,19 @@ package enum Report {
             throw Fault(.tooLarge, "\(path) nests deeper than the limit of \(Limit.nesting) levels.")
         }
         let report = try Arguments(json, at: path, known: Self.fields)
-        if let text = try report.string("fail") {
+        let (passes, extends) = (try report.flag("pass"), try report.flag("extend"))
+        if passes || extends {
+            let own: Bytes = passes ? "pass" : "extend"
+            let isSet = { (name: Bytes) in
+                report.written(name).map {
+                    $0.kind != .null && ($0.bool != false || !["delete", "pass", "extend"].contains(name))
+                } == true
+            }
+            if let other = Self.fields.dropFirst().first(where: { $0 != own && isSet($0) }) {
+                throw report.fault(own, "cannot stand beside \(other)")
+            }
+            self = passes ? .pass : .extend
+        } else if let text = try report.string("fail") {
             self = .failure(String(text.string.unicodeScalars.prefix(4000)))
         } else if let reject = try report.value("reject") {
             let rejection = try Arguments(reject, at: report.path(to: "reject"), known: ["code", "message"])
@@ -33,20 +49,16 @@ package enum Report {
             else { throw rejection.fault("code", #"must be "bad_data" or "unknown_command""#) }
             self = .rejection(
                 Fault(code, String(try rejection.requiredString("message").string.unicodeScalars.prefix(4000))))
-        } else if let refuse = try report.value("refuse") {
-            let refusal = try Arguments(
-                try Self.bounded(refuse, report.path(to: "refuse")), at: report.path(to: "refuse"),
-                known: ["reason", "message"])
+        } else if let refuse = try report.storable("refuse") {
+            let refusal = try Arguments(refuse, at: report.path(to: "refuse"), known: ["reason", "message"])
             let reason = try refusal.requiredString("reason", .label).string
             self = .refusal(Refusal(reason, try refusal.string("message")?.string ?? reason))
         } else {
             var outcome = UseCaseOutcome()
-            outcome.deletes = try report.value("delete", .bool)?.bool ?? false
+            outcome.deletes = try report.flag("delete")
             outcome.state = try Self.state(in: report, deletes: outcome.deletes)
             outcome.notices = try Self.notices(in: report)
-            if let result = try report.value("result") {
-                outcome.result = try Self.bounded(result, report.path(to: "result")).text
-            }
+            outcome.result = try report.storable("result")?.text ?? Bytes()
             for (send, path) in try Self.items("send", in: report) {
                 outcome.sends.append(try Self.outgoing(send, at: path, plugin: plugin, check: check))
             }
@@ -60,11 +72,12 @@ package enum Report {
         }
     }
 
-    /// What the report makes of its task's use case. Throws if it does not fit the task.
+    /// What the report makes of its task's use case, unless that goes on. Throws if it does not fit the task.
     func result(on task: TaskDescription, by worker: Client, at path: String) throws(Fault) -> Result<
         UseCaseOutcome, any Error
-    > {
+    >? {
         switch self {
+        case .pass, .extend: return nil
         case .refusal(let refusal): return .failure(refusal)
         case .rejection(let fault): return .failure(fault)
         case .failure(let text): return .failure(PluginFault("The worker failed: \(text)"))
@@ -72,8 +85,13 @@ package enum Report {
             outcome.state = try outcome.state.flatMap { new throws(Fault) in
                 try Self.change(to: new, in: task, at: path)
             }
-            for index in outcome.sends.indices where !outcome.sends[index].then.isEmpty {
-                outcome.sends[index].client = worker.name
+            for (index, send) in outcome.sends.enumerated() {
+                if !send.then.isEmpty { outcome.sends[index].client = worker.name }
+                guard send.meta(inheriting: task.request.meta).count > Limit.metaBytes else { continue }
+                throw Fault(
+                    .tooLarge,
+                    "\(path).send[\(index)].meta has, with what it inherits, more than the limit of \(Limit.metaBytes) bytes."
+                )
             }
             return .success(outcome)
         }
@@ -96,15 +114,6 @@ package enum Report {
         return nil
     }
 
-    /// The value as it would be stored, unless that is too large.
-    private static func bounded(_ json: RawJSON, _ path: @autoclosure () -> String) throws(Fault) -> RawJSON {
-        let compact = json.compacted()
-        guard compact.text.count <= Limit.stateBytes else {
-            throw Fault(.tooLarge, "\(path()) has \(compact.text.count) bytes, and the limit is \(Limit.stateBytes).")
-        }
-        return compact
-    }
-
     private static func items(_ name: Bytes, in report: Arguments) throws(Fault) -> [(RawJSON, path: String)] {
         guard let list = try report.value(name, .array) else { return [] }
         return list.elements.enumerated().map { ($1, "\(report.path(to: name))[\($0)]") }
@@ -119,11 +128,10 @@ package enum Report {
             throw report.fault("state", #"must not be null. To delete the entity, report "delete": true"#)
         }
         guard !deletes else { throw report.fault("state", "cannot stand beside delete") }
-        var view = try report.value("view")
-        if let given = view { view = try bounded(given, report.path(to: "view")) }
         let version = try report.integer("state_version", in: 1...Int64(Int32.max)) ?? 1
         return EncodedState(
-            state: try bounded(state, report.path(to: "state")), view: view, schemaVersion: Int(version))
+            state: try report.storable("state") ?? state, view: try report.storable("view"), schemaVersion: Int(version)
+        )
     }
 
     private static func notices(in report: Arguments) throws(Fault) -> Bytes {
@@ -141,7 +149,13 @@ package enum Report {
             }
             notices.append("]")
         }
-        return try bounded(RawJSON(trusted: text), report.path(to: "notices")).text
+        let compact = RawJSON(trusted: text).compacted().text
+        guard compact.count <= Limit.stateBytes else {
+            throw Fault(
+                .tooLarge,
+                "\(report.path(to: "notices")) has \(compact.count) bytes, and the limit is \(Limit.stateBytes).")
+        }
+        return compact
     }
 
     private static func outgoing(
@@ -149,20 +163,33 @@ package enum Report {
     )
         throws(Fault) -> Outgoing
     {
-        let send = try Arguments(json, at: path, known: ["command", "key", "data", "after_ms", "name", "then"])
+        let send = try Arguments(
+            json, at: path,
+            known: ["command", "key", "data", "after_ms", "name", "then", "context", "attempts", "expires_ms", "meta"])
         let command = try send.command("command")
         guard !command.isBusCommand else { throw send.fault("command", "must not be a bus command") }
         try check(command)
         var outgoing = Outgoing(
             command: command.text, key: try send.requiredString("key", .key),
-            data: try bounded(send.value("data", .object) ?? .emptyObject, send.path(to: "data")),
+            data: try send.storable("data", .object) ?? .emptyObject,
             delay: .milliseconds(try send.integer("after_ms", in: 0...Int64(Milliseconds.longest)) ?? 0))
         outgoing.name = try send.string("name", .label) ?? Bytes()
+        outgoing.attempts = try send.integer("attempts", in: 1...Int64(Limit.attempts)).map { Int($0) }
+        outgoing.expires = try send.integer("expires_ms", in: 0...Int64(Milliseconds.longest)).map { .milliseconds($0) }
+        outgoing.context = try send.storable("context", limit: Limit.contextBytes)?.text ?? Bytes()
+        if let meta = try send.storable("meta", .object, limit: 8 * Limit.metaBytes) {
+            guard meta.members.allSatisfy({ $0.value.kind == .string }) else {
+                throw send.fault("meta", "must be an object of strings")
+            }
+            outgoing.meta = meta.text
+        }
         if try send.value("then") != nil {
             let then = try send.command("then")
             guard then.plugin == plugin else { throw send.fault("then", "must be a command of the plugin \(plugin)") }
             try check(then)
             outgoing.then = then.text
+        } else if !outgoing.context.isEmpty {
+            throw send.fault("context", "needs a then, to come back with")
         }
         return outgoing
     }

@@ -10,6 +10,9 @@ final class WorkerBroker {
     private final class Pool {
         let plugin: Bytes
         let tasks: LeaseQueue<WorkerTask>
+        let roster = WorkerRoster()
+        /// When the release that has superseded a waiting request leaves.
+        var takeover: DeadlineQueue.Alarm?
         /// Oldest first.
         var polls: [WorkerPoll] = []
         /// The uptime at which a worker last asked anything, and at which one last asked for tasks.
@@ -39,7 +42,7 @@ final class WorkerBroker {
         if let known = pools.first(where: { $0.plugin == plugin }) { return known }
         let tasks = LeaseQueue<WorkerTask>(
             deadlines: runtime.deadlines, makeToken: { [unowned self] in makeToken() },
-            didOffer: { [weak self] in self?.hasNews = true })
+            didOffer: { [weak self] in self?.hasNews = true }, didLapse: { $0.leaseDidLapse() })
         let pool = Pool(plugin: plugin.detached(), tasks: tasks)
         pools.append(pool)
         return pool
@@ -78,12 +81,21 @@ final class WorkerBroker {
 
     // MARK: Workers
 
+    func isSuperseded(_ worker: WorkerRoster.Identity, in plugin: Bytes) -> Bool {
+        pool(of: plugin).roster.isSuperseded(worker, at: runtime.deadlines.now)
+    }
+
     /// Takes a `bus.work` request. It is answered at the end of a turn, once its reports are recorded.
-    func receive(_ call: BusCall, for plugin: Bytes, limit: Int, wait: Duration, reports: RawJSON?) {
+    func receive(
+        _ call: BusCall, from worker: WorkerRoster.Identity, for plugin: Bytes, limit: Int, wait: Duration,
+        reports: RawJSON?
+    ) {
         let pool = pool(of: plugin)
-        let poll = WorkerPoll(call.pending, limit: limit, wait: wait, deadlines: runtime.deadlines) { [weak self] in
+        let poll = WorkerPoll(call.pending, from: worker, limit: limit, wait: wait, deadlines: runtime.deadlines) {
+            [weak self] in
             self?.hasNews = true
         }
+        pool.roster.beginRequest(of: worker, wantsTasks: limit > 0, at: runtime.deadlines.now)
         for (index, entry) in (reports?.elements.enumerated().map(\.self) ?? []) {
             take(entry, at: "data.done[\(index)]", from: poll, of: call.client, in: pool)
         }
@@ -110,7 +122,11 @@ final class WorkerBroker {
                     throw Fault(.badData, "\(path).send names \(command), which is secret and so cannot be stored.")
                 }
             }
-            result = try report.result(on: task.description, by: worker, at: path)
+            guard let outcome = try report.result(on: task.description, by: worker, at: path) else {
+                if !changeLease(of: task, under: token, by: report, from: poll, in: pool) { poll.noteStale(token) }
+                return
+            }
+            result = outcome
         } catch {
             poll.noteRejected(token, error)
             result = .failure(PluginFault("The worker's report was rejected: \(error.message)"))
@@ -118,14 +134,27 @@ final class WorkerBroker {
         task.settle(result, reportedBy: poll, under: token.detached())
     }
 
+    /// Passes or extends. Returns `false` if the token is stale.
+    private func changeLease(
+        of task: WorkerTask, under token: Bytes, by report: Report, from poll: WorkerPoll, in pool: Pool
+    ) -> Bool {
+        guard case .extend = report else { return task.takeBack(token) }
+        guard let lease = runtime.context.catalog[pool.plugin]?.workers?.lease else { return false }
+        return task.extend(token, for: lease) { pool.roster.beginLease(of: poll.worker) }
+    }
+
     /// Answers the polls that can be. The newest goes first, since an older one's worker is likelier to have left.
     func servePolls() {
         guard hasPollsToServe else { return }
         hasNews = false
-        for pool in pools {
+        for pool in pools where !pool.polls.isEmpty {
+            defer { awaitTakeover(in: pool) }
+            // Answering a request leaves its release present, so this holds for all of them.
+            let highest = pool.roster.highest(at: runtime.deadlines.now)?.release ?? 0
             for index in pool.polls.indices.reversed() {
                 let poll = pool.polls[index]
-                guard !poll.hasOpenReports, !poll.isWaiting || pool.tasks.offeredCount > 0 else { continue }
+                let hasTasks = pool.tasks.offeredCount > 0 && poll.worker.release >= highest
+                guard !poll.hasOpenReports, !poll.isWaiting || hasTasks else { continue }
                 guard !gate.isFull else {
                     hasNews = true
                     return
@@ -134,6 +163,13 @@ final class WorkerBroker {
                 answer(poll, in: pool)
             }
         }
+    }
+
+    /// Has the requests that wait looked at again when the highest release leaves.
+    private func awaitTakeover(in pool: Pool) {
+        runtime.deadlines.cancel(pool.takeover.take())
+        guard !pool.polls.isEmpty, let moment = pool.roster.highest(at: runtime.deadlines.now)?.leaves else { return }
+        pool.takeover = runtime.deadlines.at(moment) { [unowned self] in hasNews = true }
     }
 
     /// The worker's rights and the plugin's settings, if it may be given tasks now.
@@ -148,14 +184,18 @@ final class WorkerBroker {
     private func answer(_ poll: WorkerPoll, in pool: Pool) {
         poll.stopWaiting()
         noteSeen(poll, in: pool)
+        let now = runtime.deadlines.now
+        let lease = runtime.context.catalog[pool.plugin]?.workers?.lease
+        let isSuperseded = pool.roster.isSuperseded(poll.worker, at: now)
+        pool.roster.endRequest(of: poll.worker, wantsTasks: poll.limit > 0, at: now, lease: lease ?? .zero)
         var given: [(task: WorkerTask, token: Bytes)] = []
-        let result = poll.result { list in
-            guard let (worker, settings) = terms(of: poll, in: pool) else { return }
+        let result = poll.result(lease: lease, isSuperseded: isSuperseded) { list in
+            guard !isSuperseded, let (worker, settings) = terms(of: poll, in: pool) else { return }
             while given.count < poll.limit, list.count < Limit.pageBytes, let task = pool.tasks.takeNext() {
-                guard let token = task.handOut(to: worker, under: settings, at: runtime.clock.time, in: &list) else {
-                    continue
+                let token = task.handOut(to: worker, under: settings, at: runtime.commandTime, in: &list) {
+                    pool.roster.beginLease(of: poll.worker)
                 }
-                given.append((task, token))
+                if let token { given.append((task, token)) }
             }
         }
         gate.answer(poll.request, result: result) { [given] in
@@ -187,6 +227,7 @@ final class WorkerBroker {
             let stats: JSON = [
                 "waiting": JSON(pool.tasks.offeredCount), "out": JSON(pool.tasks.count - pool.tasks.offeredCount),
                 "idle_workers": JSON(pool.polls.count), "last_seen_ms": pool.polls.isEmpty ? silence : 0,
+                "members": pool.roster.json(at: runtime.context.uptime),
             ]
             return (plugin.name.string, stats)
         }

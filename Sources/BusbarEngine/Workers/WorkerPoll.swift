@@ -4,6 +4,7 @@ import BusbarProtocol
 /// A `bus.work` request that has not been answered.
 final class WorkerPoll {
     let request: PendingRequest
+    let worker: WorkerRoster.Identity
     let limit: Int
     private let deadlines: DeadlineQueue
     private let didChange: () -> Void
@@ -16,9 +17,11 @@ final class WorkerPoll {
 
     /// `didChange` is called when it may have become ready to be answered.
     init(
-        _ request: PendingRequest, limit: Int, wait: Duration, deadlines: DeadlineQueue, didChange: @escaping () -> Void
+        _ request: PendingRequest, from worker: WorkerRoster.Identity, limit: Int, wait: Duration,
+        deadlines: DeadlineQueue, didChange: @escaping () -> Void
     ) {
         self.request = request
+        self.worker = worker
         self.limit = limit
         self.deadlines = deadlines
         self.didChange = didChange
@@ -54,11 +57,13 @@ final class WorkerPoll {
     }
 
     /// The result, with the tasks that `appendTasks` adds.
-    func result(appendTasks: (inout Buffer) -> Void) -> Bytes {
+    func result(lease: Duration?, isSuperseded: Bool, appendTasks: (inout Buffer) -> Void) -> Bytes {
         Buffer.build { result in
             result.append("{")
             result.member("stale", json: JSON.array(stale).raw.text)
             result.member("rejected", json: JSON.array(rejected).raw.text)
+            if let lease { result.member("lease_ms", integer: lease.milliseconds) }
+            if isSuperseded { result.member("superseded", json: "true") }
             result.member("tasks", json: "[")
             appendTasks(&result)
             result.append("]}")

@@ -7,8 +7,8 @@ import BusbarStore
 struct TaskDescription {
     let request: Request
     /// `nil` if the entity does not exist.
-    let state: EncodedState?
-    let version: Int64
+    var state: EncodedState?
+    var version: Int64
     /// The name of the listed client whose command it is, or nothing.
     let sender: Bytes
     /// Set for a follow-up, a timer or a schedule's firing.
@@ -54,7 +54,7 @@ final class WorkerTask {
     struct Owner {
         /// Asked before each hand-out.
         let clear: () -> Permission
-        /// Told when the task has first gone to a worker, and when that is undone.
+        /// Told when the task goes to a worker, and when it comes back without a report.
         let didChangeHands: () -> Void
     }
 
@@ -63,13 +63,17 @@ final class WorkerTask {
         case settled(Result<UseCaseOutcome, any Error>)
     }
 
-    let description: TaskDescription
+    private(set) var description: TaskDescription
+    /// The time that the worker was given whose report has settled it.
+    private(set) var reportedTime: Timestamp?
     /// The uptime from which its wait for a first worker counts.
     let waitingSince: Int64
     private let queue: LeaseQueue<WorkerTask>
     private let deadlines: DeadlineQueue
     private var entry: LeaseQueue<WorkerTask>.Entry!
     private var stage: Stage
+    /// The time that was given with each token.
+    private var times: [(token: Bytes, time: Timestamp)] = []
     private var reportDeadline: DeadlineQueue.Alarm?
     /// The request that has reported on it, and waits to hear what became of that.
     private var reporter: (poll: WorkerPoll, token: Bytes)?
@@ -92,6 +96,15 @@ final class WorkerTask {
     /// Whether a worker has had it, and so may have begun.
     var wasHandedOut: Bool { entry.leases > 0 }
 
+    var isLeased: Bool { entry.isLeased }
+
+    /// Hears that the entity has been repaired.
+    func replaceState(with state: EncodedState?, version: Int64) {
+        precondition(!wasHandedOut, "A worker has the old state.")
+        description.state = state
+        description.version = version
+    }
+
     /// Waits for the report.
     func outcome(on executor: EngineExecutor) async throws -> UseCaseOutcome {
         try await executor.suspend { continuation in
@@ -106,30 +119,48 @@ final class WorkerTask {
     func offerAgain() { queue.offer(entry) }
 
     /// Appends a task that the queue has set aside to a worker's list, if its owner agrees, and returns its token.
-    func handOut(to worker: Client, under settings: Settings.Workers, at time: Timestamp, in list: inout Buffer)
-        -> Bytes?
-    {
+    /// `beginLease` returns what to call when the lease is over.
+    func handOut(
+        to worker: Client, under settings: Settings.Workers, at time: Timestamp, in list: inout Buffer,
+        beginLease: () -> () -> Void
+    ) -> Bytes? {
         guard case .open(let owner, _) = stage, case .granted(let expires) = owner.clear() else { return nil }
-        let token = queue.lease(entry, for: settings.lease)
+        let token = queue.lease(entry, for: settings.lease, whenOver: beginLease())
+        times.append((token, time))
         description.append(token: token, handOuts: entry.leases, time: time, expires: expires, for: worker, to: &list)
         if entry.leases == 1 {
             reportDeadline = deadlines.after(settings.timeout) { [self] in settle(.failure(ReportTimeout())) }
-            owner.didChangeHands()
         }
+        owner.didChangeHands()
         return token
     }
 
-    /// Undoes a hand-out whose worker had already left.
-    func takeBack(_ token: Bytes) {
-        guard case .open(let owner, _) = stage, queue.undoLease(under: token), !wasHandedOut else { return }
-        deadlines.cancel(reportDeadline.take())
+    /// Undoes a hand-out that its worker never got, or has passed. Returns `false` if the token has been replaced.
+    @discardableResult
+    func takeBack(_ token: Bytes) -> Bool {
+        guard case .open(let owner, _) = stage, queue.undoLease(under: token) else { return false }
+        times.removeLast()
+        if !wasHandedOut { deadlines.cancel(reportDeadline.take()) }
         owner.didChangeHands()
+        return true
+    }
+
+    /// Starts its lease afresh. Returns `false` if the token has been replaced.
+    func extend(_ token: Bytes, for lease: Duration, beginLease: () -> () -> Void) -> Bool {
+        guard case .open(let owner, _) = stage, times.last?.token == token else { return false }
+        defer { owner.didChangeHands() }
+        return queue.extendLease(under: token, for: lease, whenOver: beginLease())
+    }
+
+    func leaseDidLapse() {
+        if case .open(let owner, _) = stage { owner.didChangeHands() }
     }
 
     /// Ends the wait with a worker's report.
     func settle(_ result: Result<UseCaseOutcome, any Error>, reportedBy poll: WorkerPoll, under token: Bytes) {
         poll.beginReport()
         reporter = (poll, token)
+        reportedTime = times.last { $0.token == token }?.time
         settle(result)
     }
 

@@ -18,7 +18,7 @@ package enum NonFinite: String, CaseIterable, Sendable {
     static var fault: Fault {
         Fault(
             .badJSON,
-            #"The body has NaN or an infinity, which JSON has not. Set non_finite = "null" to read them as null."#)
+            #"The body has NaN or an infinity, which JSON cannot hold. Set non_finite = "null" to read them as null."#)
     }
 }
 

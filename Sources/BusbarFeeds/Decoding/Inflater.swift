@@ -70,12 +70,12 @@ final class Inflater {
         case Z_STREAM_END where stream.pointee.avail_in == 0: return false
         // A gzip file may be several in a row.
         case Z_STREAM_END where compression == .gzip: return inflateReset(stream) == Z_OK
-        case Z_STREAM_END: throw damaged("\(stream.pointee.avail_in) bytes are left over")
+        case Z_STREAM_END: throw damaged("there are bytes after its end")
         default: throw damaged(stream.pointee.msg.map { String(cString: $0) } ?? "it is cut short")
         }
     }
 
     private func damaged(_ reason: String) -> Fault {
-        Fault(.badRequest, "The body is not sound \(compression): \(reason).")
+        Fault(.badRequest, "The body cannot be unpacked as \(compression): \(reason).")
     }
 }

@@ -34,7 +34,7 @@ protocol TokenReader {
 
 extension TokenReader {
     static func malformed(_ reason: String) -> Fault {
-        Fault(.badRequest, "The body is not \(formatName) that can be read: \(reason).")
+        Fault(.badRequest, "The body cannot be read as \(formatName): \(reason).")
     }
 
     static var cutShort: Fault { malformed("it is cut short") }
@@ -43,7 +43,7 @@ extension TokenReader {
     static func time(seconds: Int64, nanoseconds: UInt32) throws(Fault) -> Token {
         let range = Timestamp.earliest.microseconds / 1_000_000...Timestamp.latest.microseconds / 1_000_000
         guard range.contains(seconds), nanoseconds < 1_000_000_000 else {
-            throw malformed("a time is not in the years 0 to 9999")
+            throw malformed("a time is not in the years 0 to 9999, or has too many nanoseconds")
         }
         let (microseconds, beyond) = nanoseconds.quotientAndRemainder(dividingBy: 1000)
         guard beyond != 0 else {

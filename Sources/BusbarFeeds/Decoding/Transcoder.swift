@@ -13,7 +13,7 @@ struct Transcoder<Reader: TokenReader>: ~Copyable {
         var transcoder = Transcoder(reader: reader, depthLimit: depthLimit, nonFinite: nonFinite)
         try transcoder.write(try transcoder.reader.next(), depth: 0)
         if case let left = transcoder.reader.rest.count, left > 0 {
-            throw Reader.malformed("\(left) bytes are left over after its value")
+            throw Reader.malformed("\(left == 1 ? "a byte is" : "\(left) bytes are") left over after its value")
         }
         return RawJSON(trusted: transcoder.json.bytes())
     }
@@ -45,7 +45,7 @@ struct Transcoder<Reader: TokenReader>: ~Copyable {
             json.append(quoted: Data(bytes).base64EncodedString())
         case .array(let count): try writeArray(count: count, depth: depth + 1)
         case .map(let count): try writeMap(count: count, depth: depth + 1)
-        case .end: throw Reader.malformed("something ends that has not begun")
+        case .end: throw Reader.malformed("it has a break where a value should be")
         }
         try requireRoom(for: 0)
     }

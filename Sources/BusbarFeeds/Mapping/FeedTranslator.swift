@@ -44,7 +44,9 @@ package final class FeedTranslator {
         let excerpt = Excerpt(
             topic: topic, body: frames[wrapping: mapping.framing.frame ?? -1] ?? frames[frames.count - 1])
         let body = Result { () throws(Fault) in try decodeBody(of: frames, cutFrom: whole) }
-        let sequence = mapping.numbering?.number(in: frames, body: try? body.get())
+        // A body that is rejected for a NaN still has its number.
+        let sequence = mapping.numbering?.number(
+            in: frames, body: (try? body.get()) ?? (try? lenientDecoder.decode(mapping.framing.body(in: frames))))
         if let sequence {
             let skipped = sequences.note(sequence, of: mapping.numbering?.isPerTopic == true ? topic : Bytes())
             missed += min(skipped, .max - missed)
@@ -58,7 +60,8 @@ package final class FeedTranslator {
             let items = try Self.elements(at: each, in: message.body)
             let filled = items.isEmpty ? mapping : try mapping.filled(from: message)
             for (index, item) in items.enumerated() {
-                take(Result { () throws(Fault) in try command(for: item, at: index, of: message, by: filled) }, excerpt)
+                let made = Result { () throws(Fault) in try command(for: item, at: index, of: message, by: filled) }
+                take(made.mapError { Fault($0.code, "Element \(index): \($0.message)") }, excerpt)
             }
         } catch {
             take(.failure(error), excerpt)
@@ -105,6 +108,9 @@ package final class FeedTranslator {
             return text.detached()
         }
         let keyIsTopic = mapping.key == .topic
+        guard !keyIsTopic || message.frames.count > 1 else {
+            throw Fault(.badRequest, "The message has no topic to be the key. Set key or key_field, or a separator.")
+        }
         let name =
             constantCommand == nil
             ? try CommandName(mapping.command.text(for: message, item: item, index: index).detached()) : constantCommand

@@ -51,7 +51,9 @@ package struct Framing: Equatable, Sendable {
 
     func body(in frames: [Bytes]) throws(Fault) -> Bytes {
         guard let body = frames[wrapping: frame ?? -1] else {
-            throw Fault(.badRequest, "There is no frame \(frame ?? -1), since the message has \(frames.count).")
+            throw Fault(
+                .badRequest,
+                "There is no frame \(frame ?? -1), since the last of this message is frame \(frames.count - 1).")
         }
         return body
     }

@@ -33,7 +33,7 @@ package struct ValuePath: Equatable, Sendable {
 
     /// The path to one member, whatever its name.
     package init(member name: String) {
-        text = name
+        text = name.quoted
         steps = [Step(name: Bytes(name), index: nil)]
     }
 

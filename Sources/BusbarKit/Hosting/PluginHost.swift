@@ -19,6 +19,10 @@ package struct CommandDescription: Sendable {
 @usableFromInline
 package struct UndecodableCommand: Error {
     package let cause: JSONError
+
+    package init(cause: JSONError) {
+        self.cause = cause
+    }
 }
 
 /// A plugin cannot go on for a reason that its author or operator must mend.
@@ -40,6 +44,9 @@ package final class PluginHost: Sendable {
     package let run: _UseCase.Run
     /// Throws if a command would not decode.
     package let check: @Sendable (EncodedCommand, Coders) throws(UndecodableCommand) -> Void
+    package let schemaVersion: Int
+    /// A stored state as the plugin would store it now, with its view. Throws if the plugin cannot load it.
+    package let restate: @Sendable (EncodedState) throws -> EncodedState
 
     /// Throws if the plugin's declarations contradict each other.
     package init<Hosted: Plugin>(_ plugin: Hosted) throws(PluginFault) {
@@ -52,6 +59,14 @@ package final class PluginHost: Sendable {
             throw PluginFault("The plugin \(Hosted.name) has a bad entry in its commands: \(error)")
         }
         end = Route.End(plugin)
+        schemaVersion = Hosted.schemaVersion
+        restate = { stored in
+            let state = try Hosted.load(stored, decoder: ValueDecoder())
+            let encoder = ValueEncoder()
+            return EncodedState(
+                state: try encoder.encode(state), view: try encoder.encode(Hosted.present(state)),
+                schemaVersion: Hosted.schemaVersion)
+        }
         run = plugin._useCase.run
         check = { command, coders throws(UndecodableCommand) in _ = try coders.event(Hosted.Event.self, of: command) }
     }

@@ -65,6 +65,13 @@ package struct Outgoing: Sendable {
     package var then = Bytes()
     /// The client whose rights decide what that reply shows.
     package var client = Bytes()
+    /// JSON that comes back beside that reply, or nothing.
+    package var context = Bytes()
+    /// With either of these it gives up where another would be parked.
+    package var attempts: Int?
+    package var expires: Duration?
+    /// A JSON object of strings to add to the meta that it inherits, or nothing.
+    package var meta = Bytes()
 
     package init(command: Bytes, key: Bytes, data: RawJSON, delay: Duration = .zero) {
         self.command = command
@@ -81,6 +88,13 @@ package struct Outgoing: Sendable {
             command.append(name)
         }
         self.init(command: command, key: key, data: data, delay: delay)
+    }
+
+    /// Its whole meta, given that of the command which sends it.
+    package func meta(inheriting inherited: Bytes) -> Bytes {
+        guard !meta.isEmpty else { return inherited }
+        let members = [inherited, meta].filter { !$0.isEmpty }.flatMap { JSON(RawJSON(trusted: $0)).members }
+        return members.isEmpty ? Bytes() : JSON.object(JSON.Object(members.map { ($0.name, $0.value) })).raw.text
     }
 
     package var isTimer: Bool { delay > .zero || !name.isEmpty }

@@ -12,7 +12,14 @@ public struct CommandContext: Sendable {
     /// The seq of the entity's latest change, or 0 if it does not exist.
     public let version: Int
 
-    package init(key: Bytes, id: Bytes, client: Bytes, meta: Bytes, time: Timestamp, version: Int) {
+    /// Whether a recorded command is being run again by `rehearse`. Nothing is committed then, so leave the outside
+    /// world alone too.
+    public let isRehearsal: Bool
+
+    package init(
+        key: Bytes, id: Bytes, client: Bytes, meta: Bytes, time: Timestamp, version: Int, isRehearsal: Bool = false
+    ) {
+        self.isRehearsal = isRehearsal
         self.keyBytes = key
         self.idBytes = id
         self.clientBytes = client
@@ -27,7 +34,7 @@ public struct CommandContext: Sendable {
     /// The command's id, the same at every attempt. Use it as the idempotency key of work on the outside world.
     public var id: String { idBytes.string }
 
-    /// When the command started.
+    /// When the command started, in whole milliseconds. It is the time of the command's change.
     public var time: Date { timestamp.date }
 
     /// Whether the entity exists. If not, the state is the plugin's initial one.

@@ -26,11 +26,27 @@ public struct Send<Event: Sendable>: Sendable {
     package let event: Event
     package let key: String
     package let delay: Duration
+    package let attempts: Int?
+    package let expires: Duration?
+    package let meta: [String: String]
 
-    /// With a delay it is a timer, and starts a flow of its own.
-    public init(_ event: Event, to key: String, after delay: Duration = .zero) {
+    /// With `attempts` or `expires` it is never parked. It gives up instead, which `routeRefusals` hears of as a refusal
+    /// with the reason `gave_up`.
+    ///
+    /// - Parameters:
+    ///   - delay: Makes it a timer, which starts a flow of its own.
+    ///   - attempts: How often to try it, from 1 to 1,000,000.
+    ///   - expires: How long after it is due it may still be started.
+    ///   - meta: Is added to the meta that it inherits.
+    public init(
+        _ event: Event, to key: String, after delay: Duration = .zero, attempts: Int? = nil, expires: Duration? = nil,
+        meta: [String: String] = [:]
+    ) {
         self.event = event
         self.key = key
         self.delay = delay
+        self.attempts = attempts
+        self.expires = expires
+        self.meta = meta
     }
 }

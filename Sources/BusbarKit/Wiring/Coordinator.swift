@@ -48,6 +48,7 @@ extension Addressable {
 
     /// Turns this plugin's refusal of a follow-up or timer into events for `target`. The closure gets the refusing
     /// entity's key and the event that it refused. A refusal of a client's own command goes to that client alone.
+    /// A follow-up that gives up counts as refused, with the reason `gave_up`.
     public func routeRefusals<Target: Addressable>(
         to target: Target,
         _ follow: @escaping @Sendable (_ key: String, _ event: Event, _ refusal: Refusal) -> [Send<Target.Event>]
@@ -67,8 +68,16 @@ extension Addressable {
             } catch let error as JSONError where error.kind == .unknownCase {
                 return []
             }
-            return try follow(cause.key.string, input, cause.refusal).map {
-                try Outgoing($0.event, plugin: targetName, key: Bytes($0.key), delay: $0.delay, encoder: coders.encoder)
+            return try follow(cause.key.string, input, cause.refusal).map { send in
+                var outgoing = try Outgoing(
+                    send.event, plugin: targetName, key: Bytes(send.key), delay: send.delay, encoder: coders.encoder)
+                outgoing.attempts = send.attempts
+                outgoing.expires = send.expires
+                if !send.meta.isEmpty {
+                    outgoing.meta =
+                        JSON.object(JSON.Object(send.meta.sorted(by: <).map { ($0.key, .string($0.value)) })).raw.text
+                }
+                return outgoing
             }
         }
         return Coordinator(routes: [route])

@@ -32,6 +32,12 @@ package struct FollowUp {
     package var parkedPredecessor = Bytes()
     /// How often its schedule has fired before.
     package var firings: Int64 = 0
+    /// How many attempts it has, in place of the number that the settings give.
+    package var attemptLimit: Int64 = 0
+    /// The milliseconds on the steady clock after which it may not be started.
+    package var expiry: Int64 = 0
+    /// JSON for its `then` command.
+    package var context = Bytes()
 
     package init(ticket: Ticket, id: Bytes, command: Bytes, key: Bytes, data: Bytes) {
         self.ticket = ticket
@@ -64,6 +70,10 @@ package struct FollowUp {
         attempts = try reader.number()
         crashes = try reader.number()
         if !reader.isAtEnd { firings = try reader.number() }
+        guard !reader.isAtEnd else { return }
+        attemptLimit = try reader.number()
+        expiry = try reader.number()
+        context = try reader.field()
     }
 
     package var row: Bytes {
@@ -87,18 +97,33 @@ package struct FollowUp {
             row.append(number: everyMilliseconds)
             row.append(number: attempts)
             row.append(number: crashes)
-            if firings > 0 { row.append(number: firings) }
+            guard firings > 0 || givesUp || !context.isEmpty else { return }
+            row.append(number: firings)
+            row.append(number: attemptLimit)
+            row.append(number: expiry)
+            row.append(field: context)
         }
     }
 
     package var plugin: Bytes { command.slice(0..<(command.firstIndex(of: UInt8(ascii: ".")) ?? command.count)) }
     package var isSchedule: Bool { source.isEmpty }
+    /// Whether it gives up where another would be parked.
+    package var givesUp: Bool { attemptLimit > 0 || expiry > 0 }
+
+    package func hasExpired(by clock: BusClock) -> Bool { expiry > 0 && expiry < clock.steady.milliseconds }
 
     /// The key of the row that finds a named timer.
     package var nameKey: Bytes { Self.nameKey(owner: isSchedule ? Self.owner(client: client) : source, name: name) }
 
     /// Stands for a client where an entity's row key would say whose timer it is.
     package static func owner(client: Bytes) -> Bytes { "client:" + client }
+
+    /// The client whose schedule a row of `timerNames` belongs to, if it is a schedule's.
+    package static func client(ofNameKey key: Bytes) -> Bytes? {
+        let prefix = Table.timerNames.key(owner(client: Bytes()))
+        guard key.hasPrefix(prefix), let end = key.firstIndex(of: 0) else { return nil }
+        return key.slice(prefix.count..<end)
+    }
 
     package static func nameKey(owner: Bytes, name: Bytes) -> Bytes {
         Table.timerNames.key { key in

@@ -16,6 +16,10 @@ package struct Record {
         case operation
         /// An operator discarded this follow-up.
         case discard
+        /// This follow-up gave up. `result` is the error.
+        case gaveUp
+        /// The change of a `bus.put`. `command` is `PLUGIN.put`, so that it names the plugin as any change's does.
+        case repair
 
         /// The one that Swift would supply is generic code, which looks up metadata at each call.
         package static func == (left: Kind, right: Kind) -> Bool { left.rawValue == right.rawValue }
@@ -149,6 +153,11 @@ package struct Record {
     package var isChange: Bool { seq != 0 }
     package var isSecret: Bool { (data.first ?? 0) == 0 }
     package var plugin: Bytes { command.slice(0..<(command.firstIndex(of: UInt8(ascii: ".")) ?? 0)) }
+
+    /// The command as clients know it.
+    package var commandName: Bytes { kind == .repair ? "bus.put" : command }
+    /// Whether `result` is an error.
+    package var isFailure: Bool { kind == .refusal || kind == .gaveUp }
 
     /// The entity's version after this record.
     package var version: Int64 { view.isEmpty ? 0 : isChange ? seq : prev }
