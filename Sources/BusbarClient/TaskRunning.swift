@@ -1,25 +1,6 @@
 import BusbarKit
-import BusbarProtocol
-import BusbarSystem
 
 extension PluginHost {
-    /// Runs the command of a task, or of a raw change, on that state.
-    package func run(_ task: JSON, on state: EncodedState?, version: Int, isRehearsal: Bool = false) async throws
-        -> UseCaseOutcome
-    {
-        func text(_ name: String) -> Bytes { Bytes(task[name]?.string ?? "") }
-        let name = CommandName(trusted: text("command")).name
-        guard task["follow_up"] == true || commands.contains(where: { $0.name == name }) else {
-            throw UndecodableCommand(
-                cause: JSONError(.unknownCase, "There is no command \(text("command").string.quoted)."))
-        }
-        let context = CommandContext(
-            key: text("key"), id: text("id"), client: text("client"), meta: task["meta"]?.raw.text ?? Bytes(),
-            time: Timestamp(rfc3339: text("time")) ?? SystemClock.time, version: version, isRehearsal: isRehearsal)
-        return try await run(
-            EncodedCommand(name: name, data: (task["data"] ?? [:]).raw, state: state), context, Coders())
-    }
-
     /// Runs a task, and returns the report on it, less the token.
     func report(on task: JSON) async -> JSON {
         let state = task["state"].flatMap { state in

@@ -14,6 +14,9 @@ public struct Scenario<Subject: Plugin>: Sendable {
     private let plugin: Subject
     private let key: String
     private let time: Timestamp
+    private let client: Bytes
+    private let meta: Bytes
+    private let isRehearsal: Bool
     private var version: Int
     private var commands = 0
     private var error: (any Error)?
@@ -26,8 +29,15 @@ public struct Scenario<Subject: Plugin>: Sendable {
     private var timers: [TimerChange<Subject.Event>] = []
 
     /// Without `given`, the entity does not exist. Without `time`, it is the start of 2026 in UTC. The commands get
-    /// the ids `id-1`, `id-2` and so on.
-    public init(_ plugin: Subject, given state: Subject.State? = nil, key: String = "key", time: Date? = nil) {
+    /// the ids `id-1`, `id-2` and so on, and their contexts have `client`, `meta` and `isRehearsal`.
+    public init(
+        _ plugin: Subject, given state: Subject.State? = nil, key: String = "key", time: Date? = nil,
+        client: String? = nil,
+        meta: [String: String] = [:], isRehearsal: Bool = false
+    ) {
+        self.client = Bytes(client ?? "")
+        self.meta = JSON.object(JSON.Object(meta.map { ($0.key, .string($0.value)) })).raw.text
+        self.isRehearsal = isRehearsal
         self.plugin = plugin
         self.state = state
         self.key = key
@@ -53,7 +63,8 @@ public struct Scenario<Subject: Plugin>: Sendable {
     private mutating func run(_ event: Subject.Event) async throws {
         commands += 1
         let context = CommandContext(
-            key: Bytes(key), id: Bytes("id-\(commands)"), client: Bytes(), meta: Bytes(), time: time, version: version)
+            key: Bytes(key), id: Bytes("id-\(commands)"), client: client, meta: meta, time: time, version: version,
+            isRehearsal: isRehearsal)
         var new = state ?? Subject.initialState
         let decision = try await plugin.transform(event, in: new, context: context)
         for effect in decision.effects { Subject.apply(effect, to: &new) }

@@ -83,6 +83,26 @@ public final class TestBus {
         try await call(["command": "bus.\(verb)", "data": data])["result"] ?? .null
     }
 
+    /// Runs another version of a plugin over this bus's changes, as `rehearse` does, and commits nothing.
+    ///
+    /// - Returns: The counts `same`, `different`, `failed` and `skipped`.
+    public func rehearse(_ plugin: some Plugin) async throws -> [String: Int] {
+        let replay = Replay(try PluginHost(plugin))
+        var counts = ["same": 0, "different": 0, "failed": 0, "skipped": 0]
+        var states: [Int: EncodedState?] = [0: nil]
+        var query: JSON = ["topic": "\(plugin.pluginName)/", "raw": true]
+        while true {
+            let page = try await bus("changes", query)
+            for change in page["changes"]?.array ?? [] {
+                let earlier = states[change["prev"]?.int ?? 0].map(Replay.Earlier.known) ?? .pruned
+                states[change["seq"]?.int ?? 0] = .some(Replay.state(after: change))
+                counts[await replay.verdict(on: change, after: earlier).name, default: 0] += 1
+            }
+            guard page["next"] != page["head"] else { return counts }
+            query["after"] = page["next"]
+        }
+    }
+
     /// Moves the clock on, stopping for each timer and retry on the way.
     public func advance(by duration: Duration) async throws {
         let end = environment.time + duration

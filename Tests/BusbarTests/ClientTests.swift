@@ -111,6 +111,34 @@ final class RunningDaemon {
         withExtendedLifetime(daemon) {}
     }
 
+    @Test func `a Swift worker extends the lease of a slow task, and is listed with its release`() async throws {
+        let daemon = try RunningDaemon("[workers.probe]\nsecret = ['hide']\nlease = '2s'\ntimeout = '1m'")
+        let (client, probe) = (try daemon.client(), Probe())
+        let worker = Task { try await client.serve(probe, release: 3) }
+        let call = client.submit("probe.wait", key: "k")
+        func pool() async throws -> JSON? { try await client.bus("stats")["workers"]?["probe"] }
+        while try await pool()?["out"] != 1 { try await Task.sleep(for: .milliseconds(20)) }
+        try await Task.sleep(for: .seconds(3))
+        #expect(try await pool()?["members"]?.array?.map { [$0["release"], $0["out"]] } == [[3, 1]])
+        // A second run would wait for ever, and keep the worker from ending.
+        probe.gate.continuation.yield()
+        #expect(try await call.reply.state == 1)
+        worker.cancel()
+        try await worker.value
+        withExtendedLifetime(daemon) {}
+    }
+
+    @Test func `a state is read whole and put back`() async throws {
+        let daemon = try RunningDaemon("[workers.oven]")
+        let client = try daemon.client()
+        let seq = try await client.put("oven", key: "o", state: ["pin": 7], view: [:], stateVersion: 2, expect: 0)
+        #expect(
+            try await client.getRaw("oven", key: "o") == [
+                "version": JSON(seq), "state": ["pin": 7], "view": [:], "state_version": 2,
+            ])
+        withExtendedLifetime(daemon) {}
+    }
+
     @Test(arguments: ["", "commands = ['hide']"])
     func `a worker does not serve a daemon that would store its secrets`(settings: String) async throws {
         let daemon = try RunningDaemon("[workers.probe]\n\(settings)")

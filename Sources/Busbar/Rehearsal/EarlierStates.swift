@@ -3,12 +3,6 @@ import BusbarClient
 /// Finds the state that each change was made on. It keeps the latest states of the entities that changed last, and asks
 /// the bus again for any other, so its memory does not grow with the journal.
 struct EarlierStates {
-    enum Earlier {
-        /// `nil` if the entity did not exist.
-        case known(EncodedState?)
-        case pruned
-    }
-
     private let client: BusClient
     private let topic: String
     /// By seq. When the newer are full, they take the older ones' place.
@@ -24,32 +18,25 @@ struct EarlierStates {
     }
 
     /// The states before these changes, which follow those of the last call. Each may have a megabyte.
-    mutating func take(before changes: [JSON]) async throws -> [Earlier] {
-        var found: [Earlier?] = []
+    mutating func take(before changes: [JSON]) async throws -> [Replay.Earlier] {
+        var found: [Replay.Earlier?] = []
         var calls: [(index: Int, seq: Int, call: Call)] = []
         for change in changes {
             let prev = change["prev"]?.int ?? 0
             let state = prev == 0 ? .some(nil) : remove(prev)
             if state == nil { calls.append((found.count, prev, ask(for: prev))) }
-            found.append(state.map(Earlier.known))
+            found.append(state.map(Replay.Earlier.known))
             keep(change)
         }
         for (index, seq, call) in calls {
             do {
                 let change = try await call.reply.result["changes"]?.array?.first
-                found[index] = change.flatMap { $0["seq"]?.int == seq ? .known(Self.state(after: $0)) : nil }
+                found[index] = change.flatMap { $0["seq"]?.int == seq ? .known(Replay.state(after: $0)) : nil }
             } catch let error as BusError where error.code == .gone {
                 continue
             }
         }
         return found.map { $0 ?? .pruned }
-    }
-
-    /// The state that a raw change has left.
-    static func state(after change: JSON) -> EncodedState? {
-        guard let view = change["state"], view != .null else { return nil }
-        return EncodedState(
-            state: (change["whole"] ?? view).raw, view: nil, schemaVersion: change["state_version"]?.int ?? 1)
     }
 
     private func ask(for seq: Int) -> Call {
@@ -64,7 +51,7 @@ struct EarlierStates {
     }
 
     private mutating func keep(_ change: JSON) {
-        let state = Self.state(after: change)
+        let state = Replay.state(after: change)
         newer[change["seq"]?.int ?? 0] = .some(state)
         newerBytes += Self.cost(of: state)
         guard newerBytes > Self.generationBytes else { return }

@@ -45,7 +45,7 @@ private struct RehearsalReport {
     private var same = 0
     private var different = 0
     private var failed = 0
-    private var omissions: [Rehearsal.Omission: Int] = [:]
+    private var omissions: [Replay.Omission: Int] = [:]
 
     init(output: Output, limit: Int) {
         self.output = output
@@ -58,7 +58,7 @@ private struct RehearsalReport {
 
     private var skipped: Int { omissions.values.reduce(0, +) }
 
-    mutating func add(_ verdict: Rehearsal.Verdict, on change: JSON, beforePrinting: () -> Void) {
+    mutating func add(_ verdict: Replay.Verdict, on change: JSON, beforePrinting: () -> Void) {
         switch verdict {
         case .same:
             same += 1
@@ -85,12 +85,12 @@ private struct RehearsalReport {
         }
         output.line(
             count == 0 ? "No change of this plugin is retained." : output.paint(summary, isClean ? .green : .red))
-        for omission in Rehearsal.Omission.allCases {
+        for omission in Replay.Omission.allCases {
             if let count = omissions[omission] { output.line("Of those skipped, \(count) \(omission.rawValue).") }
         }
     }
 
-    private func json(_ verdict: Rehearsal.Verdict, on change: JSON) -> JSON {
+    private func json(_ verdict: Replay.Verdict, on change: JSON) -> JSON {
         var json = JSON.object(JSON.Object(["seq", "key", "command", "data"].map { ($0, change[$0] ?? .null) }))
         switch verdict {
         case .different(let recorded, let rehearsed):
@@ -104,7 +104,7 @@ private struct RehearsalReport {
         return json
     }
 
-    private func text(_ verdict: Rehearsal.Verdict, on change: JSON) -> String {
+    private func text(_ verdict: Replay.Verdict, on change: JSON) -> String {
         let heading = [
             output.paint("seq \(change.cell("seq"))", .yellow), output.paint(change.cell("key"), .bold),
             output.paint(change.cell("command"), .cyan), output.paint(String(change.cell("data").prefix(200))),

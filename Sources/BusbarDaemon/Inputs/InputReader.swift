@@ -26,6 +26,8 @@ final class InputReader: @unchecked Sendable {
     private static let heartbeatInterval = Duration.milliseconds(50)
     /// Waking three threads for each message would cost more than reading it. So a steady stream is read this often.
     private static let gatheringTime = Duration.milliseconds(1)
+    /// How long pushers have to leave, once they are asked to.
+    private static let leavingTime = Duration.seconds(1)
     /// What a command costs in memory besides its text.
     private static let overhead = 512
 
@@ -61,13 +63,14 @@ final class InputReader: @unchecked Sendable {
         var poller = Poller()
         poller.add(descriptor: channel.doorbell.descriptor)
         let socketItem = poller.add(socket)
-        for helper in [guarded.zap?.socket, link?.monitor.socket].compactMap(\.self) { poller.add(helper) }
+        if let zap = guarded.zap { poller.add(zap.socket) }
+        let monitorItem = link.map { poller.add($0.monitor.socket) }
         while true {
             channel.doorbell.reset()
             if let new = channel.takeOrders() { follow(new) }
             if case .atOnce = orders.ending { return }
             guarded.zap?.answerAll(by: orders.access)
-            if link?.watch(emptySocket: read) == true {
+            if orders.ending == nil, link?.watch(emptySocket: read) == true {
                 let fault = Fault(
                     .tooLarge,
                     "The publisher sent a frame of more than \(Limit.frameBytes) bytes, which ends its connection.")
@@ -75,18 +78,29 @@ final class InputReader: @unchecked Sendable {
                     [Input(command: .failure(fault), credential: .anonymous, origin: nil)], bytes: 0, messages: 1,
                     missed: 0)
             }
-            let wasPaused = guarded.peers.needsRound
+            let mayEnd = mayEnd
             let isEmpty = read()
-            if case .whenEmpty(let moment) = orders.ending, isEmpty, !wasPaused, moment.hasPassed { return }
+            if mayEnd, isEmpty { return }
             channel.note(isConnected: link?.isConnected ?? guarded.peers.hasGreetedPeer)
             keepPausedPeersAlive()
             poller.setListening(isEmpty, to: socketItem)
+            if let monitorItem { poller.setListening(orders.ending == nil, to: monitorItem) }
             let isWatchful = orders.ending != nil || guarded.peers.needsRound
             if isEmpty || !channel.hasRoom { poller.wait(isWatchful ? Self.heartbeatInterval / 5 : .milliseconds(250)) }
         }
     }
 
+    private var isPull: Bool { orders.subscription?.connection.kind != .sub }
+
+    /// Whether it has been told to end, and nothing more is on its way to the socket.
+    private var mayEnd: Bool {
+        guard case .whenEmpty(let moment) = orders.ending, moment.hasPassed else { return false }
+        if isPull, guarded.peers.hasGreetedPeer { return moment.moved(by: Self.leavingTime).hasPassed }
+        return isPull || !guarded.peers.needsRound
+    }
+
     private func follow(_ new: InputChannel.Orders) {
+        if orders.ending == nil, new.ending != nil, isPull { guarded.peers.askPeersToLeave() }
         let (before, after) = (orders.subscription?.topics ?? [], new.subscription?.topics ?? [])
         for topic in after.subtracting(before) { try? socket.set(.subscribe, bytes: topic) }
         for topic in before.subtracting(after) { try? socket.set(.unsubscribe, bytes: topic) }

@@ -92,7 +92,7 @@ final class InputSource {
         } else if discardsFrom == nil {
             discardsFrom = Deadline(after: isPull ? Self.standbyGrace : .zero)
         }
-        guard isPull, holdsPushers == isLeading else { return }
+        guard isPull, orders.ending == nil, holdsPushers == isLeading else { return }
         holdsPushers = !isLeading
         peers.holdNewPeers(holdsPushers)
         // A pusher that knows both daemons then sends all to the leader.

@@ -55,6 +55,7 @@ final class Inputs {
                 sources[index] = match.map { spare.remove(at: $0) }
             }
         }
+        try binder.requireDescriptors(forSockets: sources.count { $0 == nil })
         // Binding goes first, since it is what can fail. Last comes an endpoint that another socket must give up.
         func holder(of new: Subscription) -> InputSource? {
             (spare + removed).first {

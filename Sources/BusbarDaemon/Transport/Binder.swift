@@ -29,6 +29,18 @@ struct Binder {
         self.descriptorLimit = descriptorLimit
     }
 
+    /// Throws unless so many more sockets leave descriptors for the rest of the daemon and its clients. libzmq would
+    /// abort the process.
+    func requireDescriptors(forSockets count: Int) throws(Exit) {
+        guard count > 0, case let needed = (ProcessUsage()?.descriptors ?? 0) + count * 12 + 128,
+            needed > descriptorLimit
+        else { return }
+        throw Exit(
+            .failure,
+            "The subscriptions need a limit of \(needed) open files, and it is \(descriptorLimit). Raise it with LimitNOFILE= or ulimit -n."
+        )
+    }
+
     /// A socket without a domain is one that connects. `readerDoorbell` wakes the thread that reads it, if that is not the
     /// daemon's.
     func socket(_ kind: Socket.Kind, in domain: ZAPDomain?, ringing readerDoorbell: Doorbell? = nil) throws(ZeroMQError)

@@ -85,6 +85,8 @@ final class PeerGuard: Sendable {
         table.withLock { $0.beginRound() }
     }
 
+    func askPeersToLeave() { table.withLock { $0.askPeersToLeave() } }
+
     func answerHeartbeats() { table.withLock { $0.answerHeartbeats() } }
 
     func holdNewPeers(_ holds: Bool) {

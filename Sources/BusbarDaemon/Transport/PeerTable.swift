@@ -179,6 +179,15 @@ struct PeerTable {
         }
     }
 
+    /// Closes our half of each connection, and lets no new one begin. Each peer then closes its own, after all that it
+    /// has written. Closing both halves would drop what is on its way.
+    mutating func askPeersToLeave() {
+        holdsNewPeers = true
+        for entry in entries.values where entry.hasSpoken && entry.connection.isOpen {
+            shutdown(entry.connection.descriptor, Int32(SHUT_WR))
+        }
+    }
+
     /// Ends a connection. libzmq then finds it broken, and frees all that it holds for it.
     mutating func cutOff(_ connection: PeerConnection, because reason: String?) {
         guard connection.isOpen, let entry = entries[connection.descriptor], entry.connection === connection else {

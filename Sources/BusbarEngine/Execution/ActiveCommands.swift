@@ -87,7 +87,9 @@ final class ActiveCommands {
     }
 
     private func waitInLine(_ execution: Execution) throws(Fault) -> Bool {
-        if let older = LatestKey(execution).flatMap({ latest[$0] }), !hasBegun(older), older.repeats.isEmpty {
+        if let older = LatestKey(execution).flatMap({ latest[$0] }), !hasBegun(older),
+            older.repeats.allSatisfy(\.caller.keepsOnlyLatest)
+        {
             cancel(older)
             older.requests.forEach { $0.supersede() }
         }

@@ -49,14 +49,9 @@ struct KeyedQueue<Element> {
     /// How many wait behind the one that has passed.
     func count(behind key: UInt64) -> Int { lines[key]?.count ?? 0 }
 
-    /// Takes an element out of its line, if it is near the front. Returns whether it did.
-    mutating func remove(_ key: UInt64, where isWanted: (Element) -> Bool) -> Bool {
-        guard let index = lines.index(forKey: key),
-            let place = lines.values[index].prefix(1024).firstIndex(where: isWanted)
-        else { return false }
-        for later in (0..<place).reversed() { lines.values[index][later + 1] = lines.values[index][later] }
-        lines.values[index].popFirst()
-        return true
+    /// Takes elements out of a line.
+    mutating func removeAll(behind key: UInt64, where shouldGo: (Element) -> Bool) {
+        lines[key]?.removeAll(where: shouldGo)
     }
 
     /// Returns the element that passes next.
@@ -76,6 +71,8 @@ struct FollowUpQueue {
     private var pairs = KeyedQueue<QueuedFollowUp>()
     private var targets = KeyedQueue<QueuedFollowUp>()
     private var quotas: [(plugin: Bytes, quota: PluginQuota)] = []
+    /// By pair, those that have ended and are still somewhere in the queue, or on their way to it.
+    private var withdrawn: [UInt64: Set<Ticket>] = [:]
     private var nextQuota = 0
     private var readyCount = 0
 
@@ -93,6 +90,7 @@ struct FollowUpQueue {
 
     /// Puts a new follow-up behind the others between its pair of entities.
     mutating func add(_ queued: QueuedFollowUp) {
+        guard !forgetWithdrawal(of: queued) else { return }
         if queued.pair == 0 || pairs.enter(queued.pair, queued) { resume(queued) }
     }
 
@@ -114,6 +112,7 @@ struct FollowUpQueue {
             let quota = quotas[nextQuota].quota
             guard quota.canStart, let queued = quota.ready.popFirst() else { continue }
             readyCount -= 1
+            forgetWithdrawal(of: queued)
             if queued.ticket.isTimer { quota.dueTimers -= 1 }
             return queued
         }
@@ -121,12 +120,32 @@ struct FollowUpQueue {
     }
 
     /// How many wait behind the first between a pair of entities.
-    func count(behind queued: QueuedFollowUp) -> Int { pairs.count(behind: queued.pair) }
+    mutating func count(behind queued: QueuedFollowUp) -> Int {
+        dropWithdrawn(from: queued.pair)
+        return pairs.count(behind: queued.pair)
+    }
 
-    /// Takes out a follow-up that has ended while it waited. One that is not found is dropped when its turn comes.
-    mutating func remove(_ queued: QueuedFollowUp) {
-        guard !queued.ticket.isTimer, !pairs.remove(queued.pair, where: { $0.ticket == queued.ticket }) else { return }
-        if targets.remove(queued.target, where: { $0.ticket == queued.ticket }) { leavePair(queued) }
+    /// Hears that a follow-up has ended while it waited. It stays in line until it is met, or such outnumber the rest.
+    mutating func withdraw(_ queued: QueuedFollowUp) {
+        guard queued.pair != 0 else { return }
+        withdrawn[queued.pair, default: []].insert(queued.ticket)
+        if 2 * (withdrawn[queued.pair]?.count ?? 0) > pairs.count(behind: queued.pair) {
+            dropWithdrawn(from: queued.pair)
+        }
+    }
+
+    private mutating func dropWithdrawn(from pair: UInt64) {
+        guard var tickets = withdrawn.removeValue(forKey: pair) else { return }
+        pairs.removeAll(behind: pair) { tickets.remove($0.ticket) != nil }
+        if !tickets.isEmpty { withdrawn[pair] = tickets }
+    }
+
+    /// Returns whether it had been withdrawn.
+    @discardableResult
+    private mutating func forgetWithdrawal(of queued: QueuedFollowUp) -> Bool {
+        guard !withdrawn.isEmpty, withdrawn[queued.pair]?.remove(queued.ticket) != nil else { return false }
+        if withdrawn[queued.pair]?.isEmpty == true { withdrawn[queued.pair] = nil }
+        return true
     }
 
     mutating func leaveTarget(_ queued: QueuedFollowUp) {

@@ -109,7 +109,7 @@ final class FollowUpScheduler {
 
     /// Hears that a follow-up which was not loaded has given up, so that it holds up no other.
     func withdraw(_ followUp: FollowUp) {
-        guard let pause = retries.removeValue(forKey: followUp.ticket) else { return queue.remove(queued(followUp)) }
+        guard let pause = retries.removeValue(forKey: followUp.ticket) else { return queue.withdraw(queued(followUp)) }
         runtime.deadlines.cancel(pause)
         queue.leavePair(queued(followUp))
     }

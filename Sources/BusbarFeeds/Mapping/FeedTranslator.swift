@@ -51,13 +51,18 @@ package final class FeedTranslator {
             let skipped = sequences.note(sequence, of: mapping.numbering?.isPerTopic == true ? topic : Bytes())
             missed += min(skipped, .max - missed)
         }
-        do {
+        do throws(Fault) {
             let message = FeedMessage(
                 frames: frames, topic: topic, body: try body.get(), sequence: sequence, received: received)
             guard let each = mapping.each else {
                 return take(.success(try command(for: message.body, at: 0, of: message, by: mapping)), excerpt)
             }
             let items = try Self.elements(at: each, in: message.body)
+            guard items.count * constants.reduce(0, { $0 + $1.text.count }) <= Limit.outcomeBytes else {
+                throw Fault(
+                    .tooLarge,
+                    "With data added to each, the elements have more than the limit of \(Limit.outcomeBytes) bytes.")
+            }
             let filled = items.isEmpty ? mapping : try mapping.filled(from: message)
             for (index, item) in items.enumerated() {
                 let made = Result { () throws(Fault) in try command(for: item, at: index, of: message, by: filled) }

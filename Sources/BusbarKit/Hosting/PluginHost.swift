@@ -19,10 +19,6 @@ package struct CommandDescription: Sendable {
 @usableFromInline
 package struct UndecodableCommand: Error {
     package let cause: JSONError
-
-    package init(cause: JSONError) {
-        self.cause = cause
-    }
 }
 
 /// A plugin cannot go on for a reason that its author or operator must mend.

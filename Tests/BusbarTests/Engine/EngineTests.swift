@@ -205,6 +205,46 @@ struct EngineTests {
         #expect(try await bus.state(of: counter, key: "k") == ["value": 6])
     }
 
+    @Test func `a follow-up gives up after its attempts, and a route hears of that with its meta`() async throws {
+        let counter = Counter()
+        let routes = Coordinator {
+            probe.route(to: probe) { _, _ in [Send(.fail, to: "broken", attempts: 2, meta: ["why": "test"])] }
+            probe.routeRefusals(to: counter) { key, _, refusal in
+                [Send(.add(amount: 1), to: "\(key) \(refusal.reason)")]
+            }
+        }
+        let bus = try TestBus(Wiring(plugins: [probe, counter], coordinator: routes))
+        try await bus.send(.send(to: "", times: 0), to: probe, key: "a", meta: ["by": "panel"])
+        #expect(try await bus.bus("pending")["pending"]?.array?.map { $0["waits_for"] } == ["retry"])
+        try await bus.advance(by: .seconds(1))
+        #expect(
+            bus.changes.last?["key"] == "broken gave_up" && bus.changes.last?["meta"] == ["by": "panel", "why": "test"])
+        #expect(try await bus.bus("parked")["parked"] == [])
+    }
+
+    @Test func `a follow-up expires in the pause before a retry, and the next goes on`() async throws {
+        let routes = probe.route(to: probe) { _, _ in
+            [Send(.fail, to: "b", expires: .milliseconds(100)), Send(.count, to: "b")]
+        }
+        let bus = try TestBus(Wiring(plugins: [probe], coordinator: routes))
+        try await bus.send(.send(to: "", times: 0), to: probe, key: "a")
+        try await bus.advance(by: .milliseconds(100))
+        #expect(try await bus.state(of: probe, key: "b") == .null)
+        try await bus.advance(by: .milliseconds(5))
+        #expect(try await bus.state(of: probe, key: "b") == 1)
+    }
+
+    @Test func `a route that answers giving up with another try is parked at the limit of a flow`() async throws {
+        let routes = Coordinator {
+            probe.route(to: probe) { _, _ in [Send(.fail, to: "b", attempts: 1)] }
+            probe.routeRefusals(to: probe) { key, event, _ in [Send(event, to: key, attempts: 1)] }
+        }
+        let bus = try TestBus(Wiring(plugins: [probe], coordinator: routes))
+        try await bus.send(.send(to: "", times: 0), to: probe, key: "a")
+        let stats = try await bus.bus("stats")
+        #expect(stats["parked"] == 1 && stats["pending"] == 0)
+    }
+
     @Test func `a bad wiring is named at the start`() {
         func fault(_ wiring: Wiring) -> String {
             #expect(throws: PluginFault.self) { try TestBus(wiring) }?.description ?? ""

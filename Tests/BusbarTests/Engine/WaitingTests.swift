@@ -68,6 +68,22 @@ struct WaitingTests {
         #expect(deadlines.next == nil)
     }
 
+    @Test func `a release is present while it asks or holds a lease, and for a lease after its last answer`() {
+        let roster = WorkerRoster()
+        let (old, new) = (WorkerRoster.Identity(name: "", release: 0), WorkerRoster.Identity(name: "b", release: 1))
+        roster.beginRequest(of: new, wantsTasks: false, at: 0)
+        roster.endRequest(of: new, wantsTasks: false, at: 0, lease: .microseconds(10))
+        #expect(!roster.isSuperseded(old, at: 0))
+        roster.beginRequest(of: new, wantsTasks: true, at: 0)
+        #expect(roster.isSuperseded(old, at: 100) && !roster.isSuperseded(new, at: 100))
+        roster.endRequest(of: new, wantsTasks: true, at: 100, lease: .microseconds(10))
+        #expect(roster.highest(at: 109)?.leaves == 110)
+        let endLease = roster.beginLease(of: new)
+        #expect(roster.isSuperseded(old, at: 200) && roster.json(at: 200).array?.map { $0["out"] } == [1])
+        endLease()
+        #expect(!roster.isSuperseded(old, at: 200))
+    }
+
     @Test func `a topic wakes those that wait for a prefix of it, once`() {
         var index = TopicIndex<String>()
         for (serial, prefix) in ["kv/", "", "kv/a", "kv/ab", "counter/", "kv/"].enumerated() {

@@ -74,6 +74,13 @@ struct CollectionTests {
         }
     }
 
+    @Test(arguments: OpenStore.Kind.allCases)
+    func `a key between sound rows is absent`(kind: OpenStore.Kind) throws {
+        let store = try OpenStore(kind)
+        try store.commit { $0.rows = ["a", "c"].map { Row(checksumming: "v", at: $0) } }
+        #expect(try ["0", "b", "d"].map(store.reader.value) == [nil, nil, nil])
+    }
+
     @Test func `endings leave the cache once they are stored, and can still be read`() throws {
         let store = MemoryStore()
         let rows = try Rows(store: store, hash: KeyedHash(key: "0123456789abcdef"), budget: 1 << 20)

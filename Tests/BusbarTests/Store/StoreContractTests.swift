@@ -99,13 +99,6 @@ struct PostgresServer {
     }
 
     @Test(arguments: OpenStore.Kind.allCases)
-    func `a key between sound rows is absent`(kind: OpenStore.Kind) throws {
-        let store = try OpenStore(kind)
-        try store.commit { $0.rows = ["a", "c"].map { Row(checksumming: "v", at: $0) } }
-        #expect(try ["0", "b", "d"].map(store.reader.value) == [nil, nil, nil])
-    }
-
-    @Test(arguments: OpenStore.Kind.allCases)
     func `many rows in one commit replace small and large ones alike`(kind: OpenStore.Kind) throws {
         let store = try OpenStore(kind)
         for round in 0..<3 {

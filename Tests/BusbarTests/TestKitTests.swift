@@ -1,0 +1,40 @@
+import BusbarTesting
+import Testing
+
+struct TestKitTests {
+    /// Adds prices up, less a discount from some price on.
+    struct Till: Plugin {
+        enum Event: Codable { case sell(price: Int) }
+
+        static let name = "till"
+        static let initialState = 0
+        static let commands = [Command(Event.sell(price: 1), "")]
+
+        var discountFrom = 50
+        var refusesFrom = Int.max
+
+        func transform(_ event: Event, in state: Int, context: CommandContext) throws -> Decision<Self> {
+            guard case .sell(let price) = event, price < refusesFrom else { throw Refusal("dear", "") }
+            return Decision(
+                [price - (price >= discountFrom ? 5 : 0)],
+                result: "\(context.client ?? "") \(context.meta["at"] ?? "") \(context.isRehearsal)")
+        }
+
+        static func apply(_ effect: Int, to state: inout Int) { state += effect }
+    }
+
+    @Test func `a rehearsal counts the changes that another version would make otherwise`() async throws {
+        let bus = try TestBus(Wiring(plugins: [Till()]))
+        for price in [10, 30, 40, 60] { try await bus.send(.sell(price: price), to: Till(), key: "t") }
+        try await bus.bus("put", ["plugin": "till", "key": "t", "state": 0, "expect": 4])
+        #expect(try await bus.rehearse(Till()) == ["same": 4, "different": 0, "failed": 0, "skipped": 1])
+        #expect(try await bus.rehearse(Till(discountFrom: 30))["different"] == 2)
+        #expect(try await bus.rehearse(Till(refusesFrom: 60))["different"] == 1)
+        #expect(bus.changes.count == 5)
+    }
+
+    @Test func `a scenario gives its client and meta to the use case`() async {
+        await Scenario(Till(), client: "kiosk", meta: ["at": "door"], isRehearsal: true).when(.sell(price: 1))
+            .then(result: "kiosk door true")
+    }
+}
