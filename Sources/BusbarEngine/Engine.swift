@@ -95,7 +95,7 @@ final class Engine {
         runtime.deadlines.fireDue(at: runtime.context.uptime)
         if phase != .stopping, !gate.isFull { followUps.scheduler.releaseDueTimers() }
         pipeline.run()
-        broker.servePolls()
+        broker.servePolls(areTasksComing: pipeline.hasResumable)
         feed.servePolls()
         ledger.finishReading()
     }

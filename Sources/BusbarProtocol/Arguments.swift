@@ -13,6 +13,7 @@ package struct Arguments {
             throw Fault(.badData, "\(path) must be an object, not \(json.kind.rawValue).")
         }
         var members: [(name: Bytes, value: RawJSON)] = []
+        members.reserveCapacity(4)
         for member in json.members {
             guard known.contains(member.name) else {
                 let name = member.name.string
@@ -30,7 +31,8 @@ package struct Arguments {
 
     /// The member's value, even if it is `null`.
     package func written(_ name: Bytes) -> RawJSON? {
-        members.first { $0.name == name }?.value
+        for index in members.indices where members[index].name.unowned == name { return members[index].value }
+        return nil
     }
 
     package func value(_ name: Bytes, _ kind: RawJSON.Kind? = nil) throws(Fault) -> RawJSON? {

@@ -161,4 +161,17 @@ struct JSONTests {
         let padded = [1, 3, 12].map { width in Buffer.build { $0.append(decimal: 42, width: width) } }
         #expect(padded == ["42", "042", "000000000042"])
     }
+
+    @Test func `texts are equivalent exactly if their values are equal`() {
+        let texts: [Bytes] = [
+            "1", "1.0", "1.5", "15e-1", "2", "1e30", #""a""#, #""\u0061""#, "true", "false", "null", "[1]", "[1.0]",
+            "[1,2]", "[ ]",
+            #"{"a":1,"b":2}"#, #"{"b":2,"a":1}"#, #"{"a":3,"b":2,"a":1}"#, #"{"a":1,"b":[2]}"#, #"{"a":null}"#, "{}",
+        ]
+        for one in texts.map(RawJSON.init(trusted:)) {
+            for other in texts.map(RawJSON.init(trusted:)) {
+                #expect(one.isEquivalent(to: other) == (JSON(one) == JSON(other)), "\(one.text) and \(other.text)")
+            }
+        }
+    }
 }

@@ -175,10 +175,9 @@ final class ActiveCommands {
         runtime.deadlines.cancel(waiting.deadline.take())
         let ownExpiry = execution.attempt.flatMap { runtime.expiry(of: $0.followUp) }
         if !hasBegun(execution) {
-            let expiries = execution.requests.compactMap { $0.expiry?.uptime(in: runtime) }
-            guard let moment = (expiries + [ownExpiry, workerDeadline(of: execution)].compactMap(\.self)).min() else {
-                return
-            }
+            var moment = min(ownExpiry ?? .max, workerDeadline(of: execution) ?? .max)
+            execution.forEachRequest { moment = min(moment, $0.expiry?.uptime(in: runtime) ?? .max) }
+            guard moment < .max else { return }
             waiting.deadline = runtime.deadlines.at(moment) { [unowned self] in reviewWait(of: execution) }
         } else if let task = execution.workerTask, task.isOpen {
             // A follow-up's expiry does not interrupt a lease, but ends the wait for another.

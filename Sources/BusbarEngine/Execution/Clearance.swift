@@ -45,8 +45,9 @@ struct Clearance {
     /// When the last of its requests expires, if they all do.
     func expiry(of execution: Execution) -> Timestamp? {
         if let expiry = execution.attempt?.followUp.expiry, expiry > 0 { return runtime.clock.time(ofSteady: expiry) }
-        let times = execution.requests.map { $0.expiry?.time(in: runtime) }
-        return times.contains(nil) ? nil : times.compactMap(\.self).max()
+        var last = Timestamp.earliest
+        execution.forEachRequest { last = max(last, $0.expiry?.time(in: runtime) ?? .latest) }
+        return last == .earliest || last == .latest ? nil : last
     }
 
     private func requirePlugin(for execution: Execution) throws(Fault) {

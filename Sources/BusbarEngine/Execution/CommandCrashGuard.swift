@@ -56,7 +56,9 @@ final class CommandCrashGuard {
 
     /// Says whether a command that has suspended is in a plugin's code, where it could crash the process.
     func note(_ execution: Execution, isInPluginCode: Bool) {
-        if let place = suspended.removeValue(forKey: ObjectIdentifier(execution)) { notes?.erase(place) }
+        if !suspended.isEmpty, let place = suspended.removeValue(forKey: ObjectIdentifier(execution)) {
+            notes?.erase(place)
+        }
         if isInPluginCode { suspended[ObjectIdentifier(execution)] = notes?.note(.command(Self.hash(of: execution))) }
     }
 

@@ -42,8 +42,8 @@ struct EntityLocks<Owner: AnyObject> {
     func claimCount(of key: Bytes) -> Int { lines.isEmpty ? 0 : lines[key]?.liveCount ?? 0 }
 
     /// A claim to free keys holds them at once. Any other comes out of `nextGranted` when it does.
-    mutating func claim(_ keys: Set<Bytes>, for owner: Owner) -> Claim {
-        let claim = Claim(keys: keys.sorted(), owner: owner)
+    mutating func claim(_ keys: [Bytes], for owner: Owner) -> Claim {
+        let claim = Claim(keys: keys.count == 1 ? keys : Set(keys).sorted(), owner: owner)
         for key in claim.keys {
             if lines[key] != nil { claim.linesAhead += 1 }
             lines[key, default: Line()].claims.append(claim)

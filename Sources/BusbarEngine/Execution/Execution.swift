@@ -83,6 +83,16 @@ final class Execution {
     /// The requests that wait for its outcome, oldest first.
     var requests: [PendingRequest] { if case .client(let first) = origin { [first] + repeats } else { [] } }
 
+    /// Like going through `requests`, without making an array.
+    @inline(__always)
+    func forEachRequest(_ body: (PendingRequest) -> Void) {
+        guard case .client(let first) = origin else { return }
+        body(first)
+        repeats.forEach(body)
+    }
+
+    var firstRequest: PendingRequest? { if case .client(let first) = origin { first } else { nil } }
+
     /// The name of the listed client whose command it is, or nothing. A schedule's firing is the command of the client
     /// that set it.
     var sender: Bytes {

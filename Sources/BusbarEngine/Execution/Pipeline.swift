@@ -66,6 +66,8 @@ final class Pipeline {
 
     /// Whether requests are sitting out, or waiting for their senders to read earlier replies.
     var hasPausedRequests: Bool { inbox.hasPaused }
+    /// Whether commands that waited for their entities can go on in the next turn.
+    var hasResumable: Bool { active.hasResumable }
     var hasSuspendedUseCases: Bool { active.hasSuspendedUseCases }
 
     // MARK: Arriving
@@ -121,7 +123,7 @@ final class Pipeline {
             guard inline?.execution === execution else { return }
             inline = nil
             if stateBytes + execution.request.size > TurnBudget.largeBytes {
-                noteCostlyWork(for: execution.requests.first)
+                noteCostlyWork(for: execution.firstRequest)
             }
         }
     }
@@ -217,7 +219,7 @@ final class Pipeline {
         let entity = try ledger.rows.entity(at: execution.entityKey, fingerprint: execution.entityFingerprint)
         if let conflict = execution.request.conflict(with: entity) { throw conflict }
         if entity.view.count + entity.hidden.count > TurnBudget.largeBytes,
-            execution.requests.first?.isOverdrawn == true
+            execution.firstRequest?.isOverdrawn == true
         {
             throw Fault(.busy, "The states of the commands that are waiting take too much memory.")
         }

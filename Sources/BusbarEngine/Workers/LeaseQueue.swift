@@ -20,6 +20,7 @@ final class LeaseQueue<Item: AnyObject> {
 
         fileprivate var isOffered: Bool { if case .offered = state { true } else { false } }
 
+        var hasItem: Bool { item != nil }
         var isLeased: Bool { if case .leased = state { true } else { false } }
 
         /// How often it has been leased.

@@ -30,6 +30,7 @@ final class WorkerBroker {
     private var pools: [Pool] = []
     private var handOuts: UInt64 = 0
     private var hasNews = false
+    private var turnsWaited = 0
 
     init(runtime: EngineRuntime, gate: ReplyGate) {
         self.runtime = runtime
@@ -144,8 +145,13 @@ final class WorkerBroker {
     }
 
     /// Answers the polls that can be. The newest goes first, since an older one's worker is likelier to have left.
-    func servePolls() {
+    ///
+    /// - Parameter areTasksComing: Whether the next turn will offer more. The polls then wait a few turns for those, since
+    ///   each exchange with a worker costs a sync.
+    func servePolls(areTasksComing: Bool) {
         guard hasPollsToServe else { return }
+        turnsWaited = areTasksComing && turnsWaited < 4 ? turnsWaited + 1 : 0
+        guard turnsWaited == 0 else { return }
         hasNews = false
         for pool in pools where !pool.polls.isEmpty {
             defer { awaitTakeover(in: pool) }

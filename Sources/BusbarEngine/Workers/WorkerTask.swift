@@ -4,15 +4,23 @@ import BusbarProtocol
 import BusbarStore
 
 /// What a worker is told of a command.
-struct TaskDescription {
+final class TaskDescription {
     let request: Request
     /// `nil` if the entity does not exist.
-    var state: EncodedState?
-    var version: Int64
+    fileprivate(set) var state: EncodedState?
+    fileprivate(set) var version: Int64
     /// The name of the listed client whose command it is, or nothing.
     let sender: Bytes
     /// Set for a follow-up, a timer or a schedule's firing.
     let followUp: FollowUp?
+
+    init(request: Request, state: EncodedState?, version: Int64, sender: Bytes, followUp: FollowUp?) {
+        self.request = request
+        self.state = state
+        self.version = version
+        self.sender = sender
+        self.followUp = followUp
+    }
 
     var hasView: Bool { state?.hidden.isEmpty == false }
 
@@ -63,7 +71,7 @@ final class WorkerTask {
         case settled(Result<UseCaseOutcome, any Error>)
     }
 
-    private(set) var description: TaskDescription
+    let description: TaskDescription
     /// The time that the worker was given whose report has settled it.
     private(set) var reportedTime: Timestamp?
     /// The uptime from which its wait for a first worker counts.
@@ -91,7 +99,7 @@ final class WorkerTask {
         entry = queue.add(self)
     }
 
-    var isOpen: Bool { if case .open = stage { true } else { false } }
+    var isOpen: Bool { entry.hasItem }
 
     /// Whether a worker has had it, and so may have begun.
     var wasHandedOut: Bool { entry.leases > 0 }
@@ -175,7 +183,7 @@ final class WorkerTask {
 
     /// Hears that the command is over, and tells the request that reported on it.
     func finish(_ ending: CommandEnding) {
-        settle(.failure(CancellationError()))
+        if isOpen { settle(.failure(CancellationError())) }
         if let (poll, token) = reporter.take() { poll.endReport(under: token, ending) }
     }
 }

@@ -71,7 +71,26 @@ package struct RawJSON: Sendable {
 
     /// Whether two texts stand for equal values, whatever their spacing, escapes, member order and numbers' spelling.
     package func isEquivalent(to other: RawJSON) -> Bool {
-        text == other.text || JSON(self) == JSON(other)
+        text == other.text || !plainlyDiffers(from: other) && JSON(self) == JSON(other)
+    }
+
+    /// Whether the first place at which the texts part shows that the values do. Mostly it does, and that takes no tree.
+    private func plainlyDiffers(from other: RawJSON) -> Bool {
+        guard kind == other.kind else { return true }
+        switch kind {
+        case .null: return false
+        case .bool: return bool != other.bool
+        case .string: return string != other.string
+        case .number: return integer != other.integer
+        case .array:
+            return zip(elements, other.elements).first { $0.text != $1.text }.map { $0.plainlyDiffers(from: $1) }
+                ?? false
+        case .object:
+            guard let name = zip(members, other.members).first(where: { $0.value.text != $1.value.text })?.0.name,
+                let mine = lastMember(named: name), let theirs = other.lastMember(named: name)
+            else { return false }
+            return mine.plainlyDiffers(from: theirs)
+        }
     }
 
     /// The same value with no white space outside strings.

@@ -36,7 +36,7 @@ struct WaitingTests {
                     Item(), Set((0...random.number(below: 3)).map { _ in Bytes("\(random.number(below: 9))") })
                 )
                 if keys.allSatisfy({ locks.claimCount(of: $0) == 0 }) { holders.append(item) }
-                live.append((item, keys, locks.claim(keys, for: item)))
+                live.append((item, keys, locks.claim(Array(keys), for: item)))
             } else if !live.isEmpty {
                 let ended = live.remove(at: random.number(below: live.count))
                 locks.release(ended.claim)
