@@ -118,15 +118,13 @@ def test_an_annotation_that_json_cannot_meet_fails_at_the_definition(hint, compl
 
 
 def test_a_function_that_cannot_be_a_use_case_fails_at_the_definition():
-    async def waits(task): ...
     async def streams(task):
         yield
 
     def forgets_the_task(amount: int): ...
-    def takes_anything(task, **data): ...
+    def takes_anything(task, *data): ...
 
     for function, complaint in [
-        (waits, "plain function"),
         (streams, "plain function"),
         (forgets_the_task, "Task"),
         (takes_anything, "with a name"),
@@ -135,3 +133,24 @@ def test_a_function_that_cannot_be_a_use_case_fails_at_the_definition():
             Worker("p").command(function)
     with pytest.raises(ValueError, match="cannot name a plugin"):
         Worker("bus")
+
+
+def test_rest_gets_the_other_members_and_its_annotation_checks_them():
+    gauge = Worker("gauge")
+
+    @gauge.command
+    def read(task: Task, from_: str, **rest: float):
+        return [from_, rest]
+
+    @gauge.command
+    def anything(task, /, **rest):
+        return rest
+
+    box = Sandbox(gauge)
+    assert box.send("gauge.read", "g", {"from": "a", "hot-side": 3}).result == ["a", {"hot-side": 3}]
+    assert box.send("gauge.anything", "g", {"task": None}).result == {"task": None}
+    for name, value in [("cold", "very"), ("task", 1), ("from_", 1)]:
+        with pytest.raises(BadRequest, match=f"bad_data: data.{name} "):
+            box.send("gauge.read", "g", {"from": "a", name: value})
+    schemas = [command["schema"] for command in gauge._use_cases.describe()]
+    assert [schema["additionalProperties"] for schema in schemas] == [{"type": "number"}, True]

@@ -10,6 +10,7 @@ from ._errors import (
     Conflict,
     Expired,
     Forbidden,
+    GaveUp,
     Gone,
     IdExpired,
     NotFound,
@@ -17,7 +18,7 @@ from ._errors import (
     Timeout,
     Unavailable,
 )
-from ._messages import Change, Command, Entity, Notice, Reply
+from ._messages import Change, Command, Entity, Notice, Pending, Reply
 from ._mirror import Mirror
 from ._task import Task
 from ._worker import Worker
@@ -34,11 +35,13 @@ __all__ = [
     "Entity",
     "Expired",
     "Forbidden",
+    "GaveUp",
     "Gone",
     "IdExpired",
     "Mirror",
     "NotFound",
     "Notice",
+    "Pending",
     "Range",
     "Refused",
     "Reply",

@@ -61,18 +61,29 @@ _WRONG = object()
 
 
 def shape_of_parameters(
-    parameters: Iterable[inspect.Parameter], hints: Mapping[str, Any], within: tuple[type, ...] = ()
+    parameters: Iterable[inspect.Parameter],
+    hints: Mapping[str, Any],
+    within: tuple[type, ...] = (),
+    taken: Iterable[str] = (),
 ) -> Shape:
-    """The shape of an object with one member for each parameter. It converts to keyword arguments."""
+    """The shape of an object with one member for each parameter. It converts to keyword arguments.
+
+    A `**rest` gets all other members, but for those with the name of a parameter. `taken` has further such names.
+    """
     members: dict[str, tuple[str, Shape, bool]] = {}
+    rest: Shape | None = None
     for parameter in parameters:
-        if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+        if parameter.kind in (parameter.POSITIONAL_ONLY, parameter.VAR_POSITIONAL):
             raise TypeError(f"{parameter} must be a plain parameter with a name.")
         try:
             shape = _shape_of(hints.get(parameter.name, Any), within)
         except TypeError as error:
             raise TypeError(f"{parameter.name}: {error}") from None
-        members[member_name(parameter.name)] = (parameter.name, shape, parameter.default is parameter.empty)
+        if parameter.kind is parameter.VAR_KEYWORD:
+            rest = shape
+        else:
+            members[member_name(parameter.name)] = (parameter.name, shape, parameter.default is parameter.empty)
+    identifiers = {*taken, *(identifier for identifier, _, _ in members.values())}
     required = [name for name, (_, _, is_required) in members.items() if is_required]
 
     def convert(data: Any) -> Any:
@@ -81,7 +92,10 @@ def shape_of_parameters(
         arguments = {}
         for name, value in data.items():
             if name not in members:
-                raise Mismatch(f"is not an argument.{suggestion(name, members)}", f".{name}")
+                if rest is None or name in identifiers:
+                    raise Mismatch(f"is not an argument.{suggestion(name, members)}", f".{name}")
+                arguments[name] = rest.read(value, f".{name}")
+                continue
             identifier, shape, is_required = members[name]
             # As everywhere in the protocol, null for something optional is the same as leaving it out.
             if value is not None or is_required:
@@ -92,7 +106,8 @@ def shape_of_parameters(
         return arguments
 
     properties = {name: shape.schema for name, (_, shape, _) in members.items()}
-    schema = {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
+    others = False if rest is None else rest.schema or True
+    schema = {"type": "object", "properties": properties, "required": required, "additionalProperties": others}
     return Shape("an object", schema, convert)
 
 

@@ -11,8 +11,8 @@ from ._async_mirror import AsyncMirror
 from ._calls import Call, Pipeline, bus_call, check_timeout, command_call
 from ._errors import Gone
 from ._loop_connection import LoopConnection
-from ._messages import Change, Command, Entity, Reply, new_id, reply_of
-from ._readers import PAGE, Follower, Listing, Place
+from ._messages import Change, Command, Entity, Pending, Reply, entity_of, new_id, reply_of
+from ._readers import PAGE, Follower, Place, entity_listing, pending_listing
 from ._target import find_target
 
 
@@ -81,17 +81,39 @@ class AsyncClient:
         """The result of the bus command `bus.VERB`, as in `call("trace", id=reply.id)`."""
         return (await self._complete(bus_call(verb, arguments, self._timeout))).result()
 
-    async def get(self, plugin: str, key: str) -> Entity:
-        """Reads one entity."""
-        found = await self.call("get", plugin=plugin, key=key)
-        return Entity(key, found["version"], found["state"])
+    async def get(self, plugin: str, key: str, *, raw: bool = False) -> Entity:
+        """Reads one entity. See `Client.get`."""
+        return entity_of(key, await self.call("get", plugin=plugin, key=key, **({"raw": True} if raw else {})))
+
+    async def put(
+        self,
+        plugin: str,
+        key: str,
+        state: Any,
+        *,
+        expect: int,
+        view: Any = None,
+        state_version: int | None = None,
+        id: str | None = None,
+    ) -> int:
+        """Stores a state with no use case, and returns the entity's new version. See `Client.put`."""
+        stored = {"state": state, "view": view, "state_version": state_version}
+        call = bus_call("put", {"plugin": plugin, "key": key, "expect": expect, **stored}, self._timeout, id=id)
+        return int((await self._complete(call)).result()["seq"])
 
     async def entities(self, plugin: str, prefix: str = "") -> AsyncIterator[Entity]:
         """Yields the entities whose keys begin with `prefix`, in byte order, a page at a time."""
-        listing = Listing(plugin, prefix)
+        listing = entity_listing(plugin, prefix)
         while not listing.is_over:
             for entity in listing.take((await self._complete(listing.next_call(self._timeout))).result()):
                 yield entity
+
+    async def pending(self) -> AsyncIterator[Pending]:
+        """Yields the follow-ups that are waiting, oldest first. See `Client.pending`."""
+        listing = pending_listing()
+        while not listing.is_over:
+            for entry in listing.take((await self._complete(listing.next_call(self._timeout))).result()):
+                yield entry
 
     async def follow(
         self,
@@ -103,9 +125,10 @@ class AsyncClient:
         consumer: str | None = None,
         batch: int = PAGE,
         on_gone: Callable[[Gone], object] | None = None,
+        raw: bool = False,
     ) -> AsyncIterator[Change]:
         """Yields every change whose topic begins with `topic`, in order and without end. See `Client.follow`."""
-        follower = Follower(topic, Place(after, store, term or None), consumer, batch, on_gone)
+        follower = Follower(topic, Place(after, store, term or None), consumer, batch, on_gone, raw)
         while True:
             for change in follower.accept(await self._complete(follower.next_call(self._timeout))):
                 yield change

@@ -18,7 +18,7 @@ FLOW_WAIT = 30.0
 # A longer time-out is as good as none, and might be more than the daemon takes for `expires_ms`.
 _LONGEST_EXPIRY = 10 * 365 * 86_400
 # These are the bus commands whose outcomes are stored under their ids, as those of a plugin's commands are.
-_VERBS_WITH_EFFECT = frozenset({"schedule", "unschedule", "retry", "discard"})
+_VERBS_WITH_EFFECT = frozenset({"schedule", "unschedule", "retry", "discard", "put"})
 
 
 @dataclass(eq=False, slots=True)
@@ -127,9 +127,11 @@ def command_call(command: Command, timeout: float) -> Call:
     return call
 
 
-def bus_call(verb: str, arguments: Mapping[str, object], timeout: float, *, ends_if_refused: bool = False) -> Call:
+def bus_call(
+    verb: str, arguments: Mapping[str, object], timeout: float, *, id: str | None = None, ends_if_refused: bool = False
+) -> Call:
     verb = verb.removeprefix("bus.")
-    id = new_id()
+    id = new_id() if id is None else id
     if isinstance(wait_ms := arguments.get("wait_ms"), int | float):
         timeout += max(wait_ms, 0) / 1000
     body = encode({"command": f"bus.{verb}", "id": id, "data": arguments})

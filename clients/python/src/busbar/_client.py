@@ -8,10 +8,10 @@ from typing import Any, Literal
 
 from ._calls import Call, Pipeline, bus_call, check_timeout, command_call
 from ._errors import Gone
-from ._messages import Change, Command, Entity, Reply, new_id, reply_of
+from ._messages import Change, Command, Entity, Pending, Reply, entity_of, new_id, reply_of
 from ._mirror import Mirror
 from ._pool import Pool
-from ._readers import PAGE, Follower, Listing, Place
+from ._readers import PAGE, Follower, Place, entity_listing, pending_listing
 from ._target import find_target
 
 
@@ -94,14 +94,45 @@ class Client:
         """The result of the bus command `bus.VERB`, as in `call("trace", id=reply.id)`."""
         return self._complete(bus_call(verb, arguments, self._timeout)).result()
 
-    def get(self, plugin: str, key: str) -> Entity:
-        """Reads one entity."""
-        found = self.call("get", plugin=plugin, key=key)
-        return Entity(key, found["version"], found["state"])
+    def get(self, plugin: str, key: str, *, raw: bool = False) -> Entity:
+        """Reads one entity. With `raw`, which needs the right `repair`, that includes what its view hides."""
+        return entity_of(key, self.call("get", plugin=plugin, key=key, **({"raw": True} if raw else {})))
+
+    def put(
+        self,
+        plugin: str,
+        key: str,
+        state: Any,
+        *,
+        expect: int,
+        view: Any = None,
+        state_version: int | None = None,
+        id: str | None = None,
+    ) -> int:
+        """Stores a state with no use case, and returns the entity's new version. It needs the right `repair`.
+
+        Args:
+            expect: The version to replace; 0 means that the entity must not exist.
+            view: What clients are to see. A worker's entity that has a view needs one.
+            state_version: Default: that of the stored state.
+            id: Makes a repeat safe even after this program restarts. Default: a random one.
+
+        Raises:
+            Conflict: The entity has another version.
+        """
+        stored = {"state": state, "view": view, "state_version": state_version}
+        call = bus_call("put", {"plugin": plugin, "key": key, "expect": expect, **stored}, self._timeout, id=id)
+        return int(self._complete(call).result()["seq"])
 
     def entities(self, plugin: str, prefix: str = "") -> Iterator[Entity]:
         """Yields the entities whose keys begin with `prefix`, in byte order, a page at a time."""
-        listing = Listing(plugin, prefix)
+        listing = entity_listing(plugin, prefix)
+        while not listing.is_over:
+            yield from listing.take(self._complete(listing.next_call(self._timeout)).result())
+
+    def pending(self) -> Iterator[Pending]:
+        """Yields the follow-ups that are waiting, oldest first, each with what it waits for. It is for admins."""
+        listing = pending_listing()
         while not listing.is_over:
             yield from listing.take(self._complete(listing.next_call(self._timeout)).result())
 
@@ -115,6 +146,7 @@ class Client:
         consumer: str | None = None,
         batch: int = PAGE,
         on_gone: Callable[[Gone], object] | None = None,
+        raw: bool = False,
     ) -> Iterator[Change]:
         """Yields every change whose topic `PLUGIN/KEY/` begins with `topic`, in order and without end.
 
@@ -128,8 +160,9 @@ class Client:
                 after a crash up to `batch` changes come again.
             on_gone: Called when changes have been lost to pruning or a rewind. Following then goes on from the oldest
                 change left. Without it, `Gone` is raised.
+            raw: Adds each command's data and the whole state. It needs the right `repair` in place of `read`.
         """
-        follower = Follower(topic, Place(after, store, term or None), consumer, batch, on_gone)
+        follower = Follower(topic, Place(after, store, term or None), consumer, batch, on_gone, raw)
         while True:
             yield from follower.accept(self._complete(follower.next_call(self._timeout)))
 

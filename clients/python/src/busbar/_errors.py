@@ -69,6 +69,22 @@ class Refused(BusError):
         return f"refused ({self.reason}): {self.message}"
 
 
+class GaveUp(BusError):
+    """A follow-up with `attempts` or `expires` has ended without an outcome. Its `then` command gets this error.
+
+    Attributes:
+        reason: `attempts`, `expired`, or the code of an error that no further attempt could mend.
+    """
+
+    def __init__(self, reason: str, message: str | None = None) -> None:
+        super().__init__("gave_up", message or reason)
+        self.args = (reason, self.message)
+        self.reason = reason
+
+    def __str__(self) -> str:
+        return f"gave_up ({self.reason}): {self.message}"
+
+
 class Gone(BusError):
     """The changes asked for were pruned, or the place that they follow is not in the daemon's history."""
 
@@ -122,6 +138,8 @@ def error_of(reply: Object) -> BusError:
     error: BusError
     if code == "refused":
         error = Refused(details["reason"], message)
+    elif code == "gave_up":
+        error = GaveUp(details["reason"], message)
     else:
         error = _CLASSES.get(code, Unavailable if retry else BusError)(code, message, retry=retry)
     error.id, error.details = reply.get("id"), details

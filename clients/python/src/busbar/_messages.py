@@ -61,6 +61,7 @@ class Reply:
         duplicate: Whether this is the stored outcome of an earlier request with the same id.
         flow: With `wait="flow"`, the flow's trace.
         error: Set only where errors are not raised: by `send_many(check=False)`, and in a `then` command.
+        context: In a `then` command, the `context` that the follow-up was sent with.
     """
 
     id: str
@@ -72,15 +73,42 @@ class Reply:
     duplicate: bool = False
     flow: dict[str, Any] | None = None
     error: BusError | None = None
+    context: Any = None
 
 
 @dataclass(frozen=True, slots=True)
 class Entity:
-    """An entity as it was read. One that does not exist has version 0 and the state `None`."""
+    """An entity as it was read. One that does not exist has version 0 and the state `None`.
+
+    Attributes:
+        state: The public state, or after a raw read the whole of it.
+        view: After a raw read, what clients see, if that is not the whole state.
+        state_version: After a raw read, the version of the state's format.
+    """
 
     key: str
     version: int
     state: Any
+    view: Any = None
+    state_version: int | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Pending:
+    """An unfinished follow-up that is neither parked nor a timer.
+
+    Attributes:
+        attempts: How many attempts have failed.
+        waits_for: `worker`, `retry`, `turn` or `parked`.
+        behind: The id of the parked follow-up that it waits for.
+    """
+
+    id: str
+    command: str
+    key: str
+    attempts: int
+    waits_for: str
+    behind: str | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -98,6 +126,10 @@ class Change:
         client: The listed client that sent the command.
         cause: For a follow-up or timer, the id of the command that sent or set it.
         flow: For an undelayed follow-up, the id of its flow's first command.
+        data: In a raw change, the command's arguments, unless they are secret.
+        whole: In a raw change, the whole state, if `state` is only a view of it.
+        state_version: In a raw change, the version of the state's format.
+        follow_up: In a raw change, whether an entity sent the command.
     """
 
     seq: int
@@ -115,6 +147,10 @@ class Change:
     cause: str | None
     flow: str | None
     meta: dict[str, str]
+    data: dict[str, Any] | None = None
+    whole: Any = None
+    state_version: int | None = None
+    follow_up: bool = False
 
 
 def _notices_of(message: Object) -> tuple[Notice, ...]:
@@ -132,6 +168,22 @@ def reply_of(reply: Object) -> Reply:
         duplicate=reply.get("duplicate", False),
         flow=reply.get("flow"),
         error=None if reply["ok"] else error_of(reply),
+        context=reply.get("context"),
+    )
+
+
+def entity_of(key: str, found: Object) -> Entity:
+    return Entity(key, found["version"], found["state"], found.get("view"), found.get("state_version"))
+
+
+def pending_of(entry: Object) -> Pending:
+    return Pending(
+        id=entry["id"],
+        command=entry["command"],
+        key=entry["key"],
+        attempts=entry["attempts"],
+        waits_for=entry["waits_for"],
+        behind=entry.get("behind"),
     )
 
 
@@ -152,4 +204,8 @@ def change_of(change: Object, page: Object) -> Change:
         cause=change.get("cause"),
         flow=change.get("flow"),
         meta=change.get("meta", {}),
+        data=change.get("data"),
+        whole=change.get("whole"),
+        state_version=change.get("state_version"),
+        follow_up=change.get("follow_up", False),
     )

@@ -1,17 +1,20 @@
-"""What `entities` and `follow` ask next and make of the answer. Each client does the waiting in its own way."""
+"""What `entities`, `pending` and `follow` ask next and make of the answer. Each client waits in its own way."""
 
 import inspect
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Generic, TypeVar
 
 from ._calls import Call, bus_call
 from ._errors import Gone, Unavailable
 from ._json import Object
-from ._messages import Change, Entity, change_of
+from ._messages import Change, Entity, Pending, change_of, entity_of, pending_of
 
 PAGE = 1000
 LONGEST_WAIT = 10.0
+
+_Item = TypeVar("_Item")
 
 log = logging.getLogger("busbar")
 
@@ -26,20 +29,31 @@ def check_callback(name: str, function: object) -> None:
         raise TypeError(f"{name} must be a plain function, since it is not awaited. It may start a task.")
 
 
-class Listing:
-    """A place among a plugin's entities."""
+class Listing(Generic[_Item]):
+    """A place in a list that the daemon gives a page at a time."""
 
-    def __init__(self, plugin: str, prefix: str) -> None:
-        self._arguments: Object = {"plugin": plugin, "prefix": prefix, "limit": PAGE}
+    def __init__(self, verb: str, arguments: Object, items_of: Callable[[Object], list[_Item]]) -> None:
+        self._verb = verb
+        self._arguments: Object = {**arguments, "limit": PAGE}
+        self._items_of = items_of
         self.is_over = False
 
     def next_call(self, timeout: float, *, ends_if_refused: bool = False) -> Call:
-        return bus_call("list", self._arguments, timeout, ends_if_refused=ends_if_refused)
+        return bus_call(self._verb, self._arguments, timeout, ends_if_refused=ends_if_refused)
 
-    def take(self, page: Object) -> list[Entity]:
+    def take(self, page: Object) -> list[_Item]:
         self._arguments["after"] = page["next"]
         self.is_over = page["next"] is None
-        return [Entity(entity["key"], entity["version"], entity["state"]) for entity in page["entities"]]
+        return self._items_of(page)
+
+
+def entity_listing(plugin: str, prefix: str) -> Listing[Entity]:
+    arguments = {"plugin": plugin, "prefix": prefix}
+    return Listing("list", arguments, lambda page: [entity_of(each["key"], each) for each in page["entities"]])
+
+
+def pending_listing() -> Listing[Pending]:
+    return Listing("pending", {}, lambda page: [pending_of(each) for each in page["pending"]])
 
 
 @dataclass(frozen=True)
@@ -72,9 +86,12 @@ class Follower:
         consumer: str | None,
         batch: int,
         on_gone: Callable[[Gone], object] | None,
+        raw: bool = False,
     ) -> None:
         check_callback("on_gone", on_gone)
         self._arguments: Object = {"topic": topic, "consumer": consumer, "limit": batch}
+        if raw:
+            self._arguments["raw"] = True
         self._place = place
         self._on_gone = on_gone
         self._has_started = False

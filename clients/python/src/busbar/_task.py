@@ -5,7 +5,11 @@ from collections.abc import Mapping
 from datetime import datetime, timedelta
 from typing import Any
 
-from ._json import Object, parse_time
+from ._json import Object, encode, parse_time
+
+_ATTEMPT_LIMIT = 1_000_000
+_CONTEXT_LIMIT = 64 << 10
+_META_LIMIT = 1024
 
 
 class Task:
@@ -57,6 +61,11 @@ class Task:
         """The command's `meta`."""
         return dict(self._task.get("meta", {}))
 
+    @property
+    def rehearsal(self) -> bool:
+        """Whether a recorded command is being run again to compare the outcome. Leave the outside world alone then."""
+        return bool(self._task.get("rehearsal"))
+
     def announce(self, name: str, data: Mapping[str, Any] | None = None) -> None:
         """Adds a notice to the reply and the change."""
         self._notices.append({"name": name, "data": dict(data or {})})
@@ -70,25 +79,48 @@ class Task:
         after: float | timedelta | None = None,
         name: str | None = None,
         then: str | None = None,
+        context: Any = None,
+        attempts: int | None = None,
+        expires: float | timedelta | None = None,
+        meta: Mapping[str, str] | None = None,
     ) -> None:
-        """Sends a follow-up, which takes effect exactly once.
+        """Sends a follow-up, which takes effect exactly once, unless it gives up.
+
+        With `attempts` or `expires` it is never parked. It gives up instead, and `then` gets the error `GaveUp`.
 
         Args:
             command: `PLUGIN.NAME`, or just `NAME` for a command of this plugin.
             after: Makes it a timer, with this delay in seconds.
             name: Names the timer. It replaces this entity's timer of that name, and can be cancelled.
             then: A command of this plugin, which this entity receives with the follow-up's reply.
+            context: Any JSON, which `then` gets back as `reply.context`.
+            attempts: How many attempts may fail, in place of the daemon's `retry.attempts`.
+            expires: For how many seconds after it is due it may still begin.
+            meta: Members to add to the `meta` that it inherits, or to replace there.
         """
         send: Object = {"command": self._qualify(command), "key": key, "data": dict(data or {})}
         if after is not None:
-            seconds = after.total_seconds() if isinstance(after, timedelta) else after
-            if not 0 <= seconds < math.inf:
-                raise ValueError(f"after must be a number of seconds from 0 up, not {seconds}.")
-            send["after_ms"] = round(seconds * 1000)
+            send["after_ms"] = _milliseconds("after", after)
         if name is not None:
             send["name"] = name
         if then is not None:
             send["then"] = self._qualify(then)
+        if context is not None:
+            if then is None:
+                raise ValueError("context needs then, the command that gets it back.")
+            _check_size("context", context, _CONTEXT_LIMIT)
+            send["context"] = context
+        if attempts is not None:
+            if type(attempts) is not int or not 1 <= attempts <= _ATTEMPT_LIMIT:
+                raise ValueError(f"attempts must be a whole number from 1 to {_ATTEMPT_LIMIT}, not {attempts!r}.")
+            send["attempts"] = attempts
+        if expires is not None:
+            send["expires_ms"] = max(_milliseconds("expires", expires), 1)
+        if meta:
+            if not all(isinstance(value, str) for value in meta.values()):
+                raise TypeError("The values of meta must be strings.")
+            _check_size("meta, with what it inherits,", {**self.meta, **meta}, _META_LIMIT)
+            send["meta"] = dict(meta)
         self._sends.append(send)
 
     def cancel(self, name: str) -> None:
@@ -98,3 +130,15 @@ class Task:
 
     def _qualify(self, command: str) -> str:
         return command if "." in command else f"{self._task['command'].partition('.')[0]}.{command}"
+
+
+def _milliseconds(name: str, duration: float | timedelta) -> int:
+    seconds = duration.total_seconds() if isinstance(duration, timedelta) else duration
+    if isinstance(seconds, datetime) or not 0 <= seconds < math.inf:
+        raise ValueError(f"{name} must be a number of seconds from 0 up, not {seconds}.")
+    return round(seconds * 1000)
+
+
+def _check_size(name: str, value: object, limit: int) -> None:
+    if (size := len(encode(value))) > limit:
+        raise ValueError(f"{name} has {size} bytes, and the limit is {limit}.")

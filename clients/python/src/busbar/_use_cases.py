@@ -2,11 +2,13 @@
 
 import inspect
 import re
+import traceback
 import typing
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from . import _event_loop
 from ._arguments import Mismatch, Shape, shape_of_parameters, suggestion
 from ._errors import Refused
 from ._json import NESTING_LIMIT, Object, encode, nests_too_deep
@@ -18,14 +20,21 @@ REPORT_LIMIT = 4 << 20
 
 _PLUGIN_NAME = re.compile(r"[a-z][a-z0-9_-]{0,31}")
 _COMMAND_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,63}")
-_NOT_PLAIN = (inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction)
 
 
 @dataclass(frozen=True)
 class _UseCase:
-    function: Callable[..., object]
+    function: Callable[..., Any]
     arguments: Shape
     is_private: bool
+    is_coroutine: bool
+
+
+class _Rejected(Exception):
+    """A task names no use case, or its data does not fit."""
+
+    def __init__(self, code: str, message: str) -> None:
+        self.report: Object = {"reject": {"code": code, "message": message}}
 
 
 class UseCases:
@@ -41,26 +50,42 @@ class UseCases:
         self._view, self._upgrades = view, tuple(upgrades)
         self._by_name: dict[str, _UseCase] = {}
 
+    @property
+    def state_version(self) -> int:
+        """The version of the states that these use cases write."""
+        return len(self._upgrades) + 1
+
+    @property
+    def has_coroutines(self) -> bool:
+        return any(case.is_coroutine for case in self._by_name.values())
+
+    def is_coroutine(self, task: Object) -> bool:
+        case = self._by_name.get(task["command"].partition(".")[2])
+        return case is not None and case.is_coroutine
+
     def add(self, name: str, function: Callable[..., object], is_private: bool) -> None:
         command = f"{self.plugin}.{name}"
         if not _COMMAND_NAME.fullmatch(name):
             raise ValueError(f"{name!r} cannot name a command. Use a letter and then up to 63 letters, digits or _.")
         if name in self._by_name:
             raise ValueError(f"{command} is defined twice.")
-        if any(test(function) for test in _NOT_PLAIN):
-            raise TypeError(f"{command} must be a plain function. To wait for several things, run several workers.")
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise TypeError(f"{command} must be a plain function or an `async def`, not a generator.")
         parameters = list(inspect.signature(function).parameters.values())
         hints = typing.get_type_hints(function, include_extras=True)
         if not parameters or hints.get(parameters[0].name, Task) is not Task:
             raise TypeError(f"{command} must take a Task as its first parameter.")
-        if [hints.get(parameter.name) for parameter in parameters[1:]] == [Reply]:
+        first, *others = parameters
+        if [hints.get(parameter.name) for parameter in others] == [Reply]:
             # A client could make a reply up, so only the daemon may send this command.
-            self._by_name[name] = _UseCase(function, _shape_of_reply(parameters[1].name), is_private=True)
-            return
-        try:
-            self._by_name[name] = _UseCase(function, shape_of_parameters(parameters[1:], hints), is_private)
-        except TypeError as error:
-            raise TypeError(f"{command}: {error}") from None
+            arguments, is_private = _shape_of_reply(others[0].name), True
+        else:
+            taken = [] if first.kind is first.POSITIONAL_ONLY else [first.name]
+            try:
+                arguments = shape_of_parameters(others, hints, taken=taken)
+            except TypeError as error:
+                raise TypeError(f"{command}: {error}") from None
+        self._by_name[name] = _UseCase(function, arguments, is_private, inspect.iscoroutinefunction(function))
 
     def describe(self) -> list[Object]:
         return [
@@ -69,37 +94,50 @@ class UseCases:
             if not case.is_private
         ]
 
-    def run(self, task: Object) -> bytes:
+    def run(self, given: Object) -> bytes:
         """The text of the task's report. Raises what the use case raises, and if JSON cannot hold what it made."""
-        text = encode({"task": task["task"], **self._decide(task)})
-        if len(text) > REPORT_LIMIT:
-            raise ValueError(f"The outcome has {len(text)} bytes, and the limit is {REPORT_LIMIT}.")
-        if nests_too_deep(text):
-            raise ValueError(f"The outcome nests deeper than the limit of {NESTING_LIMIT} levels.")
-        return text
+        try:
+            case, task, arguments = self._prepare(given)
+        except _Rejected as rejected:
+            return _text_of(rejected.report, given)
+        try:
+            result = case.function(task, **arguments)
+            if case.is_coroutine:
+                result = _event_loop.complete(result)
+        except Refused as refusal:
+            return _text_of(_refusal_report(refusal), given)
+        return _text_of(self._success_report(task, result, given), given)
 
-    def _decide(self, given: Object) -> Object:
+    async def run_coroutine(self, given: Object) -> bytes:
+        """`run` for a use case that is a coroutine, on the caller's event loop."""
+        try:
+            case, task, arguments = self._prepare(given)
+        except _Rejected as rejected:
+            return _text_of(rejected.report, given)
+        try:
+            result = await case.function(task, **arguments)
+        except Refused as refusal:
+            return _text_of(_refusal_report(refusal), given)
+        return _text_of(self._success_report(task, result, given), given)
+
+    def _prepare(self, given: Object) -> tuple[_UseCase, Task, Object]:
         name = given["command"].partition(".")[2]
         case = self._by_name.get(name)
         if case is None or (case.is_private and not given.get("follow_up")):
             public = (known for known, other in self._by_name.items() if not other.is_private)
-            message = f"There is no command {given['command']}.{suggestion(name, public)}"
-            return {"reject": {"code": "unknown_command", "message": message}}
+            raise _Rejected("unknown_command", f"There is no command {given['command']}.{suggestion(name, public)}")
         try:
             arguments = case.arguments.read(given["data"])
         except Mismatch as mismatch:
-            return {"reject": {"code": "bad_data", "message": str(mismatch)[:1000]}}
+            raise _Rejected("bad_data", str(mismatch)[:1000]) from None
         task = Task(given)
         if task.state is not None:
-            task.state = self._upgraded(task.state, given.get("state_version", 1))
-        try:
-            result = case.function(task, **arguments)
-        except Refused as refusal:
-            return {"refuse": {"reason": refusal.reason, "message": refusal.message}}
-        return self._success_report(task, result, given)
+            task.state = self.upgraded(task.state, given.get("state_version", 1))
+        return case, task, arguments
 
-    def _upgraded(self, state: Any, version: int) -> Any:
-        if version > len(self._upgrades) + 1:
+    def upgraded(self, state: Any, version: int) -> Any:
+        """A state of that version in the present format. The upgrades may change it in place."""
+        if version > self.state_version:
             raise RuntimeError(f"The state has version {version}, which a newer worker than this one wrote.")
         for upgrade in self._upgrades[version - 1 :]:
             state = upgrade(state)
@@ -122,7 +160,7 @@ class UseCases:
                     "Give Worker a view. To stop hiding, give it view=lambda state: state."
                 )
             if self._upgrades:
-                report["state_version"] = len(self._upgrades) + 1
+                report["state_version"] = self.state_version
         elif given["state"] is not None:
             report["delete"] = True
         if result is not None:
@@ -131,6 +169,25 @@ class UseCases:
             if items:
                 report[name] = items
         return report
+
+
+def summary_of_error(error: BaseException) -> str:
+    """An exception's type and message, as text that JSON can hold."""
+    summary = "".join(traceback.format_exception_only(error)).strip()[:2000]
+    return summary.encode(errors="backslashreplace").decode()
+
+
+def _refusal_report(refusal: Refused) -> Object:
+    return {"refuse": {"reason": refusal.reason, "message": refusal.message}}
+
+
+def _text_of(report: Object, task: Object) -> bytes:
+    text = encode({"task": task["task"], **report})
+    if len(text) > REPORT_LIMIT:
+        raise ValueError(f"The outcome has {len(text)} bytes, and the limit is {REPORT_LIMIT}.")
+    if nests_too_deep(text):
+        raise ValueError(f"The outcome nests deeper than the limit of {NESTING_LIMIT} levels.")
+    return text
 
 
 def _summary(function: Callable[..., object]) -> str:

@@ -1,52 +1,73 @@
 """Tests workers with no daemon."""
 
 import copy
-from collections import deque
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+import logging
+from collections.abc import Iterable, Mapping
+from contextlib import closing
+from dataclasses import KW_ONLY, dataclass, field
 from datetime import datetime, timedelta, timezone
 from typing import Any
 
-from ._errors import Refused, error_of
+from ._dispatcher import INTERNAL_ERROR_LIMIT
+from ._errors import BusError, GaveUp, Refused, error_of
 from ._json import Object, decode, encode, is_same
 from ._messages import Notice, Reply, new_id, reply_of
+from ._rehearsal import Rehearsal
+from ._runners import is_meant_for_the_worker
+from ._sandbox_plugins import BUILT_IN
+from ._sandbox_queue import Queue, Send
+from ._sandbox_store import Address, Store, Stored
+from ._use_cases import summary_of_error
 from ._worker import Worker
 
-__all__ = ["FollowUp", "Sandbox"]
+__all__ = ["EntityNotice", "FollowUp", "Sandbox"]
 
 _STEP_LIMIT = 10_000
+
+_log = logging.getLogger("busbar")
 
 
 @dataclass(frozen=True)
 class FollowUp:
-    """A command that a use case sent to a plugin outside the sandbox."""
+    """A command that a use case sent. Two are equal if their command, key and data are.
+
+    Attributes:
+        name: A timer's name.
+        due: When it was first due.
+        meta: Its `meta`, with what it inherits.
+        context: What its `then` command will get back.
+        attempts: How many attempts have failed.
+        error: Why the last of them did.
+        waits_for: In `pending`, what it waits for: `worker`, `retry`, `turn` or `parked`.
+    """
 
     command: str
     key: str
     data: dict[str, Any] = field(default_factory=dict)
-    _send: "_Send | None" = field(default=None, compare=False, repr=False, kw_only=True)
+    _: KW_ONLY
+    name: str | None = field(default=None, compare=False, repr=False)
+    due: datetime | None = field(default=None, compare=False, repr=False)
+    meta: dict[str, str] = field(default_factory=dict, compare=False, repr=False)
+    context: Any = field(default=None, compare=False, repr=False)
+    attempts: int = field(default=0, compare=False, repr=False)
+    error: BusError | None = field(default=None, compare=False, repr=False)
+    waits_for: str | None = field(default=None, compare=False, repr=False)
+    _send: Send | None = field(default=None, compare=False, repr=False)
 
 
-@dataclass(eq=False)
-class _Send:
-    """An entry of a report's `send`, with the entity that sent it and the time at which it is to run."""
+@dataclass(frozen=True, eq=False, kw_only=True)
+class EntityNotice(Notice):
+    """A notice, with the entity that announced it. It equals a plain `Notice` of the same name and data."""
 
-    entry: Object
-    source: tuple[str, str]
-    meta: Mapping[str, str]
-    due: datetime
+    plugin: str
+    key: str
 
-
-@dataclass(frozen=True)
-class _Stored:
-    state: Any = None
-    view: Any = None
-    state_version: int = 1
-    version: int = 0
-
-    @property
-    def has_view(self) -> bool:
-        return not is_same(self.state, self.view)
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Notice):
+            return NotImplemented
+        if isinstance(other, EntityNotice) and (self.plugin, self.key) != (other.plugin, other.key):
+            return False
+        return (self.name, self.data) == (other.name, other.data)
 
 
 @dataclass(frozen=True)
@@ -61,24 +82,55 @@ class Sandbox:
     """Runs workers' use cases in memory, on a clock that only `advance` moves.
 
     Arguments and outcomes pass through JSON and the worker's own checks. Follow-ups among these workers run before
-    `send` returns. What the daemon would answer with `internal`, or park, is raised with its traceback.
+    `send` returns.
+
+    Args:
+        built_ins: The built-in plugins that are to be real, of `counter`, `kv` and `lease`.
+        expect_failures: Has failures take the course that they would in the daemon: `internal` for a client, and for a
+            follow-up retries and then parking or giving up. Without it, any failure is raised with its traceback.
 
     Attributes:
         now: The time that tasks see.
         notices: Every notice so far, those of follow-ups and timers too.
-        sent: The follow-ups to other plugins so far, less those that have been answered.
+        sent: The follow-ups to other plugins so far, less those that have been answered or have expired.
     """
 
-    def __init__(self, *workers: Worker, now: datetime = datetime(2030, 1, 1, tzinfo=timezone.utc)) -> None:
+    def __init__(
+        self,
+        *workers: Worker,
+        now: datetime = datetime(2030, 1, 1, tzinfo=timezone.utc),
+        built_ins: Iterable[str] = (),
+        expect_failures: bool = False,
+    ) -> None:
+        names = [built_ins] if isinstance(built_ins, str) else list(built_ins)
+        if unknown := [name for name in names if name not in BUILT_IN]:
+            raise ValueError(f"{unknown[0]!r} is not built in. The built-in plugins are {', '.join(BUILT_IN)}.")
         self.now = now
-        self.notices: list[Notice] = []
+        self.notices: list[EntityNotice] = []
         self.sent: list[FollowUp] = []
-        self._plugins = {worker._use_cases.plugin: worker._use_cases for worker in workers}
-        self._entities: dict[tuple[str, str], _Stored] = {}
-        self._pending: deque[_Send] = deque()
-        self._timers: list[_Send] = []
+        self._plugins = {name: BUILT_IN[name]._use_cases for name in names}
+        self._expects_failures = expect_failures
+        self._store = Store()
+        self._queue = Queue()
         self._outcomes: dict[tuple[str | None, str], _Outcome] = {}
-        self._seq = 0
+        for worker in workers:
+            self.deploy(worker)
+
+    @property
+    def timers(self) -> list[FollowUp]:
+        """The timers that are set, soonest first."""
+        timers = (send for send in self._queue if send.is_timer and not send.is_parked)
+        return [_follow_up_of(send) for send in sorted(timers, key=lambda send: send.due)]
+
+    @property
+    def pending(self) -> list[FollowUp]:
+        """The unfinished follow-ups that are neither parked nor timers, oldest first."""
+        return [_follow_up_of(send, waits_for) for send, waits_for in self._queue.waits() if not send.is_timer]
+
+    @property
+    def parked(self) -> list[FollowUp]:
+        """The parked follow-ups and timers, oldest first."""
+        return [_follow_up_of(send) for send in self._queue if send.is_parked]
 
     def send(
         self,
@@ -92,15 +144,19 @@ class Sandbox:
     ) -> Reply:
         """Like `Client.send`, as the listed client of that name."""
         request = {"command": command, "key": key, "data": data or {}, "client": client, "meta": meta or {}}
-        reply = self._run_once(request, new_id() if id is None else id)
+        id = new_id() if id is None else id
+        for _ in range(INTERNAL_ERROR_LIMIT):
+            reply = self._run_once(request, id)
+            if _code_of(reply) != "internal":
+                break
         if not reply["ok"]:
             raise error_of(reply)
-        self._run_pending()
+        self._settle()
         return reply_of(reply)
 
     def state(self, plugin: str, key: str) -> Any:
         """An entity's whole state, whatever its view hides; `None` if it does not exist."""
-        return copy.deepcopy(self._entities.get((plugin, key), _Stored()).state)
+        return copy.deepcopy(self._store.get((plugin, key)).state)
 
     def put(self, plugin: str, key: str, state: Any, *, view: Any = None, state_version: int = 1) -> None:
         """Stores a state without a command, such as one that an earlier release wrote.
@@ -108,55 +164,123 @@ class Sandbox:
         Args:
             view: What that release showed to clients. Default: the whole state.
         """
-        self._seq += 1
-        view = state if view is None else view
-        self._entities[plugin, key] = _Stored(decode(encode(state)), decode(encode(view)), state_version, self._seq)
+        new = Stored(decode(encode(state)), decode(encode(state if view is None else view)), state_version)
+        self._store.write((plugin, key), {"command": "bus.put"}, new, [])
 
     def advance(self, by: float | timedelta) -> None:
-        """Moves the clock on by so many seconds, and runs the timers that come due, each at its own time."""
+        """Moves the clock on by so many seconds. Timers, retries and expiries each happen at their own time."""
         end = self.now + (by if isinstance(by, timedelta) else timedelta(seconds=by))
         if end < self.now:
             raise ValueError("The clock cannot go back.")
-        while (timer := min(self._timers, key=lambda send: send.due, default=None)) and timer.due <= end:
-            self._timers.remove(timer)
-            self.now = timer.due
-            self._pending.append(timer)
-            self._run_pending()
+        self._settle()
+        while (time := self._queue.next_time(self.now)) and time <= end:
+            self.now = time
+            self._settle()
         self.now = end
 
     def answer(
-        self, follow_up: FollowUp, *, state: Any = None, result: Any = None, error: Refused | None = None
+        self, follow_up: FollowUp, *, state: Any = None, result: Any = None, error: Refused | GaveUp | None = None
     ) -> None:
         """Plays the other plugin: takes a follow-up off `sent`, and runs its `then` command with this reply."""
-        send = self.sent.pop(self.sent.index(follow_up))._send
-        if error:
-            reply = _failure({"code": "refused", "reason": error.reason, "message": error.message})
-        else:
-            reply = {"ok": True, "state": state, "result": result}
-        if send:
-            self._queue_then({"id": new_id(), **reply}, send)
-        self._run_pending()
+        index = _index_of(follow_up, self.sent, "sent")
+        send = self.sent[index]._send
+        if isinstance(error, GaveUp) and not (send and send.may_give_up):
+            raise ValueError(f"{follow_up.command} cannot give up, since it was sent without attempts or expires.")
+        del self.sent[index]
+        if send and send in self._queue:
+            self._finish(send, _failure_of(error) if error else {"ok": True, "state": state, "result": result})
+        self._settle()
 
-    def _run_pending(self) -> None:
+    def retry(self, follow_up: FollowUp) -> None:
+        """Gives a parked follow-up a fresh set of attempts, as `busbar retry` does."""
+        send = self._parked_send(follow_up)
+        send.is_parked, send.failures = False, 0
+        self._settle()
+
+    def discard(self, follow_up: FollowUp) -> None:
+        """Drops a parked follow-up and lets those behind it run, as `busbar discard` does."""
+        self._queue.remove(self._parked_send(follow_up))
+        self._settle()
+
+    def deploy(self, worker: Worker) -> None:
+        """Has this worker serve its plugin from now on. That includes the follow-ups that wait in `sent`."""
+        plugin = worker._use_cases.plugin
+        self._plugins[plugin] = worker._use_cases
+        waiting = [each._send for each in self.sent if each._send and each._send.target[0] == plugin]
+        self.sent[:] = [each for each in self.sent if each._send not in waiting]
+        for send in filter(self._queue.__contains__, waiting):
+            self._queue.add(send)
+        self._settle()
+
+    def rehearse(self, worker: Worker) -> dict[str, int]:
+        """Rehearses a worker over its plugin's changes so far, and returns the counts that `--rehearse` would print."""
+        with closing(Rehearsal(worker._use_cases)) as rehearsal:
+            for change in self._store.changes(worker._use_cases.plugin):
+                rehearsal.take(change)
+            return rehearsal.totals
+
+    def _parked_send(self, follow_up: FollowUp) -> Send:
+        return [send for send in self._queue if send.is_parked][_index_of(follow_up, self.parked, "parked")]
+
+    # Follow-ups
+
+    def _settle(self) -> None:
         for _ in range(_STEP_LIMIT):
-            if not self._pending:
+            if send := self._queue.next_expired(self.now):
+                self.sent[:] = [each for each in self.sent if each._send is not send]
+                self._finish(send, _failure_of(GaveUp("expired", "The follow-up did not begin in time.")))
+            elif (send := self._queue.next_ready(self.now)) is None:
                 return
-            send = self._pending.popleft()
-            command, key, data = (send.entry[name] for name in ("command", "key", "data"))
-            if command.partition(".")[0] not in self._plugins:
-                self.sent.append(FollowUp(command, key, data, _send=send))
-                continue
-            request = {"command": command, "key": key, "data": data, "meta": send.meta, "follow_up": True}
-            reply = self._run(request, new_id())
-            if not reply["ok"] and reply["error"]["code"] != "refused":
-                raise AssertionError(f"The follow-up {command} on {key!r} would be parked: {error_of(reply)}")
-            self._queue_then(reply, send)
+            elif send.target[0] in self._plugins:
+                self._attempt(send)
+            else:
+                self._queue.hand_out(send)
+                self.sent.append(_follow_up_of(send))
         raise AssertionError(f"The flow has not ended after {_STEP_LIMIT} steps.")
 
-    def _queue_then(self, reply: Object, send: _Send) -> None:
+    def _attempt(self, send: Send) -> None:
+        command, key, data = (send.entry[name] for name in ("command", "key", "data"))
+        request = {"command": command, "key": key, "data": data, "meta": send.meta, "follow_up": True}
+        if not self._expects_failures:
+            # A test that catches the exception can go on, and does not meet it again.
+            self._queue.remove(send)
+        reply = self._run(request, send.id, attempt=send.failures + 1)
+        if _code_of(reply) in (None, "refused"):
+            self._finish(send, reply)
+        elif self._expects_failures:
+            self._fail(send, error_of(reply))
+        else:
+            fate = "give up" if send.may_give_up else "be parked"
+            raise AssertionError(f"The follow-up {command} on {key!r} would {fate}: {error_of(reply)}")
+
+    def _fail(self, send: Send, error: BusError) -> None:
+        send.failures += 1
+        send.error, send.retry_at = error, None
+        if error.retry and send.has_attempts_left:
+            send.pause(self.now)
+        elif send.may_give_up:
+            self._finish(send, _failure_of(GaveUp("attempts" if error.retry else error.code, error.message)))
+        else:
+            send.is_parked = True
+
+    def _finish(self, send: Send, reply: Object) -> None:
+        self._queue.remove(send)
         if then := send.entry.get("then"):
-            entry = {"command": then, "key": send.source[1], "data": reply}
-            self._pending.append(_Send(entry, send.source, send.meta, self.now))
+            data = {**reply, "id": send.id} | ({"context": send.entry["context"]} if "context" in send.entry else {})
+            self._queue.add(
+                Send({"command": then, "key": send.source[1], "data": data}, send.target, send.meta, self.now)
+            )
+
+    def _schedule(self, report: Object, source: Address, meta: Mapping[str, str]) -> None:
+        for name in [None] if report.get("delete") else report.get("cancel", ()):
+            self._queue.cancel(source, name)
+        for entry in report.get("send", ()):
+            if "name" in entry:
+                self._queue.cancel(source, entry["name"])
+            due = self.now + timedelta(milliseconds=entry.get("after_ms", 0))
+            self._queue.add(Send(entry, source, {**meta, **entry.get("meta", {})}, due))
+
+    # Commands
 
     def _run_once(self, request: Object, id: str) -> Object:
         """Runs a client's command, unless that client has used its id before."""
@@ -167,57 +291,63 @@ class Sandbox:
             message = "The id was used with another command, key or data."
             return {"id": id, **_failure({"code": "id_reused", "message": message})}
         reply = self._run(request, id)
-        if reply["ok"] or reply["error"]["code"] == "refused":
+        if _code_of(reply) in (None, "refused"):
             self._outcomes[request["client"], id] = _Outcome(identity, encode(reply))
         return reply
 
-    def _run(self, request: Object, id: str) -> Object:
-        plugin = request["command"].partition(".")[0]
+    def _run(self, request: Object, id: str, attempt: int = 1) -> Object:
+        plugin, key = address = (request["command"].partition(".")[0], request["key"])
         if plugin not in self._plugins:
             return _failure({"code": "unknown_command", "message": f"The sandbox has no plugin {plugin}."})
-        address = (plugin, request["key"])
-        old = self._entities.get(address, _Stored())
-        task = {"task": id, "id": id, "time": self.now, "attempt": 1, **request}
-        task |= {
-            "state": old.state,
-            "has_view": old.has_view,
-            "state_version": old.state_version,
-            "version": old.version,
-        }
-        report = decode(self._plugins[plugin].run(decode(encode(task))))
+        old = self._store.get(address)
+        command = {"id": id, "time": self.now, **request}
+        entity = {"state": old.state, "has_view": old.has_view, "state_version": old.state_version}
+        task = decode(encode({"task": id, "attempt": attempt, "version": old.version, **command, **entity}))
+        try:
+            report = decode(self._plugins[plugin].run(task))
+        except BaseException as error:
+            if not self._expects_failures or is_meant_for_the_worker(error):
+                raise
+            _log.exception("%s on %r failed.", request["command"], key)
+            return {"id": id, **_failure({"code": "internal", "message": summary_of_error(error), "retry": True})}
         if "reject" in report or "refuse" in report:
             return {"id": id, **_failure(report.get("reject") or {"code": "refused", **report["refuse"]})}
-        self._schedule_sends(report, address, request["meta"])
-        return {"ok": True, "id": id, "result": report.get("result"), **self._commit(report, address, old)}
+        self._schedule(report, address, request["meta"])
+        self.notices += [EntityNotice(**notice, plugin=plugin, key=key) for notice in report.get("notices", ())]
+        return {"ok": True, "id": id, "result": report.get("result"), **self._store.commit(address, command, report)}
 
-    def _commit(self, report: Object, address: tuple[str, str], old: _Stored) -> Object:
-        state = report.get("state")
-        view = report.get("view", state)
-        state_version = report.get("state_version", 1)
-        notices = report.get("notices", [])
-        if not notices and is_same([state, view, state_version], [old.state, old.view, old.state_version]):
-            return {"version": old.version, "state": view}
-        self._seq += 1
-        self.notices += [Notice(**notice) for notice in notices]
-        new = _Stored() if state is None else _Stored(state, view, state_version, self._seq)
-        self._entities[address] = copy.deepcopy(new)
-        return {"seq": self._seq, "version": new.version, "state": view, "notices": notices}
 
-    def _schedule_sends(self, report: Object, source: tuple[str, str], meta: Mapping[str, str]) -> None:
-        def cancel(name: str | None) -> None:
-            for queue in (self._timers, self._pending):
-                for send in [send for send in queue if send.source == source and "name" in send.entry]:
-                    if name in (None, send.entry["name"]):
-                        queue.remove(send)
+def _follow_up_of(send: Send, waits_for: str | None = None) -> FollowUp:
+    entry = copy.deepcopy(send.entry)
+    return FollowUp(
+        entry["command"],
+        entry["key"],
+        entry["data"],
+        name=entry.get("name"),
+        due=send.due,
+        meta=dict(send.meta),
+        context=entry.get("context"),
+        attempts=send.failures,
+        error=send.error,
+        waits_for=waits_for,
+        _send=send,
+    )
 
-        for name in [None] if report.get("delete") else report.get("cancel", ()):
-            cancel(name)
-        for entry in report.get("send", ()):
-            if "name" in entry:
-                cancel(entry["name"])
-            send = _Send(entry, source, meta, self.now + timedelta(milliseconds=entry.get("after_ms", 0)))
-            (self._timers if send.due > self.now else self._pending).append(send)
+
+def _index_of(follow_up: FollowUp, among: list[FollowUp], list_name: str) -> int:
+    """The place of that very follow-up if it came from the sandbox, and otherwise of the first that equals it."""
+    if follow_up not in among:
+        raise ValueError(f"{follow_up} is not in {list_name}, which has {among}.")
+    return next((index for index, each in enumerate(among) if each._send is follow_up._send), among.index(follow_up))
+
+
+def _code_of(reply: Object) -> str | None:
+    return None if reply["ok"] else str(reply["error"]["code"])
 
 
 def _failure(error: Object) -> Object:
-    return {"ok": False, "error": error}
+    return {"ok": False, "error": {"retry": False, **error}}
+
+
+def _failure_of(error: Refused | GaveUp) -> Object:
+    return _failure({"code": error.code, "reason": error.reason, "message": error.message})

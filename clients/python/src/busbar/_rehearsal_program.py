@@ -1,0 +1,72 @@
+"""A worker's `--rehearse`: reads a running bus's journal into a rehearsal, and prints what came of it."""
+
+import logging
+import sys
+from collections.abc import Iterator
+from contextlib import closing, redirect_stdout
+
+from ._client import Client
+from ._errors import Gone
+from ._json import Object
+from ._readers import PAGE, Place
+from ._rehearsal import Rehearsal
+from ._rehearsal_output import Progress, json_lines, text_lines, wants_colour
+from ._use_cases import UseCases
+
+_INTERRUPTED = 130
+
+log = logging.getLogger("busbar")
+
+
+def rehearse(use_cases: UseCases, client: Client) -> int:
+    """Returns the exit status. A rehearsal that is cut short prints no counts that could pass for a result."""
+    with closing(Rehearsal(use_cases)) as rehearsal:
+        try:
+            # What the use cases print must not get among the lines that a program reads.
+            with redirect_stdout(sys.stderr):
+                _run(rehearsal, client, use_cases.plugin)
+        except KeyboardInterrupt:
+            log.error("Interrupted after %d changes.", sum(rehearsal.totals.values()))
+            return _INTERRUPTED
+        except OSError as error:
+            log.error("%s", error)
+            return 1
+    totals = rehearsal.totals
+    if totals["skipped"] == sum(totals.values()):
+        log.warning("Nothing was compared: the journal has no change of %s that can be run again.", use_cases.plugin)
+    print(*(text_lines(rehearsal, wants_colour()) if sys.stdout.isatty() else json_lines(rehearsal)), sep="\n")
+    return 1 if totals["different"] or totals["failed"] else 0
+
+
+def _run(rehearsal: Rehearsal, client: Client, plugin: str) -> None:
+    # To `bus.changes`, a plugin that this bus does not have is only one without changes.
+    client.get(plugin, "-", raw=True)
+    progress = Progress(sys.stderr)
+    first = None
+    try:
+        for change, head in _changes(client, plugin):
+            first = first or change["seq"]
+            rehearsal.take(change)
+            progress.show((change["seq"] - first + 1) / (head - first + 1), rehearsal)
+    finally:
+        progress.clear()
+
+
+def _changes(client: Client, plugin: str) -> Iterator[tuple[Object, int]]:
+    """Each retained change, and the last seq to read. That is the head at the start, so a busy bus has an end too."""
+    place = Place()
+    head = None
+    while True:
+        try:
+            page = client.call("changes", topic=f"{plugin}/", raw=True, limit=PAGE, **place.arguments())
+        except Gone as gone:
+            if gone.reason != "pruned" or not gone.oldest:
+                raise
+            log.warning("The changes before %d were pruned during the rehearsal. Some are not counted.", gone.oldest)
+            place = Place(gone.oldest - 1, place.store)
+            continue
+        head = page["head"] if head is None else head
+        yield from ((change, head) for change in page["changes"] if change["seq"] <= head)
+        if page["next"] >= head:
+            return
+        place = Place(page["next"], page["store"], page["term"])

@@ -1,0 +1,108 @@
+"""Follow-ups that fail, wait and give up, with no daemon."""
+
+import asyncio
+from datetime import datetime, timedelta
+
+import pytest
+from busbar import GaveUp, Notice, Reply, Task, Unavailable, Worker
+from busbar.testing import EntityNotice, FollowUp, Sandbox
+
+panel, fan = Worker("panel"), Worker("fan")
+START = {"command": "fan.start", "key": "f"}
+
+
+@panel.command
+def relay(task: Task, **options):
+    task.send(**options)
+
+
+@panel.command
+def heard(task: Task, reply: Reply):
+    task.state = [reply.error.reason if isinstance(reply.error, GaveUp) else reply.result, reply.context]
+    task.announce("heard")
+
+
+@fan.command
+async def start(task: Task, after_failures: int = 0):
+    await asyncio.sleep(0)
+    if task.attempt <= after_failures:
+        raise OSError("Jammed.")
+    task.state = dict(task.meta)
+    return task.attempt
+
+
+def test_an_unanswered_follow_up_gives_up_at_its_expiry_which_counts_from_when_it_is_due():
+    box = Sandbox(panel)
+    box.send("panel.relay", "p", {**START, "after": 5, "expires": 10, "then": "heard", "context": {"n": 0}})
+    assert [(timer, timer.due - box.now) for timer in box.timers] == [(FollowUp(**START), timedelta(seconds=5))]
+    box.advance(14.9)
+    assert box.sent[0].context == {"n": 0}
+    box.advance(0.1)
+    assert (box.sent, box.timers, box.state("panel", "p")) == ([], [], ["expired", {"n": 0}])
+    assert box.notices == [Notice("heard")] == [EntityNotice("heard", plugin="panel", key="p")]
+    assert box.notices != [EntityNotice("heard", plugin="panel", key="q")]
+
+
+def test_a_test_can_make_a_follow_up_give_up_only_if_it_could():
+    box = Sandbox(panel)
+    box.send("panel.relay", "p", {**START, "then": "heard"})
+    box.send("panel.relay", "q", {**START, "then": "heard", "attempts": 2})
+    with pytest.raises(ValueError, match="cannot give up"):
+        box.answer(box.sent[0], error=GaveUp("attempts"))
+    box.answer(box.sent[1], error=GaveUp("attempts"))
+    assert (box.state("panel", "p"), box.state("panel", "q")) == (None, ["attempts", None])
+
+
+def test_a_failure_is_raised_unless_it_is_expected():
+    with pytest.raises(OSError, match="Jammed"):
+        Sandbox(panel, fan).send("panel.relay", "p", {**START, "data": {"after_failures": 1}, "attempts": 2})
+    with pytest.raises(Unavailable, match="Jammed"):
+        Sandbox(fan, expect_failures=True).send("fan.start", "f", {"after_failures": 1})
+
+
+def test_retries_pause_as_the_daemons_do_and_end_in_parking():
+    box = Sandbox(panel, fan, expect_failures=True)
+    box.send("panel.relay", "p", {**START, "data": {"after_failures": 20}})
+    box.send("panel.relay", "p", {**START, "meta": {"by": "p"}})
+    box.advance(0.5 + 1 + 2)
+    assert [(each.attempts, each.waits_for) for each in box.pending] == [(4, "retry"), (0, "turn")]
+    box.advance(timedelta(minutes=15))
+    (parked,) = box.parked
+    assert (parked.attempts, parked.error.code, box.pending[0].waits_for) == (20, "internal", "parked")
+    box.discard(parked)
+    assert (box.state("fan", "f"), box.pending, box.parked) == ({"by": "p"}, [], [])
+
+
+def test_a_slip_in_a_follow_up_to_a_real_built_in_fails_the_test():
+    with pytest.raises(AssertionError, match=r"parked.*Did you mean acquire"):
+        Sandbox(panel, built_ins=["lease"]).send("panel.relay", "p", {"command": "lease.aquire", "key": "l"})
+    with pytest.raises(ValueError, match="'leese' is not built in"):
+        Sandbox(built_ins=["leese"])
+
+
+def test_a_worker_that_is_deployed_takes_what_was_waiting_for_it():
+    box = Sandbox(panel)
+    box.send("panel.relay", "p", {**START, "then": "heard"})
+    box.deploy(fan)
+    assert (box.sent, box.state("panel", "p")) == ([], [1, None])
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"context": 1},
+        {"context": "x" * 65_535, "then": "heard"},
+        {"attempts": 0},
+        {"attempts": True},
+        {"attempts": 1_000_001},
+        {"expires": -1},
+        {"expires": datetime(2030, 1, 1)},
+        {"meta": {"to": "y" * 600}},
+        {"meta": {"step": 2}},
+    ],
+)
+def test_an_option_that_the_daemon_would_reject_raises_in_the_use_case(options):
+    sender = Worker("sender")
+    sender.command(name="go")(lambda task: task.send(**START, **options))
+    with pytest.raises((ValueError, TypeError), match=next(iter(options))):
+        Sandbox(sender).send("sender.go", "s", meta={"by": "x" * 600})
