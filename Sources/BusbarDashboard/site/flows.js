@@ -15,12 +15,13 @@ import {
   field,
   flowLink,
   moment,
+  obstacle,
   pluginOf,
   table,
   terminal,
 } from "./widgets.js";
 
-const TONES = { done: "good", refused: "warn", pending: "info", parked: "bad", discarded: "muted" };
+const TONES = { done: "good", refused: "warn", pending: "info", parked: "bad", gave_up: "warn", discarded: "muted" };
 /** A flow that loops can have thousands of steps, each inside the last. */
 const [DONE_STEPS_SHOWN, STEPS_SHOWN, DEEPEST] = [200, 400, 10];
 const [CHANGES_SEARCHED, FLOWS_LISTED] = [200, 25];
@@ -78,7 +79,7 @@ function flow(id) {
     everyMs: 2000,
     async load() {
       const { settled, steps, truncated } = await read("trace", { id, client: here().query.client });
-      const isStuck = steps.some(({ status }) => status === "parked");
+      const isStuck = steps.some(({ status, waits_for }) => status === "parked" || waits_for === "parked");
       const state = settled ? badge("Settled", "good") : isStuck ? badge("Stuck", "bad") : badge("Running", "info");
       const { roots, shown, isFlattened } = grow(steps, id);
       const cause = steps[0]?.cause;
@@ -122,7 +123,7 @@ function grow(steps, chosen) {
 }
 
 function branch({ step, children }, chosen) {
-  const { id, command, key, status, seq, error } = step;
+  const { id, command, key, status, seq, time, error, waits_for, attempts } = step;
   const plugin = pluginOf(command);
   const box = html(
     `div.step.is-${TONES[status]}`,
@@ -131,13 +132,16 @@ function branch({ step, children }, chosen) {
       "header",
       html("code.command", command),
       plugin !== "bus" && entityLink(plugin, key),
-      html("span.aside", badge(status, TONES[status])),
+      html("span.aside", badge(status.replace("_", " "), TONES[status])),
     ),
     html(
       "p.muted",
       code(id),
       seq && [" · ", html("a", { href: address(["entities", plugin, key], { before: seq + 1 }) }, `seq ${seq}`)],
+      time && [" · ", moment(time, { precise: true })],
     ),
+    waits_for &&
+      html("p.wait", "Waits for ", obstacle(step), attempts > 0 && `, after ${counted(attempts, "attempt")}`, "."),
     error && failure(error),
     status === "parked" && terminal(`busbar retry ${shellWord(id)}`),
   );

@@ -15,7 +15,7 @@ import { clock, rate } from "./format.js";
 import { health, monitor, watch } from "./monitor.js";
 import { overview } from "./overview.js";
 import { plugins } from "./plugins.js";
-import { consumers, parked, timers, workers } from "./queues.js";
+import { consumers, parked, pending, timers, workers } from "./queues.js";
 import { card, empty } from "./widgets.js";
 
 const SECTIONS = [
@@ -30,6 +30,7 @@ const SECTIONS = [
   { path: "consumers", label: "Consumers", view: consumers },
   { path: "rejected", label: "Rejected", view: rejected, counter: "rejected_inputs", tone: "warn" },
   { path: "feeds", label: "Feeds", view: feeds, key: "f" },
+  { path: "pending", label: "Pending", view: pending, counter: "pending", key: "w" },
 ];
 const FAULT_TITLES = { forbidden: "Data is hidden", not_found: "Not found", not_leader: "This is a standby" };
 

@@ -17,6 +17,7 @@ import {
   flowLink,
   moment,
   muted,
+  obstacle,
   pager,
   pluginOf,
   table,
@@ -28,6 +29,31 @@ const ITEMS_A_PAGE = 50;
 const listing = (columns, rows, ...whenEmpty) =>
   card(null, rows.length > 0 ? table(columns, rows) : empty(...whenEmpty));
 const page = (verb) => read(verb, { after: here().query.after, limit: ITEMS_A_PAGE });
+
+export function pending() {
+  return {
+    title: "Pending",
+    summary: "Follow-ups that have yet to finish, oldest first. Timers and parked ones have their own views.",
+    everyMs: 2000,
+    async load() {
+      const { pending, next } = await page("pending");
+      const rows = pending.map((followUp) => {
+        const { id, command, key, attempts } = followUp;
+        const cells = [
+          html("code.command", command),
+          entityLink(pluginOf(command), key),
+          obstacle(followUp),
+          alarming(attempts, "warn"),
+          flowLink({ id }),
+        ];
+        return { key: id, cells };
+      });
+      const columns = { Command: "tight", Key: "name", "Waits for": "", Attempts: "number", Flow: "tight" };
+      const none = ["Nothing is pending", "A follow-up is here until it finishes or is parked."];
+      return [listing(columns, rows, ...none), pager("after", next)];
+    },
+  };
+}
 
 export function parked() {
   return {
@@ -42,7 +68,8 @@ export function parked() {
   };
 }
 
-function parkedCard({ id, command, key, data, attempts, error, detail }) {
+function parkedCard({ id, command, key, data, attempts, error, detail, holding }) {
+  const held = html("a", { href: address(["pending"]) }, counted(holding, "follow-up"));
   const section = card(
     [html("code.command", command), entityLink(pluginOf(command), key)],
     html(
@@ -50,6 +77,7 @@ function parkedCard({ id, command, key, data, attempts, error, detail }) {
       failure(error),
       detail && html("pre.detail", { tabindex: 0 }, detail),
       html("p", muted("Data "), inline(data, 2000)),
+      holding > 0 && html("p.holding", "It holds up ", held, "."),
       html(
         "div.pair",
         ["retry", "discard"].map((verb) => terminal(`busbar ${verb} ${shellWord(id)}`)),
@@ -102,9 +130,26 @@ export function workers() {
       }));
       const numbers = { "Tasks waiting": "number", "Tasks out": "number", "Idle workers": "number" };
       const columns = { Plugin: "", Status: "", ...numbers, "Last asked": "number.due" };
-      return listing(columns, rows, "No worker plugins", "A ", code("[workers.NAME]"), " table declares one.");
+      return [
+        listing(columns, rows, "No worker plugins", "A ", code("[workers.NAME]"), " table declares one."),
+        Object.entries(monitor.stats.workers).map(membersCard),
+      ];
     },
   };
+}
+
+/** A plugin's named workers, the highest release first. */
+function membersCard([plugin, { members }]) {
+  if (members.length === 0) return undefined;
+  const sorted = members.toSorted((a, b) => b.release - a.release || a.worker.localeCompare(b.worker));
+  const rows = sorted.map(({ worker, release, out, last_seen_ms }) => ({
+    key: `${release} ${worker}`,
+    cells: [code(worker), String(release), count(out), relative(Date.now() - last_seen_ms)],
+  }));
+  const columns = { Worker: "name", Release: "number", "Tasks out": "number", "Last asked": "number.due" };
+  const section = card(`Workers of ${plugin}`, table(columns, rows), muted("Seen in the last five minutes"));
+  section.dataset.key = plugin;
+  return section;
 }
 
 export function consumers() {

@@ -106,5 +106,15 @@ export function failure({ code: errorCode, reason, message }) {
   return html("p.failure", html(`code.${errorCode === "refused" ? "warn" : "bad"}`, label), " ", message);
 }
 
+const WAITS = {
+  worker: () => html("a", { href: address(["workers"]) }, "a worker"),
+  retry: () => "a retry",
+  turn: () => "its turn",
+  parked: (behind) => html("span.bad", "the parked follow-up ", behind && flowLink({ id: behind }, code(behind))),
+};
+
+/** What a pending follow-up waits for. */
+export const obstacle = ({ waits_for, behind }) => WAITS[waits_for]?.(behind) ?? waits_for;
+
 /** A number that is drawn to the eye unless it is zero. */
 export const alarming = (number, tone) => html(`span.${number > 0 ? tone : "muted"}`, count(number));

@@ -264,6 +264,77 @@ def test_a_parked_follow_up_shows_its_error_and_the_command_that_retries_it(page
     page.reads("Nothing is parked")
 
 
+def jam(page, key="right"):
+    """Starts the flow `bake`, whose follow-ups end or wait in every way but a retry. Returns the parked one's id."""
+    lost, count = {"command": "counter.halve", "key": key}, {"command": "counter.reset", "key": key}
+    cool = {"command": "oven.cool", "key": key}
+    page.bake(send=[lost | {"key": "other", "attempts": 1}, lost, count, cool, cool])
+    return wait_until(lambda: page.client.read("parked")["parked"])[0]["id"]
+
+
+def test_a_flows_steps_show_what_they_wait_for_or_when_they_ended(page):
+    parked = jam(page)
+    page.open("flows", "bake")
+    page.sees(".step .badge", "done", "gave up", "parked", "pending", "pending", "pending")
+    page.sees(".wait", f"Waits for the parked follow-up {parked}.", "Waits for a worker.", "Waits for its turn.")
+    page.reads("gave_up: unknown_command", ".step.is-warn .failure")
+    times = [step["time"] for step in page.client.read("trace", id="bake")["steps"][:2]]
+    assert page.evaluate("[...document.querySelectorAll('.step time')].map((node) => node.dateTime)") == times
+    page.click(".wait .bad a")
+    page.sees(".step[aria-current] .badge", "parked")
+
+
+def test_a_flow_is_stuck_behind_another_flows_parked_follow_up(page):
+    jam(page)
+    page.bus.connect().post("oven.bake", "left", id="later")
+    (task,) = [task for task in (page.client.take(), page.client.take()) if task["id"] == "later"]
+    page.client.report(task, send=[{"command": "counter.reset", "key": "right"}])
+    page.open("flows", "later")
+    page.sees(".card > header .badge", "Stuck")
+
+
+def test_a_step_that_waits_for_a_retry_shows_its_attempts(page):
+    page.bus.config.write_text(page.bus.config.read_text().replace("attempts = 1", 'first = "1h"'))
+    page.client.read("reload")
+    page.bake(send=[{"command": "oven.cool", "key": "right"}])
+    page.work(fail="The fan is stuck.")
+    page.open("flows", "bake")
+    page.sees(".wait", "Waits for a retry, after 1 attempt.")
+
+
+def test_a_parked_follow_up_leads_to_those_that_it_holds_up(page):
+    parked = jam(page)
+    page.open("parked")
+    page.sees(".holding", "It holds up 1 follow-up.")
+    page.click(".holding a")
+    page.sees("h1", "Pending")
+    page.sees("td:first-child", "counter.reset", "oven.cool", "oven.cool")
+    page.sees("td:nth-child(3)", f"the parked follow-up {parked}", "a worker", "its turn")
+    page.client.read("discard", id=parked)
+    page.work()
+    page.work()
+    page.reads("Nothing is pending")
+
+
+def test_pending_follow_ups_are_paged(page):
+    keys = [f"tray-{number}" for number in range(52)]
+    page.bake(send=[{"command": "oven.cool", "key": key} for key in keys])
+    page.open()
+    page.sees("h1", "Overview")
+    page.press("w")
+    page.sees("td .key", *keys[:50])
+    page.click('a[rel="next"]')
+    page.sees("td .key", *keys[50:])
+
+
+def test_named_workers_are_listed_with_the_highest_release_first(page):
+    page.bus.connect().post("oven.bake", "left")
+    page.client.read("work", plugin="oven", worker="attic:7", release=9, wait_ms=10_000)
+    page.client.read("work", plugin="oven", worker="cellar:8", release=10)
+    page.open("workers")
+    page.sees('.card[data-key="oven"] td:nth-child(-n + 3)', "cellar:8", "10", "0", "attic:7", "9", "1")
+
+
 def test_timers_workers_and_consumers_show_what_waits(page):
     page.client.must("counter.add", "door", {"amount": 1})
     page.client.read("changes", consumer="mirror", after=0)
@@ -282,13 +353,15 @@ def test_timers_workers_and_consumers_show_what_waits(page):
 def fill_with_markup(page):
     """Returns each view that shows some of it."""
     follow_ups = [{"command": "oven.cool", "key": MARKUP}, {"command": "oven.burn", "key": MARKUP + "2"}]
+    follow_ups.append(follow_ups[-1])
     timer = {"command": "oven.cool", "key": MARKUP, "name": MARKUP, "after_ms": 600_000}
     page.bake(MARKUP, state={MARKUP: MARKUP}, send=[*follow_ups, timer])
     page.work(refuse={"reason": "hot", "message": MARKUP})
     page.work(fail=MARKUP)
     page.client.read("changes", consumer=MARKUP, after=0)
+    page.client.read("work", plugin="oven", worker=MARKUP)
     page.bus.open_socket(zmq.PUSH, page.push).send_json({"command": "kv.delete", "key": "k", MARKUP: 1})
-    lists = [[name] for name in ["changes", "flows", "parked", "timers", "consumers", "rejected"]]
+    lists = [[name] for name in ["changes", "flows", "parked", "timers", "consumers", "rejected", "pending", "workers"]]
     return [["entities", "oven"], ["entities", "oven", MARKUP], ["flows", "bake"], *lists]
 
 
@@ -306,7 +379,7 @@ def test_markup_in_keys_states_and_errors_stays_text(page):
 
 
 def test_no_view_is_wider_than_a_phone(page):
-    paths = [[], ["plugins"], ["plugins", "kv"], ["workers"], *fill_with_markup(page)]
+    paths = [[], ["plugins"], ["plugins", "kv"], *fill_with_markup(page)]
     phone = {"width": 360, "height": 700, "deviceScaleFactor": 1, "mobile": False}
     page.browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", phone)
     try:
