@@ -4,12 +4,13 @@ import asyncio
 import importlib
 import json
 import os
+import pty
 import subprocess
 import sys
 import textwrap
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import pytest
 import zmq
@@ -98,16 +99,41 @@ def serving(worker, endpoints, **options):
             running.result(20)
 
 
+def environment_for(bus):
+    return os.environ | {"BUSBAR_CONNECT": bus.commands, "PYTHONPATH": str(SOURCE)}
+
+
 @contextmanager
 def program(bus, *command):
     """A child process that finds the daemon and the package through its environment."""
-    env = os.environ | {"BUSBAR_CONNECT": bus.commands, "PYTHONPATH": str(SOURCE)}
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    with subprocess.Popen(command, env=env, text=True, **pipes) as process:
+    with subprocess.Popen(command, env=environment_for(bus), text=True, **pipes) as process:
         try:
             yield process
         finally:
             process.kill()
+
+
+def on_a_terminal(bus, *command, cwd=None):
+    """Runs a program to its end with a terminal of its own for each of its outputs, and without colours."""
+
+    def read_all(reading):
+        with open(reading, "rb", buffering=0) as terminal, suppress(OSError):
+            while chunk := terminal.read(4096):
+                chunks[reading] += chunk
+        return chunks[reading].decode().replace("\r\n", "\n")
+
+    readings, (stdout, stderr) = zip(pty.openpty(), pty.openpty(), strict=True)
+    chunks = dict.fromkeys(readings, b"")
+    outputs = [in_background(read_all, reading) for reading in readings]
+    try:
+        env = environment_for(bus) | {"NO_COLOR": "1"}
+        done = subprocess.run(command, cwd=cwd, env=env, stdout=stdout, stderr=stderr, timeout=60)
+    finally:
+        os.close(stdout)
+        os.close(stderr)
+    done.stdout, done.stderr = (output.result(20) for output in outputs)
+    return done
 
 
 def script(bus, source):

@@ -42,18 +42,22 @@ def _run(rehearsal: Rehearsal, client: Client, plugin: str) -> None:
     # To `bus.changes`, a plugin that this bus does not have is only one without changes.
     client.get(plugin, "-", raw=True)
     progress = Progress(sys.stderr)
-    first = None
+    start = None
     try:
-        for change, head in _changes(client, plugin):
-            first = first or change["seq"]
-            rehearsal.take(change)
-            progress.show((change["seq"] - first + 1) / (head - first + 1), rehearsal)
+        for changes, end, head in _pages(client, plugin):
+            if start is None:
+                start = changes[0]["seq"] - 1 if changes else end
+            span = max(head - start, 1)
+            for change in changes:
+                rehearsal.take(change)
+                progress.show((change["seq"] - start) / span, rehearsal)
+            progress.show((end - start) / span, rehearsal)
     finally:
         progress.clear()
 
 
-def _changes(client: Client, plugin: str) -> Iterator[tuple[Object, int]]:
-    """Each retained change, and the last seq to read. That is the head at the start, so a busy bus has an end too."""
+def _pages(client: Client, plugin: str) -> Iterator[tuple[list[Object], int, int]]:
+    """Each page's changes, the seq that it reaches, and the head at the start. Even on a busy bus, that is the end."""
     place = Place()
     head = None
     while True:
@@ -66,7 +70,7 @@ def _changes(client: Client, plugin: str) -> Iterator[tuple[Object, int]]:
             place = Place(gone.oldest - 1, place.store)
             continue
         head = page["head"] if head is None else head
-        yield from ((change, head) for change in page["changes"] if change["seq"] <= head)
+        yield [change for change in page["changes"] if change["seq"] <= head], min(page["next"], head), head
         if page["next"] >= head:
             return
         place = Place(page["next"], page["store"], page["term"])

@@ -1,0 +1,226 @@
+"""One set of scenarios runs in `Sandbox` and on the daemon. All that a test could see of them must be the same."""
+
+import importlib
+import re
+import time
+from collections import defaultdict
+from contextlib import suppress
+
+import pytest
+from harness import wait_until
+from python_kit import busbar, serving
+
+Sandbox = importlib.import_module("busbar.testing").Sandbox
+
+SETTINGS = "[workers.panel]\n[workers.fan]\n[workers.dead]"
+HOUR = 3600
+
+
+def new_workers():
+    panel, fan = busbar.Worker("panel"), busbar.Worker("fan", view=lambda state: {"runs": len(state)})
+
+    @panel.command
+    def relay(task, sends: list[dict], cancel: str = "", delete: bool = False):
+        task.state = None if delete else task.state or []
+        if cancel:
+            task.cancel(cancel)
+        for options in sends:
+            task.send(**options)
+
+    @panel.command
+    def heard(task, reply: busbar.Reply):
+        task.state = [*(task.state or []), {**summary_of(reply), "context": reply.context, "meta": task.meta}]
+
+    @fan.command
+    def start(task, failures: int = 0, refuse: bool = False, **rest):
+        if task.attempt <= failures:
+            raise OSError("Jammed.")
+        if refuse:
+            raise busbar.Refused("night")
+        task.state = [*(task.state or []), {"attempt": task.attempt, "meta": task.meta, **rest}]
+        task.announce("started", rest)
+        return len(task.state)
+
+    return panel, fan
+
+
+def summary_of(reply):
+    if reply.error:
+        return {"error": [reply.error.code, getattr(reply.error, "reason", None), reply.error.retry]}
+    notices = [[notice.name, notice.data] for notice in reply.notices]
+    changed = {"changed": reply.seq is not None, "exists": reply.version > 0, "duplicate": reply.duplicate}
+    return {"state": timeless(reply.state), "result": reply.result, "notices": notices, **changed}
+
+
+def timeless(state):
+    """A lease's token and end come from the clock, so only their forms can be compared."""
+    if isinstance(state, dict) and "token" in state:
+        return {**state, **{name: re.sub(r"\d", "0", str(state[name])) for name in ("token", "until")}}
+    return state
+
+
+class InSandbox:
+    def __init__(self):
+        self.box = Sandbox(*new_workers(), built_ins=["counter", "kv", "lease"], expect_failures=True)
+        self.send, self.advance, self.state = self.box.send, self.box.advance, self.box.state
+
+    def retry(self):
+        self.box.retry(self.box.parked[0])
+
+    def discard(self):
+        self.box.discard(self.box.parked[0])
+
+    def notices(self):
+        return [(each.plugin, each.key, each) for each in self.box.notices]
+
+    def unfinished(self):
+        return {
+            "timers": [(each.command, each.key, each.name) for each in self.box.timers],
+            "pending": [(each.command, each.key, each.attempts, each.waits_for) for each in self.box.pending],
+            "parked": [(each.command, each.data, each.attempts, each.error.code) for each in self.box.parked],
+        }
+
+
+class OnDaemon:
+    def __init__(self, client):
+        self.client, self.send, self.advance = client, client.send, time.sleep
+
+    def state(self, plugin, key):
+        return self.client.get(plugin, key, raw=True).state
+
+    def retry(self):
+        self.client.call("retry", id=self.client.call("parked")["parked"][0]["id"])
+
+    def discard(self):
+        self.client.call("discard", id=self.client.call("parked")["parked"][0]["id"])
+
+    def notices(self):
+        changes = self.client.call("changes", limit=1000)["changes"]
+        return [
+            (each["plugin"], each["key"], busbar.Notice(**notice)) for each in changes for notice in each["notices"]
+        ]
+
+    def unfinished(self):
+        timers, parked = (self.client.call(verb)[verb] for verb in ("timers", "parked"))
+        return {
+            "timers": [(each["command"], each["key"], each.get("name")) for each in timers],
+            "pending": [(each.command, each.key, each.attempts, each.waits_for) for each in self.client.pending()],
+            "parked": [(each["command"], each["data"], each["attempts"], each["error"]["code"]) for each in parked],
+        }
+
+
+def send(command, key, data=None, **options):
+    def step(world):
+        try:
+            return summary_of(world.send(command, key, data, **options))
+        except busbar.BusError as error:
+            return summary_of(busbar.Reply(id="", error=error))
+
+    return step
+
+
+def relay(*sends, key="p", meta=None, **data):
+    return send("panel.relay", key, {"sends": sends, **data}, meta=meta)
+
+
+def ask(command="fan.start", data=None, key="k", **options):
+    return {"command": command, "key": key, "data": data, "then": "heard", **options}
+
+
+def advance(seconds):
+    """What follows must be a state that lasts, since the daemon's clock does not stop."""
+    return lambda world: world.advance(seconds)
+
+
+def together(*steps):
+    return lambda world: [step(world) for step in steps]
+
+
+def lease(verb, holder, **data):
+    return send(f"lease.{verb}", "k", {"holder": holder, **data})
+
+
+SCENARIOS = {
+    "counter": [
+        send("counter.reset", "k"),
+        *(send("counter.add", "k", {"amount": amount}) for amount in (0, 2**63 - 1, 1, 2**63, 1.5, -2.0, None)),
+        *(send("counter.add", "k", {"amount": amount}, id="once") for amount in (-1, -1, -2)),
+        send("counter.add", "k", {"amount": 1, "more": 1}),
+    ],
+    "kv": [
+        send("kv.delete", "k"),
+        send("kv.patch", "k", {"patch": None}),
+        *(send("kv.set", "k", {"value": value}) for value in (None, {"a": {"b": 1}}, {"a": {"b": 1.0}})),
+        *(send("kv.patch", "k", {"patch": patch}) for patch in ({"a": {"b": None, "c": {"d": None}}}, {}, [1], {})),
+        *(send("kv.set", "k", {"value": 1, "ttl_ms": ttl}) for ttl in (0, HOUR * 1000, None, HOUR * 1000)),
+        send("kv.set", "k"),
+        send("kv.expire", "k"),
+        send("kv.delete", "k"),
+        together(send("kv.set", "k", {"value": 1, "ttl_ms": 50}), advance(0.05)),
+    ],
+    "lease": [
+        lease("release", "a"),
+        *(lease("acquire", holder, ttl_ms=HOUR * 1000) for holder in "aab"),
+        *(lease("release", holder) for holder in "baa"),
+        lease("acquire", "b"),
+        together(lease("acquire", "b", ttl_ms=50), advance(0.05)),
+    ],
+    "replies": [
+        send("fan.start", "k", {"failures": 1}),
+        relay(ask(data={"speed": 2}, context={"n": [1]}, meta={"step": "2"}), meta={"by": "me", "step": "1"}),
+        relay(ask(data={"refuse": True}, context=False)),
+        relay(ask("lease.acquire", {"holder": "p", "ttl_ms": HOUR * 1000})),
+        relay(ask("lease.acquire", {"holder": "q", "ttl_ms": 1})),
+    ],
+    "parking": [
+        relay(ask("lease.aquire"), ask("lease.release", {"holder": "p"})),
+        relay(ask("lease.release", {"holder": "q"}), key="q"),
+        lambda world: world.retry(),
+        lambda world: world.discard(),
+        together(relay(ask(data={"failures": "all"}, after=0.05, name="t")), advance(0.05)),
+        relay(ask()),
+        relay(cancel="t"),
+    ],
+    "retries": [
+        together(relay(ask(data={"failures": 1}), ask(data={"second": True})), advance(0.5)),
+        together(relay(ask(data={"failures": 9}, attempts=2, context="c"), ask()), advance(0.5)),
+    ],
+    "giving up": [
+        relay(ask(data={"failures": "all"}, attempts=5)),
+        relay(ask("lease.aquire", expires=HOUR)),
+        together(relay(ask("dead.start", expires=0.1, context=1)), advance(0.1)),
+        together(relay(ask(data={"failures": 9}, expires=0.3)), advance(0.3)),
+        relay(ask("fan.strat"), ask("dead.start"), ask("dead.start")),
+        together(relay(ask(expires=0.1)), advance(0.1)),
+    ],
+    "timers": [
+        relay(ask(after=2 * HOUR, name="a"), ask(after=3 * HOUR), ask(after=HOUR, name="b")),
+        relay(ask(after=4 * HOUR, name="b", key="other")),
+        together(relay(ask(after=0.05, name="a", meta={"set": "early"}), meta={"by": "me"}), advance(0.05)),
+        relay(delete=True),
+    ],
+}
+
+
+def picture_of(world):
+    entities = [("panel", "p"), ("panel", "q"), *((plugin, "k") for plugin in ("fan", "counter", "kv", "lease"))]
+    notices = defaultdict(list)
+    for plugin, key, notice in world.notices():
+        notices[plugin, key].append(notice)
+    return {"notices": notices, **world.unfinished(), **{each: timeless(world.state(*each)) for each in entities}}
+
+
+@pytest.mark.parametrize("steps", SCENARIOS.values(), ids=SCENARIOS)
+def test_the_sandbox_does_what_the_daemon_does(new_bus, steps):
+    bus = new_bus(SETTINGS).up()
+    panel, fan = new_workers()
+    with serving(panel, bus.commands), serving(fan, bus.commands), busbar.Client(bus.commands) as client:
+        sandbox, daemon = InSandbox(), OnDaemon(client)
+        for number, step in enumerate(steps):
+            assert step(sandbox) == step(daemon), f"step {number}"
+            expected = picture_of(sandbox)
+            with suppress(AssertionError):
+                wait_until(lambda expected=expected: picture_of(daemon) == expected, 10)
+            assert expected == picture_of(daemon), f"after step {number}"
+        # Each takes up to a second to stop, and need not wait for the other.
+        panel.stop()
