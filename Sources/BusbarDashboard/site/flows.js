@@ -125,6 +125,8 @@ function grow(steps, chosen) {
 function branch({ step, children }, chosen) {
   const { id, command, key, status, seq, time, error, waits_for, attempts } = step;
   const plugin = pluginOf(command);
+  // The step of a `bus.put` does not name its entity's plugin.
+  const change = seq && plugin !== "bus" && address(["entities", plugin, key], { before: seq + 1 });
   const box = html(
     `div.step.is-${TONES[status]}`,
     { "aria-current": id === chosen && "true" },
@@ -137,7 +139,7 @@ function branch({ step, children }, chosen) {
     html(
       "p.muted",
       code(id),
-      seq && [" · ", html("a", { href: address(["entities", plugin, key], { before: seq + 1 }) }, `seq ${seq}`)],
+      seq && [" · ", html("a", { href: change }, `seq ${seq}`)],
       time && [" · ", moment(time, { precise: true })],
     ),
     waits_for &&

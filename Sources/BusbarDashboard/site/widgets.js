@@ -103,7 +103,8 @@ export function notice({ name, data }, { withData = false } = {}) {
 /** An error object of the protocol. */
 export function failure({ code: errorCode, reason, message }) {
   const label = reason ? `${errorCode}: ${reason}` : errorCode;
-  return html("p.failure", html(`code.${errorCode === "refused" ? "warn" : "bad"}`, label), " ", message);
+  const tone = ["refused", "gave_up"].includes(errorCode) ? "warn" : "bad";
+  return html("p.failure", html(`code.${tone}`, label), " ", message);
 }
 
 const WAITS = {
