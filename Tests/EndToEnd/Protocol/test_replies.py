@@ -233,4 +233,4 @@ def test_a_stop_tells_a_flows_waiter_and_a_worker_that_theirs_is_stored(new_bus)
     assert bus.down() == 0
     reply = caller.reply()
     assert (reply["state"], reply["flow"]["settled"]) == ("hot", False)
-    assert worker.reply()["result"] == {"stale": [], "rejected": [], "tasks": []}
+    assert worker.reply()["result"] == {"stale": [], "rejected": [], "lease_ms": 10_000, "tasks": []}

@@ -75,7 +75,7 @@ def test_a_command_becomes_a_task_and_its_report_the_reply(kitchen):
     }
     assert kitchen.client.read("status", id="h") == {"status": "running"}
     receipt = kitchen.report(task, state=[180], notices=[{"name": "lit"}], result="ok")
-    assert receipt == {"stale": [], "rejected": [], "tasks": []}
+    assert receipt == {"stale": [], "rejected": [], "lease_ms": 60_000, "tasks": []}
     assert caller.reply() == {
         **{"ok": True, "id": "h", "seq": 1, "version": 1, "state": [180]},
         **{"notices": [{"name": "lit", "data": {}}], "result": "ok"},
