@@ -98,6 +98,7 @@ def test_every_bus_command_and_all_that_is_published_fit_the_schemas(new_bus):
         client.must("counter.add", "k", {"amount": 1}, id="twice", wait="flow", meta={"by": "test"}, age_ms=0)
     client.must("kv.set", "k", {"value": [None], "ttl_ms": 1}, expect=0, expires_ms=60_000)
     client.must("lease.acquire", "k", {"holder": "a", "ttl_ms": 600_000})
+    client.read("work", plugin="oven", limit=0, worker="w", release=0)
     client.read("work", plugin="oven", commands=[{"name": "heat", "summary": "Heats.", "schema": {"type": "object"}}])
     refused = {"command": "lease.release", "key": "k", "data": {"holder": "b"}}
     sends = [ADD, refused, {"command": "no.such", "key": "k", "name": "n"}, {"command": "oven.cool", "key": "k"}]
@@ -112,7 +113,7 @@ def test_every_bus_command_and_all_that_is_published_fit_the_schemas(new_bus):
     for entry in [follow_up, timer]:
         client.read("discard", id=entry["id"])
     client.read("schedule", **PLAN, every_ms=1000)
-    for verb in ["ping", "describe", "timers", "reload"]:
+    for verb in ["ping", "describe", "timers", "pending", "reload"]:
         client.read(verb)
     for known in ["bake", follow_up["id"]]:
         client.read("status", id=known)
@@ -126,6 +127,9 @@ def test_every_bus_command_and_all_that_is_published_fit_the_schemas(new_bus):
     page = client.read("list", plugin="kv")
     client.read("changes", after=page["head"], **{name: page[name] for name in ("store", "term", "readable")})
     client.read("forget", consumer="c", client="")
+    raw = client.read("get", plugin="oven", key="k", raw=True)
+    client.read("put", plugin="oven", key="k", state={"pin": 2}, view={}, state_version=2, expect=raw["version"])
+    client.read("changes", raw=True)
 
     results = {name for name in document("reply.schema.json")["$defs"] if name.startswith("bus.")}
     assert client.succeeded == results == set(re.findall(r'"(bus\.\w+)"', json.dumps(document("request.schema.json"))))
@@ -134,6 +138,21 @@ def test_every_bus_command_and_all_that_is_published_fit_the_schemas(new_bus):
         topic, body = subscriber.recv_multipart()
         validator("heartbeat.schema.json" if topic == b"bus/" else "change.schema.json").validate(json.loads(body))
         changes += topic != b"bus/"
+
+
+def test_follow_ups_that_wait_or_give_up_fit_the_schemas(new_bus):
+    bus = new_bus(OVEN).up()
+    client, lost = checked(bus), {"command": "no.such", "key": "k"}
+    checked(bus).post("oven.heat", "k", id="bake")
+    hasty = lost | {"key": "j", "attempts": 1, "expires_ms": 60_000, "meta": {"a": "b"}}
+    client.report(client.take(), send=[lost, lost, hasty | {"then": "oven.cool", "context": [1]}])
+    wait_until(lambda: [each["waits_for"] for each in client.read("pending")["pending"]] == ["parked", "worker"])
+    (ended,) = [step for step in client.read("trace", id="bake")["steps"] if step["status"] == "gave_up"]
+    client.read("status", id=ended["id"])
+    client.read("parked")
+    client.read("work", plugin="oven", release=1, commands=[{"name": "unlock"}])
+    assert client.read("work", plugin="oven")["superseded"]
+    assert client.read("schedule", name="n", command="oven.heat", key="k", after_ms=60_000)["warning"]
 
 
 def test_errors_fit_the_schema(new_bus):
@@ -211,11 +230,12 @@ def test_the_request_schema_and_the_daemon_agree_on_the_fields(shared):
 
 BUS_ARGUMENTS = {
     "ping": {},
-    "get": {"plugin": "kv", "key": "k"},
+    "get": {"plugin": "kv", "key": "k", "raw": True},
+    "put": {"plugin": "oven", "key": "put", "state": 1, "view": None, "state_version": 1, "expect": 99_999},
     "list": {"plugin": "kv", "prefix": "", "after": "", "limit": 1},
     "history": {"plugin": "kv", "key": "k", "before": 1, "limit": 1},
     "changes": {"after": 0, "consumer": "c", "topic": "", "store": "another", "limit": 1, "wait_ms": 0}
-    | {"term": "another", "readable": ["kv/"]},
+    | {"term": "another", "readable": ["kv/"], "raw": False},
     "forget": {"consumer": "c", "client": "c"},
     "status": {"id": "i", "client": "c"},
     "trace": {"id": "i", "client": "c"},
@@ -223,9 +243,10 @@ BUS_ARGUMENTS = {
     "unschedule": {"name": "n", "client": "c"},
     "timers": {"limit": 1},
     "parked": {"limit": 1},
+    "pending": {"limit": 1},
     "retry": {"id": "i"},
     "discard": {"id": "i"},
-    "work": {"plugin": "oven", "limit": 0, "done": [], "commands": []},
+    "work": {"plugin": "oven", "limit": 0, "done": [], "commands": [], "worker": "w", "release": 0},
 }
 
 
@@ -244,6 +265,10 @@ def test_the_request_schema_and_the_daemon_agree_on_reports(shared):
         *variations({"state": 1, "view": 1, "state_version": 1, "delete": False, "result": 1}),
         *variations({"notices": [], "send": [], "cancel": [], "refuse": None, "reject": None, "fail": None}),
         *({"send": [each]} for each in variations(send)),
+        *({"send": [each]} for each in variations(send | {"attempts": 1, "expires_ms": 1, "meta": {}})),
+        *({"send": [each]} for each in variations(send | {"then": "oven.cool", "context": 1})),
+        *variations({"pass": True, "extend": None, "result": None, "delete": False}),
+        *variations({"extend": True, "fail": None}),
         *({"notices": [each]} for each in variations({"name": "n", "data": {}})),
         *({"refuse": each} for each in variations({"reason": "r", "message": "m"})),
         *({"reject": each} for each in variations({"code": "bad_data", "message": "m"})),
