@@ -15,7 +15,7 @@ def hand_with(*keys, lease=3):
 
 
 def texts(reports):
-    return [json.loads(report.text) for report in reports]
+    return [json.loads(text) for _, _, text in reports]
 
 
 @pytest.mark.parametrize(("lease", "late"), [(10, 0.25), (0.3, 0.1)])
@@ -50,7 +50,7 @@ def test_reports_go_in_requests_that_fit_and_are_kept_in_order_if_one_is_lost():
         hand.finish(hand.begin(0), b"1" * size)
     hand.begin(0)
     hand.put_back(hand.due_extensions(1) + hand.take_reports())
-    assert [[report.task["key"] for report in hand.take_reports()] for _ in range(3)] == [["a", "b"], ["c"], []]
+    assert [[task["key"] for _, task, _ in hand.take_reports()] for _ in range(3)] == [["a", "b"], ["c"], []]
 
 
 @pytest.mark.parametrize(

@@ -3,9 +3,7 @@
 import math
 import threading
 from collections import deque
-from dataclasses import dataclass
-from enum import Enum, auto
-from typing import NamedTuple
+from typing import Literal
 
 from ._json import Object, encode
 from ._use_cases import REPORT_LIMIT
@@ -16,22 +14,9 @@ REPORTS_IN_A_REQUEST = 10_000
 _SHORTEST_HOLD = 0.01
 
 
-class Kind(Enum):
-    OUTCOME = auto()
-    PASS = auto()
-    EXTEND = auto()
-
-
-class Report(NamedTuple):
-    kind: Kind
-    task: Object
-    text: bytes
-
-
-@dataclass(slots=True)
-class _Run:
-    task: Object
-    extend_at: float
+Kind = Literal["outcome", "pass", "extend"]
+# Its kind, its task and its text. There is one for every task, and a plain tuple is the cheapest to make.
+Report = tuple[Kind, Object, bytes]
 
 
 class Hand:
@@ -40,12 +25,14 @@ class Hand:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._waiting: deque[Object] = deque()
-        self._running: dict[str, _Run] = {}
+        self._running: dict[str, Object] = {}
+        # These are the running tasks whose tokens the daemon has called stale.
+        self._lost: set[str] = set()
         # After a time-out or the daemon's restart, a task can come for an entity whose earlier one is still running.
         self._behind_a_run: dict[str, tuple[Object, float]] = {}
         self._reports: deque[Report] = deque()
         self._extend_every = math.inf
-        self._taken_at = 0.0
+        self._extend_at = math.inf
         self._pass_at = math.inf
         self.hold = HOLD_SECONDS
 
@@ -71,7 +58,7 @@ class Hand:
             # A third leaves time for an extension that is late or lost.
             self._extend_every = lease / 3
             self.hold = max(min(HOLD_SECONDS, self._extend_every), _SHORTEST_HOLD)
-            self._taken_at = now
+            self._extend_at = min(self._extend_at if self._running else math.inf, now + self._extend_every)
             self._pass_at = now + self.hold
             self._waiting.extend(tasks)
 
@@ -84,7 +71,7 @@ class Hand:
                 task = self._waiting.popleft()
                 key = task["key"]
                 if key not in self._running:
-                    self._running[key] = _Run(task, self._taken_at + self._extend_every)
+                    self._running[key] = task
                     return task
                 self._behind_a_run[key] = (task, self._pass_at)
             return None
@@ -92,8 +79,8 @@ class Hand:
     def finish(self, task: Object, report: bytes) -> None:
         with self._lock:
             del self._running[task["key"]]
-            self._reports.append(Report(Kind.OUTCOME, task, report))
-            if behind := self._behind_a_run.pop(task["key"], None):
+            self._reports.append(("outcome", task, report))
+            if self._behind_a_run and (behind := self._behind_a_run.pop(task["key"], None)):
                 self._pass(behind[0])
 
     def pass_all(self) -> None:
@@ -108,31 +95,30 @@ class Hand:
     def due_extensions(self, now: float) -> list[Report]:
         """Once one lease needs extending, all are extended, so that they share a request."""
         with self._lock:
-            runs = [run for run in self._running.values() if run.extend_at < math.inf]
-            if all(now < run.extend_at for run in runs):
+            if now < self._extend_at or not self._running:
                 return []
-            for run in runs:
-                run.extend_at = now + self._extend_every
-        return [Report(Kind.EXTEND, run.task, encode({"task": run.task["task"], "extend": True})) for run in runs]
+            self._extend_at = now + self._extend_every
+            self._lost &= {task["task"] for task in self._running.values()}
+            tasks = [task for task in self._running.values() if task["task"] not in self._lost]
+        return [("extend", task, encode({"task": task["task"], "extend": True})) for task in tasks]
 
     def stop_extending(self, task: Object) -> None:
         with self._lock:
-            if (run := self._running.get(task["key"])) and run.task is task:
-                run.extend_at = math.inf
+            self._lost.add(task["task"])
 
     def take_reports(self, most: int = REPORTS_IN_A_REQUEST) -> list[Report]:
         """The oldest reports, as many as a request holds."""
         taken: list[Report] = []
         room = REPORT_LIMIT
         with self._lock:
-            while self._reports and len(taken) < most and (room := room - len(self._reports[0].text)) >= 0:
+            while self._reports and len(taken) < most and (room := room - len(self._reports[0][2])) >= 0:
                 taken.append(self._reports.popleft())
         return taken
 
     def put_back(self, reports: list[Report]) -> None:
         """Keeps reports that may not have arrived for the next request."""
         with self._lock:
-            self._reports.extendleft(report for report in reversed(reports) if report.kind is not Kind.EXTEND)
+            self._reports.extendleft(report for report in reversed(reports) if report[0] != "extend")
 
     def _pass_late(self, now: float) -> None:
         if now >= self._pass_at:
@@ -145,4 +131,4 @@ class Hand:
             self._pass(self._waiting.popleft())
 
     def _pass(self, task: Object) -> None:
-        self._reports.append(Report(Kind.PASS, task, encode({"task": task["task"], "pass": True})))
+        self._reports.append(("pass", task, encode({"task": task["task"], "pass": True})))

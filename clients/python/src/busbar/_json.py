@@ -5,7 +5,6 @@ import json
 import math
 import re
 from collections.abc import Mapping
-from contextlib import suppress
 from datetime import datetime, timezone
 from decimal import Decimal
 from enum import Enum
@@ -80,8 +79,10 @@ def _write_name(name: object) -> str:
 
 def _write(value: object) -> str:
     if not exact_floats_exist():
-        with suppress(_HasDecimal):
+        try:
             return _encoder.encode(value)
+        except _HasDecimal:
+            pass
     try:
         return _write_exactly(value)
     except RecursionError:
@@ -130,7 +131,7 @@ def is_same(one: object, other: object) -> bool:
 
 
 def nests_too_deep(text: bytes) -> bool:
-    if text.count(b"[") + text.count(b"{") <= NESTING_LIMIT:
+    if len(text) <= 2 * NESTING_LIMIT or text.count(b"[") + text.count(b"{") <= NESTING_LIMIT:
         return False
     level = [decode(text)]
     for _ in range(NESTING_LIMIT):

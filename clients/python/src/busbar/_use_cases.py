@@ -48,12 +48,8 @@ class UseCases:
             )
         self.plugin = plugin
         self._view, self._upgrades = view, tuple(upgrades)
+        self.state_version = len(self._upgrades) + 1
         self._by_name: dict[str, _UseCase] = {}
-
-    @property
-    def state_version(self) -> int:
-        """The version of the states that these use cases write."""
-        return len(self._upgrades) + 1
 
     @property
     def has_coroutines(self) -> bool:
@@ -131,8 +127,8 @@ class UseCases:
         except Mismatch as mismatch:
             raise _Rejected("bad_data", str(mismatch)[:1000]) from None
         task = Task(given)
-        if task.state is not None:
-            task.state = self.upgraded(task.state, given.get("state_version", 1))
+        if task.state is not None and (version := given.get("state_version", 1)) != self.state_version:
+            task.state = self.upgraded(task.state, version)
         return case, task, arguments
 
     def upgraded(self, state: Any, version: int) -> Any:

@@ -14,7 +14,7 @@ from . import _clock
 from ._calls import Call
 from ._client import Client
 from ._errors import BusError, Unavailable
-from ._hand import REPORTS_IN_A_REQUEST, Hand, Kind, Report
+from ._hand import REPORTS_IN_A_REQUEST, Hand, Report
 from ._json import Object, encode
 from ._runners import InTurn, SideBySide
 from ._use_cases import UseCases
@@ -201,24 +201,24 @@ class WorkLoop:
     def _request(self, reports: list[Report], arguments: Object) -> Call:
         sender = {"plugin": self._use_cases.plugin, "worker": self._name, "release": self._settings.release}
         # Each report was encoded on its own, so that one which JSON cannot hold fails only its own task.
-        done = b",".join([report.text for report in reports])
+        done = b",".join([text for _, _, text in reports])
         return Call(
             "", b'{"command":"bus.work","data":{"done":[%b],%b}' % (done, encode(sender | arguments)[1:]), TIMEOUT
         )
 
     def _note_ignored(self, reports: list[Report], result: Object) -> None:
         tokens = set(result["stale"])
-        stale = [report for report in reports if report.task["task"] in tokens]
-        for report in stale:
-            if report.kind is Kind.EXTEND:
-                self._hand.stop_extending(report.task)
-        if late := sum(report.kind is Kind.OUTCOME for report in stale):
+        stale = [(kind, task) for kind, task, _ in reports if task["task"] in tokens]
+        for kind, task in stale:
+            if kind == "extend":
+                self._hand.stop_extending(task)
+        if late := sum(kind == "outcome" for kind, _ in stale):
             log.warning("%d reports came after their commands had ended or the daemon restarted.", late)
-        commands = {report.task["task"]: report.task["command"] for report in reports}
+        commands = {task["task"]: task["command"] for _, task, _ in reports}
         for rejection in result["rejected"]:
             command = commands.get(rejection["task"])
             log.error("The daemon rejected the outcome of %s: %s", command, rejection["error"]["message"])
 
 
 def _has_outcome(reports: list[Report]) -> bool:
-    return any(report.kind is Kind.OUTCOME for report in reports)
+    return any(kind == "outcome" for kind, _, _ in reports)
