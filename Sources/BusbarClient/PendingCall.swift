@@ -19,6 +19,8 @@ struct PendingCall {
     private var firstSent: Int64?
     /// Whether an attempt may have taken effect.
     private var mayHaveRun = false
+    /// Whether a use case may have begun on an attempt, and touched the outside world, though nothing was stored.
+    private var mayHaveBegun = false
 
     /// How long past its deadline a call that is out waits for the daemon to say what became of it.
     private static let grace = Duration.milliseconds(250)
@@ -59,6 +61,7 @@ struct PendingCall {
 
     mutating func retryLater(after error: BusError) {
         if error.code == .unknownOutcome { mayHaveRun = true }
+        if error.code.rawValue == "unavailable" || error.code.rawValue == "internal" { mayHaveBegun = true }
         // A later error may say "not run", although an earlier attempt has left that open.
         if lastError?.code != .unknownOutcome { lastError = error }
         refusals += 1
@@ -67,7 +70,14 @@ struct PendingCall {
 
     /// The error as the caller is to see it. An expiry that only the client's own time-out asked for is a time-out.
     func explain(_ error: BusError) -> BusError {
-        guard error.code == .expired, call.deadline.hasPassed else { return error }
+        guard error.code == .expired else { return error }
+        if mayHaveRun || mayHaveBegun {
+            let last = lastError.map { " The daemon said of it: \($0.message)" } ?? ""
+            let message =
+                "The command was not applied in time, and never will be. An earlier attempt may have begun.\(last)"
+            return BusError(call.deadline.hasPassed ? .noAnswer : .expired, message, id: call.id)
+        }
+        guard call.deadline.hasPassed else { return error }
         let message = "The daemon is up, but the command did not begin in time, and never will. It may have no worker."
         return BusError(.noAnswer, message, id: call.id)
     }

@@ -47,6 +47,9 @@ private struct RehearsalReport {
     private var failed = 0
     private var omissions: [Replay.Omission: Int] = [:]
 
+    private static let scope =
+        "States and notices were compared. Views, results, timers and follow-ups were not, nor what a migration does to a state."
+
     init(output: Output, limit: Int) {
         self.output = output
         self.limit = limit
@@ -75,6 +78,9 @@ private struct RehearsalReport {
     }
 
     func finish() {
+        defer {
+            output.note(count == 0 ? "No change of this plugin is retained, so nothing was compared." : Self.scope)
+        }
         guard !output.isJSON else {
             return output.json([
                 ["same": JSON(same), "different": JSON(different), "failed": JSON(failed), "skipped": JSON(skipped)]
@@ -84,7 +90,7 @@ private struct RehearsalReport {
             output.line(output.paint("\(different + failed - limit) more are not shown.", .dim))
         }
         output.line(
-            count == 0 ? "No change of this plugin is retained." : output.paint(summary, isClean ? .green : .red))
+            output.paint(summary, isClean ? .green : .red))
         for omission in Replay.Omission.allCases {
             if let count = omissions[omission] { output.line("Of those skipped, \(count) \(omission.rawValue).") }
         }

@@ -1,5 +1,6 @@
 import BusbarClient
 import BusbarDaemon
+import BusbarProtocol
 
 extension Flag {
     fileprivate static let at = Flag("--at", "TIME", help: "When to run it, in RFC 3339.")
@@ -67,7 +68,8 @@ extension Subcommand {
             let result = try await client.bus("retry", ["id": .string(id)])
             return output.isJSON ? output.json([result]) : output.line("It will run again.")
         }
-        let count = try await client.retryAll(command: input[.command])
+        let command = try input.value(.command, CommandName.expectation) { CommandName(Bytes($0))?.description }
+        let count = try await client.retryAll(command: command)
         if output.isJSON { output.json([["retried": JSON(count)]]) } else { output.line("\(count) will run again.") }
     }
 

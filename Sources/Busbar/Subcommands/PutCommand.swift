@@ -25,6 +25,10 @@ extension Subcommand {
             ? try File.standardInput.readAll(limit: Limit.frameBytes) : Bytes(input.operands[2])
         var data = input.entity
         data["state"] = try input.json(text, named: "The state")
+        let names = Set((data["state"] ?? .null).members.map(\.name))
+        guard names.subtracting(["view"]) != ["version", "state", "state_version"] else {
+            throw input.misuse("That is all that get --raw prints. Give only its state, as jq .state picks it out.")
+        }
         data["view"] = try input[.view].map { try input.json(Bytes($0), named: "--view") }
         data["state_version"] = try input.number(.stateVersion, in: 1...Int(Int32.max)).map { JSON($0) }
         data["expect"] = JSON(expected)

@@ -36,7 +36,7 @@ extension BusClient {
         try await pages(verb, data, items: items, limit: try input.number(.limit)) { page in
             if output.isJSON { output.json(page) } else { rows += page.map(row ?? { columns.map($0.cell) }) }
         }
-        if !output.isJSON {
+        if !output.isJSON, try input.number(.limit) != 0 {
             output.line(rows.isEmpty ? "There are none." : output.table(columns.map { $0.uppercased() }, rows))
         }
     }

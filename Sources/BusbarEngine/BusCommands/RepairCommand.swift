@@ -28,10 +28,18 @@ struct RepairCommand {
         let old = try runtime.ledger.rows.entity(at: entityKey)
         if let conflict = Fault.conflict(expected: expected, version: old.version) { throw conflict }
         let version = (givenVersion ?? (old.exists ? old.schemaVersion : nil)).map { Int($0) }
-        var new = try Self.state(state, view: view, version: version, of: plugin, replacing: old, in: arguments)
+        var new = try Self.state(
+            state, view: view, version: version, of: plugin, hidesState: try hidesState(old), in: arguments)
         if new.whole.isEquivalent(to: RawJSON(trusted: new.view)) { new.hidden = Bytes() }
         append(new, for: call, plugin: plugin.name, key: key, prev: old.seq)
         pipeline.didRepair(entityKey, to: try runtime.ledger.rows.entity(at: entityKey))
+    }
+
+    /// Whether the entity has a view, or had one before a deletion that is still retained.
+    private func hidesState(_ entity: Entity) throws(StoreError) -> Bool {
+        guard !entity.exists, entity.seq != 0 else { return !entity.hidden.isEmpty }
+        guard let deletion = try runtime.ledger.journal.change(entity.seq), deletion.prev != 0 else { return false }
+        return try runtime.ledger.journal.change(deletion.prev)?.hidden.isEmpty == false
     }
 
     private static func value(_ name: Bytes, in arguments: Arguments) throws(Fault) -> RawJSON? {
@@ -44,11 +52,11 @@ struct RepairCommand {
     }
 
     private static func state(
-        _ state: RawJSON, view: RawJSON?, version: Int?, of plugin: RegisteredPlugin, replacing old: Entity,
+        _ state: RawJSON, view: RawJSON?, version: Int?, of plugin: RegisteredPlugin, hidesState: Bool,
         in arguments: Arguments
     ) throws(Fault) -> EncodedState {
         guard case .swift(let host) = plugin.service else {
-            guard view != nil || old.hidden.isEmpty else {
+            guard view != nil || !hidesState else {
                 throw arguments.fault(
                     "view", "is missing, and the entity has a view. To stop hiding, give a view equal to the state")
             }

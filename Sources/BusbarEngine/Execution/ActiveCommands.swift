@@ -229,6 +229,8 @@ final class ActiveCommands {
     func fail(_ execution: Execution, after error: any Error) {
         switch error {
         case is ReportTimeout:
+            runtime.context.log(
+                .warning, "A worker has had \(execution.label) past the time-out, and may still be at it.")
             fail(execution, Fault(.unavailable, "No worker reported in time."), hadItsChance: true, atOnce: true)
         case let error as UndecodableCommand where error.cause.kind == .unknownCase:
             fail(execution, runtime.context.catalog.unknown(execution.request.command))

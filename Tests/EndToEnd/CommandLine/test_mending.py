@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from command_line import values
+from command_line import running, values
 from harness import HOUR_MS, ONE, unused_endpoint, wait_until
 
 
@@ -22,6 +22,14 @@ def test_send_takes_meta_whose_values_are_text(bus, client):
     assert client.read("changes")["changes"][0]["meta"] == {"shift": "2", "query": "a=b"}
     values(bus, "send", "counter.add", "door", "amount=1", "--meta", "shift", status=2)
     assert client.total("door") == 1
+
+
+def test_send_does_not_say_that_a_command_never_began_which_a_worker_has_had(new_bus):
+    bus = new_bus('[workers.oven]\ntimeout = "300ms"').up()
+    with running(bus, "send", "oven.bake", "left", "--expires", "2s") as process:
+        bus.connect().take()
+        assert b"may have begun" in process.communicate(timeout=20)[1]
+    assert "past the time-out" in bus.log
 
 
 def test_pending_lists_every_page(bus, client):
@@ -69,6 +77,17 @@ def test_put_needs_json_and_the_version_that_it_replaces(bus, client):
     client.count("door")
     values(bus, "put", "counter", "door", '{"value": 5}', status=2)
     values(bus, "put", "counter", "door", "{value", "--expect", 1, status=2)
+    values(
+        bus,
+        "put",
+        "counter",
+        "door",
+        "-",
+        "--expect",
+        1,
+        stdin=bus.run("get", "counter", "door", "--raw").stdout,
+        status=2,
+    )
     stale = bus.run("put", "counter", "door", '{"value": 5}', "--expect", 0)
     assert (stale.returncode, "conflict" in stale.stderr) == (1, True)
     assert client.total("door") == 1

@@ -196,6 +196,36 @@ def test_a_feed_whose_mapping_is_reloaded_keeps_its_socket_and_its_counts(new_fe
     assert feed.counts["rejected"] >= 1 and not feed.publisher.poll(0)
 
 
+def test_a_feed_that_is_renamed_keeps_its_socket(new_feed):
+    feed = new_feed(STORE)
+    feed.bus.config.write_text(feed.bus.config.read_text().replace('name = "feed"', 'name = "renamed"'))
+    feed.client.read("reload")
+    feed.send(b"t", b"1")
+    assert feed.stored() == [("t", 1)] and not feed.publisher.poll(0)
+    assert list(feed.client.read("stats")["subscriptions"]) == ["renamed"]
+
+
+def test_more_feeds_than_there_are_descriptors_for_are_refused(new_bus):
+    bus = new_bus().spawn(prefix=["prlimit", "--nofile=256:256"])
+    client = bus.connect_once_leading()
+    bus.write_config("".join(table(f"feed-{number}", unused_endpoint()) for number in range(24)))
+    assert "open files" in client.ask("bus.reload")["error"]["message"]
+    assert bus.connect().read("stats")["subscriptions"] == {}
+
+
+def test_a_body_that_is_rejected_for_a_nan_is_not_missed_too(new_feed):
+    feed = new_feed(STORE + 'sequence = { field = "body.n" }')
+    for body in (b'{"n": 1}', b'{"n": 2, "level": NaN}', b'{"n": 3}'):
+        feed.send(b"t", body)
+    feed.reaches(messages=3, rejected=1, missed=0)
+
+
+def test_a_frame_past_the_limit_counts_as_rejected(new_feed):
+    feed = new_feed(STORE)
+    assert "too_large" in feed.reason(b"t", bytes(9 << 20))
+    feed.reaches(rejected=1)
+
+
 def test_a_reload_changes_a_bound_feed_on_the_same_endpoint(new_bus):
     endpoint = unused_endpoint()
     bus = new_bus(table("feed", endpoint, how="bind")).up()

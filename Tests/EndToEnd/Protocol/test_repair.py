@@ -56,6 +56,13 @@ def test_a_put_is_a_change_without_data_that_survives_a_crash_and_takes_effect_o
     assert (task["state"], task["version"], task["state_version"]) == ({"pin": 1234}, 2, 3)
 
 
+def test_a_deleted_entity_that_had_a_view_is_not_put_back_without_one(bus, client):
+    serve(bus.connect(), client, HIDDEN)
+    serve(bus.connect(), client, {"delete": True})
+    assert client.outcome("put", **LEFT, state=HIDDEN["state"], expect=0) == "bad_data"
+    assert client.read("put", **LEFT, state=HIDDEN["state"], view="locked", expect=0) == {"seq": 3}
+
+
 def test_a_put_creates_an_entity_and_is_published(bus, client):
     subscriber = bus.open_socket(zmq.SUB, bus.changes, subscribe=b"")
     subscriber.recv_multipart()

@@ -119,6 +119,22 @@ def test_a_stop_stores_what_has_been_pushed(new_disk, door):
     assert disk.boot().total("till") == 2000
 
 
+@pytest.mark.parametrize("transport", ["tcp", "ipc"])
+def test_a_pusher_that_goes_on_through_a_stop_loses_nothing(new_bus, tmp_path, door, transport):
+    door = door if transport == "tcp" else f"ipc://{tmp_path}/push"
+    bus = new_bus(f'push = "{door}"').up()
+    pusher, count = bus.open_socket(zmq.PUSH, door, sndhwm=0), 1
+    push(pusher, 1)
+    client = bus.connect()
+    wait_until(lambda: client.total("till"))
+    bus.process.terminate()
+    while bus.process.poll() is None:
+        push(pusher, 5)
+        count += 5
+        time.sleep(0.001)
+    assert_all_arrive(bus.up().connect(), pusher, count)
+
+
 def test_pushes_wait_out_a_crash_of_the_database(new_daemon, server, door):
     bus = new_daemon(listen=f'push = "{door}"').up()
     client, pusher = bus.connect_once_leading(), bus.open_socket(zmq.PUSH, door, sndhwm=0)
