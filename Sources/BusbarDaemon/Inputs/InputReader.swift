@@ -54,7 +54,7 @@ final class InputReader: @unchecked Sendable {
         let handOver = Mailbox<InputReader>(doorbell: channel.doorbell)
         handOver.post(reader)
         startThread(named: "input") {
-            handOver.takeAll().forEach { $0.run() }
+            handOver.takeAll().first?.run()
             channel.noteEnd()
         }
     }

@@ -96,7 +96,7 @@ final class InputSource {
         holdsPushers = !isLeading
         peers.holdNewPeers(holdsPushers)
         // A pusher that knows both daemons then sends all to the leader.
-        if holdsPushers { peers.openConnections.forEach { peers.cutOff($0, because: nil) } }
+        for connection in peers.openConnections where holdsPushers { peers.cutOff(connection, because: nil) }
     }
 
     /// Passes on what has been read, as far as the node has room.

@@ -91,7 +91,7 @@ final class ActiveCommands {
             older.repeats.allSatisfy(\.caller.keepsOnlyLatest)
         {
             cancel(older)
-            older.requests.forEach { $0.supersede() }
+            for request in older.requests { request.supersede() }
         }
         guard case let claims = locks.claimCount(of: execution.entityKey), claims > 0 else { return false }
         if claims > Limit.commandsBehindEntity, case .client(let request) = execution.origin,

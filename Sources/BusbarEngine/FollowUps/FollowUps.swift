@@ -74,7 +74,9 @@ final class FollowUps {
             return
         }
         var timers: [FollowUp] = []
-        try? runtime.ledger.rows.scanFollowUps(start..<Table.clockTimers.range.upperBound, onDamage: { _ in }) {
+        // A damaged timer is reported when it comes due.
+        let skip = { (_: StoreError) in }
+        try? runtime.ledger.rows.scanFollowUps(start..<Table.clockTimers.range.upperBound, onDamage: skip) {
             timer in
             timers.append(timer)
             return timers.count < 16 || timers.count < 512 && timer.data.count < 8192

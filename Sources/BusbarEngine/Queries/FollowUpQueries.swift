@@ -84,7 +84,8 @@ struct FollowUpQueries {
         var entries: [FollowUp] = []
         var bytes = 0
         var isCutShort = false
-        try runtime.ledger.rows.scanFollowUps(range, onDamage: { runtime.context.log(.error, "\($0)") }) { followUp in
+        let report = { (damage: StoreError) in runtime.context.log(.error, "\(damage)") }
+        try runtime.ledger.rows.scanFollowUps(range, onDamage: report) { followUp in
             guard isWanted(followUp) else { return true }
             isCutShort = entries.count == limit || bytes >= Limit.pageBytes
             guard !isCutShort else { return false }

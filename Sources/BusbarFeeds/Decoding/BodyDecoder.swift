@@ -80,7 +80,7 @@ package struct BodyDecoder {
         }
         return Buffer.build { text in
             switch encoding.format {
-            case .hex: text.append(quoted: Buffer.build { hex in body.forEach { hex.append(hex: $0) } })
+            case .hex: text.append(quoted: Buffer.build { hex in for byte in body { hex.append(hex: byte) } })
             case .base64: text.append(quoted: Data(body).base64EncodedString())
             default: text.append(quoted: body)
             }

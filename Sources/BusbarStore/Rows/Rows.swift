@@ -31,8 +31,9 @@ package final class Rows {
         self.budget = budget
         var fits = true
         var isSound = true
+        let noteDamage = { (_: StoreError) in isSound = false }
         for table in Table.allCases where Self.isWorthKeeping(table.range.lowerBound) && fits {
-            try scan(table.range, onDamage: { _ in isSound = false }) { key, value in
+            try scan(table.range, onDamage: noteDamage) { key, value in
                 _ = cache.add(key, fingerprint: cache.fingerprint(of: key), value: value)
                 fits = cache.byteCount < min(Self.preloadBytes, budget)
                 return fits
