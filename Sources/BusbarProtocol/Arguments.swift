@@ -13,6 +13,7 @@ package struct Arguments {
             throw Fault(.badData, "\(path) must be an object, not \(json.kind.rawValue).")
         }
         var members: [(name: Bytes, value: RawJSON)] = []
+        members.reserveCapacity(4)
         for member in json.members {
             guard known.contains(member.name) else {
                 let name = member.name.string
@@ -30,13 +31,27 @@ package struct Arguments {
 
     /// The member's value, even if it is `null`.
     package func written(_ name: Bytes) -> RawJSON? {
-        members.first { $0.name == name }?.value
+        for index in members.indices where members[index].name.unowned == name { return members[index].value }
+        return nil
     }
 
     package func value(_ name: Bytes, _ kind: RawJSON.Kind? = nil) throws(Fault) -> RawJSON? {
         guard let value = written(name), value.kind != .null else { return nil }
         if let kind, value.kind != kind { throw fault(name, "must be \(kind.rawValue), not \(value.kind.rawValue)") }
         return value
+    }
+
+    package func flag(_ name: Bytes) throws(Fault) -> Bool { try value(name, .bool)?.bool ?? false }
+
+    /// The value as it would be stored, unless that is too large.
+    package func storable(_ name: Bytes, _ kind: RawJSON.Kind? = nil, limit: Int = Limit.stateBytes) throws(Fault)
+        -> RawJSON?
+    {
+        guard let compact = try value(name, kind)?.compacted() else { return nil }
+        guard compact.text.count <= limit else {
+            throw Fault(.tooLarge, "\(path(to: name)) has \(compact.text.count) bytes, and the limit is \(limit).")
+        }
+        return compact
     }
 
     package func string(_ name: Bytes, _ form: TextForm? = nil) throws(Fault) -> Bytes? {

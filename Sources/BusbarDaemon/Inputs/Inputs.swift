@@ -45,7 +45,7 @@ final class Inputs {
                 $0.topics == $1.topics && $0.mapping == $1.mapping && $0.client == $1.client
                     && ($0.name == $1.name || !$0.hasGivenName)
             },
-            { $0.name == $1.name }, { old, _ in old.binds },
+            { $0.name == $1.name }, { _, _ in true },
         ]
         for isAlike in likenesses {
             for (index, new) in wanted.enumerated() where sources[index] == nil {
@@ -55,6 +55,7 @@ final class Inputs {
                 sources[index] = match.map { spare.remove(at: $0) }
             }
         }
+        try binder.requireDescriptors(forSockets: sources.count { $0 == nil })
         // Binding goes first, since it is what can fail. Last comes an endpoint that another socket must give up.
         func holder(of new: Subscription) -> InputSource? {
             (spare + removed).first {

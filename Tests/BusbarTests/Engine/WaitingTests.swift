@@ -36,7 +36,7 @@ struct WaitingTests {
                     Item(), Set((0...random.number(below: 3)).map { _ in Bytes("\(random.number(below: 9))") })
                 )
                 if keys.allSatisfy({ locks.claimCount(of: $0) == 0 }) { holders.append(item) }
-                live.append((item, keys, locks.claim(keys, for: item)))
+                live.append((item, keys, locks.claim(Array(keys), for: item)))
             } else if !live.isEmpty {
                 let ended = live.remove(at: random.number(below: live.count))
                 locks.release(ended.claim)
@@ -66,6 +66,22 @@ struct WaitingTests {
         queue.remove(entry)
         #expect(queue.item(under: "first") == nil && queue.takeNext() === other && queue.takeNext() == nil)
         #expect(deadlines.next == nil)
+    }
+
+    @Test func `a release is present while it asks or holds a lease, and for a lease after its last answer`() {
+        let roster = WorkerRoster()
+        let (old, new) = (WorkerRoster.Identity(name: "", release: 0), WorkerRoster.Identity(name: "b", release: 1))
+        roster.beginRequest(of: new, wantsTasks: false, at: 0)
+        roster.endRequest(of: new, wantsTasks: false, at: 0, lease: .microseconds(10))
+        #expect(!roster.isSuperseded(old, at: 0))
+        roster.beginRequest(of: new, wantsTasks: true, at: 0)
+        #expect(roster.isSuperseded(old, at: 100) && !roster.isSuperseded(new, at: 100))
+        roster.endRequest(of: new, wantsTasks: true, at: 100, lease: .microseconds(10))
+        #expect(roster.highest(at: 109)?.leaves == 110)
+        let endLease = roster.beginLease(of: new)
+        #expect(roster.isSuperseded(old, at: 200) && roster.json(at: 200).array?.map { $0["out"] } == [1])
+        endLease()
+        #expect(!roster.isSuperseded(old, at: 200))
     }
 
     @Test func `a topic wakes those that wait for a prefix of it, once`() {

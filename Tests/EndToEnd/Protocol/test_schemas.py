@@ -140,6 +140,13 @@ def test_every_bus_command_and_all_that_is_published_fit_the_schemas(new_bus):
         changes += topic != b"bus/"
 
 
+def test_a_feeds_state_and_rejections_fit_the_schema(new_feed):
+    feed = new_feed('command = "counter.add"\nlatest = true')
+    feed.client = checked(feed.bus)
+    assert feed.counts["last_message_ms"] is None
+    assert "sample" in feed.rejection(b"door", b"\xff")
+
+
 def test_follow_ups_that_wait_or_give_up_fit_the_schemas(new_bus):
     bus = new_bus(OVEN).up()
     client, lost = checked(bus), {"command": "no.such", "key": "k"}
