@@ -2,6 +2,7 @@
 
 import asyncio
 from datetime import datetime, timedelta
+from enum import Enum
 
 import pytest
 from busbar import GaveUp, Notice, Reply, Task, Unavailable, Worker
@@ -95,6 +96,17 @@ def test_a_worker_that_is_deployed_takes_what_was_waiting_for_it():
         {"attempts": 0},
         {"attempts": True},
         {"attempts": 1_000_001},
+        {"command": "fan.st art"},
+        {"command": "bus.put"},
+        {"key": 5},
+        {"key": "é" * 101},
+        {"key": "a\n"},
+        {"name": ""},
+        {"then": "fan.start"},
+        {"after": 1e11},
+        {"expires": 1e12},
+        {"expires": 0},
+        {"expires": timedelta(0)},
         {"expires": -1},
         {"expires": datetime(2030, 1, 1)},
         {"meta": {"to": "y" * 600}},
@@ -103,6 +115,14 @@ def test_a_worker_that_is_deployed_takes_what_was_waiting_for_it():
 )
 def test_an_option_that_the_daemon_would_reject_raises_in_the_use_case(options):
     sender = Worker("sender")
-    sender.command(name="go")(lambda task: task.send(**START, **options))
+    sender.command(name="go")(lambda task: task.send(**START | options))
     with pytest.raises((ValueError, TypeError), match=next(iter(options))):
         Sandbox(sender).send("sender.go", "s", meta={"by": "x" * 600})
+
+
+def test_a_key_may_be_anything_that_is_written_as_a_string():
+    sender = Worker("sender")
+    sender.command(name="go")(lambda task: task.send("fan.start", Enum("Room", {"HALL": "hall"}).HALL, after=0))
+    box = Sandbox(sender)
+    box.send("sender.go", "s")
+    assert box.sent == [FollowUp("fan.start", "hall")]

@@ -1,15 +1,21 @@
 """What a use case is given."""
 
-import math
+import re
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import Any
 
-from ._json import Object, encode, parse_time
+from ._json import Object, decode, encode, parse_time
 
 _ATTEMPT_LIMIT = 1_000_000
 _CONTEXT_LIMIT = 64 << 10
 _META_LIMIT = 1024
+_LABEL_LIMIT = 200
+_LONGEST_SECONDS = 3_155_760_000
+
+_COMMAND = re.compile(r"[a-z][a-z0-9_-]{0,31}\.[A-Za-z][A-Za-z0-9_]{0,63}")
+_LABEL = re.compile(r"[^\x00-\x1f\x7f-\x9f]+")
 
 
 class Task:
@@ -98,13 +104,19 @@ class Task:
             expires: For how many seconds after it is due it may still begin.
             meta: Members to add to the `meta` that it inherits, or to replace there.
         """
-        send: Object = {"command": self._qualify(command), "key": key, "data": dict(data or {})}
+        send: Object = {
+            "command": self._qualify("command", command),
+            "key": _label("key", key),
+            "data": dict(data or {}),
+        }
         if after is not None:
             send["after_ms"] = _milliseconds("after", after)
         if name is not None:
-            send["name"] = name
+            send["name"] = _label("name", name)
         if then is not None:
-            send["then"] = self._qualify(then)
+            send["then"] = self._qualify("then", then)
+            if send["then"].partition(".")[0] != self._plugin:
+                raise ValueError(f"then must be a command of this plugin, {self._plugin}, not {then!r}.")
         if context is not None:
             if then is None:
                 raise ValueError("context needs then, the command that gets it back.")
@@ -116,6 +128,8 @@ class Task:
             send["attempts"] = attempts
         if expires is not None:
             send["expires_ms"] = max(_milliseconds("expires", expires), 1)
+            if not expires:
+                raise ValueError("expires must be above 0, or the follow-up would give up before it could begin.")
         if meta:
             if not all(isinstance(value, str) for value in meta.values()):
                 raise TypeError("The values of meta must be strings.")
@@ -128,14 +142,41 @@ class Task:
         self._sends = [send for send in self._sends if send.get("name") != name]
         self._cancels.append(name)
 
-    def _qualify(self, command: str) -> str:
-        return command if "." in command else f"{self._task['command'].partition('.')[0]}.{command}"
+    @property
+    def _plugin(self) -> str:
+        return str(self._task["command"].partition(".")[0])
+
+    def _qualify(self, name: str, command: str) -> str:
+        command = _text(name, command)
+        qualified = command if "." in command else f"{self._plugin}.{command}"
+        if not _COMMAND.fullmatch(qualified):
+            raise ValueError(f"{name} must have the form PLUGIN.NAME or NAME, unlike {command!r}.")
+        if qualified.startswith("bus."):
+            raise ValueError(f"{name} must be a plugin's command, not the bus command {command}.")
+        return qualified
+
+
+def _text(name: str, value: object) -> str:
+    """Takes whatever is written as a JSON string, such as a member of an `Enum` or a `datetime`."""
+    if type(value) is str:
+        return value
+    with suppress(TypeError):
+        if isinstance(written := decode(encode(value)), str):
+            return written
+    raise TypeError(f"{name} must be a string, not {value!r}.")
+
+
+def _label(name: str, value: object) -> str:
+    text = _text(name, value)
+    if not _LABEL.fullmatch(text) or len(text.encode()) > _LABEL_LIMIT:
+        raise ValueError(f"{name} must have 1 to {_LABEL_LIMIT} bytes and no control characters, unlike {text!r}.")
+    return text
 
 
 def _milliseconds(name: str, duration: float | timedelta) -> int:
     seconds = duration.total_seconds() if isinstance(duration, timedelta) else duration
-    if isinstance(seconds, datetime) or not 0 <= seconds < math.inf:
-        raise ValueError(f"{name} must be a number of seconds from 0 up, not {seconds}.")
+    if isinstance(seconds, datetime) or not 0 <= seconds <= _LONGEST_SECONDS:
+        raise ValueError(f"{name} must be a number of seconds from 0 up to 100 years, not {seconds}.")
     return round(seconds * 1000)
 
 
