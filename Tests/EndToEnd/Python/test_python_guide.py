@@ -54,7 +54,11 @@ class Reader:
         assert done.returncode == status, done.stdout + done.stderr
         self.output = done.stdout
         if "send" in words:
-            wait_until(lambda: not self.client.get("garden", "roses").state["busy"] and not list(self.client.pending()))
+            wait_until(lambda: not self.client.get("garden", "roses").state["busy"] and self.is_settled())
+
+    def is_settled(self):
+        waiting = [each["command"] for each in self.client.call("pending")["pending"]]
+        return waiting == ([] if "busbar-worker@valve" in self.units else ["valve.close"])
 
     def as_root(self, *words):
         match words:
