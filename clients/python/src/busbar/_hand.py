@@ -48,6 +48,10 @@ class Hand:
     def owed(self) -> int:
         return len(self._reports)
 
+    def running_tasks(self) -> list[Object]:
+        with self._lock:
+            return list(self._running.values())
+
     def is_overdue(self, now: float) -> bool:
         """Whether the latest batch has taken so long that its reports must not wait for the rest of it."""
         return now >= self._pass_at

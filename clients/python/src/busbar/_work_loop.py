@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import os
 import re
 import socket
@@ -24,6 +25,9 @@ WAIT_MS = 1000
 TIMEOUT = 5.0
 # A batch is sized to take about this long, so slow use cases get one task at a time.
 BATCH_SECONDS = 0.05
+# A stop that takes longer than this says what it waits for, and names so many of the tasks.
+QUIET_STOP_SECONDS = 1.0
+_TASKS_NAMED = 10
 
 _NAME = re.compile(r"[^\x00-\x1f\x7f-\x9f]+")
 
@@ -81,6 +85,7 @@ class WorkLoop:
         self._is_serving = False
         self._is_superseded = False
         self._needs_keeper = True
+        self._explain_stop_at: float | None = None
 
     def run(self) -> None:
         keeper = threading.Thread(target=self._keep, name="busbar-leases", daemon=True)
@@ -166,6 +171,7 @@ class WorkLoop:
         is_stopping = self._is_stopping()
         if is_stopping:
             self._hand.pass_all()
+            self._explain_stop(now)
         else:
             self._hand.pass_late(now)
         reports = self._hand.due_extensions(now)
@@ -175,6 +181,14 @@ class WorkLoop:
             self._exchange(reports, {"limit": 0}, lambda: not self._needs_keeper and not _has_outcome(reports))
             if is_prompted and self._hand.owed:
                 self._has_reports.set()
+
+    def _explain_stop(self, now: float) -> None:
+        if self._explain_stop_at is None:
+            self._explain_stop_at = now + QUIET_STOP_SECONDS
+        if now >= self._explain_stop_at and (tasks := self._hand.running_tasks()):
+            self._explain_stop_at = math.inf
+            more = f" and {len(tasks) - _TASKS_NAMED} more" if len(tasks) > _TASKS_NAMED else ""
+            log.warning("Waiting for %s%s to end before stopping.", ", ".join(map(_title, tasks[:_TASKS_NAMED])), more)
 
     def _exchange(
         self, reports: list[Report], arguments: Object, unless: Callable[[], bool] = lambda: False
@@ -212,12 +226,24 @@ class WorkLoop:
         for kind, task in stale:
             if kind == "extend":
                 self._hand.stop_extending(task)
+                # An extension that its own task's outcome has overtaken is stale too, and means nothing.
+                if any(task is each for each in self._hand.running_tasks()):
+                    log.warning(
+                        "%s is still running, but it has timed out, its lease has ended or the daemon restarted. "
+                        "Its outcome will be ignored, and it holds one of %d slots until it returns.",
+                        _title(task),
+                        self._settings.concurrency,
+                    )
         if late := sum(kind == "outcome" for kind, _ in stale):
             log.warning("%d reports came after their commands had ended or the daemon restarted.", late)
         commands = {task["task"]: task["command"] for _, task, _ in reports}
         for rejection in result["rejected"]:
             command = commands.get(rejection["task"])
             log.error("The daemon rejected the outcome of %s: %s", command, rejection["error"]["message"])
+
+
+def _title(task: Object) -> str:
+    return f"{task['command']} on {task['key']!r}"
 
 
 def _has_outcome(reports: list[Report]) -> bool:
