@@ -173,3 +173,33 @@ def test_a_rehearsal_that_is_cut_short_prints_no_counts(capsys):
         rehearse(till(count)._use_cases, Journal([change(1, 1)], gone("other_store")))
     assert rehearse(till(count)._use_cases, Journal([change(1, 1)], KeyboardInterrupt())) == 130
     assert capsys.readouterr().out == ""
+
+
+def test_upgrades_are_shown_beside_the_counts_on_a_terminal_and_in_a_pipe(capsys):
+    def forget(state):
+        state["owner"] = None
+        return state
+
+    def changes():
+        return [change(3, {"owner": "bob"}), change(4, None, 3)]
+
+    worker = till(lambda task: setattr(task, "state", None if task.state else {"owner": None}), upgrades=[forget])
+    expected = [
+        "2 states were upgraded first, and upgrades are not checked.",
+        '  The first: change 3, till.sell "k"',
+        '  before     {"owner":"bob"}',
+        '  after      {"owner":null}',
+    ]
+    assert set(expected) < set(text_lines(rehearsed(worker, changes()), is_coloured=False))
+    assert rehearse(worker._use_cases, Journal(changes())) == 0
+    out, err = capsys.readouterr()
+    assert (json.loads(out), err.splitlines()) == (counts(same=2), expected)
+
+
+def test_views_that_would_differ_are_shown_beside_the_counts(capsys):
+    assert (
+        rehearse(till(count, view=str)._use_cases, Journal([change(3, "1", whole=1), change(4, "?", 3, whole=2)])) == 0
+    )
+    out, err = capsys.readouterr()
+    assert json.loads(out) == counts(same=2)
+    assert err.startswith("1 view would differ") and "change 4" in err and 'rehearsed  "2"' in err

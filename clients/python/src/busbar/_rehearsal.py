@@ -43,6 +43,18 @@ class Finding:
     has_more: bool = False
 
 
+@dataclass
+class Caveat:
+    """Something that no verdict covers: in how many changes it happened, and the first, with a value's two forms."""
+
+    count: int = 0
+    first: tuple[Object, Any, Any] | None = None
+
+    def note(self, change: Object, old: Any, new: Any) -> None:
+        self.count += 1
+        self.first = self.first or (change, old, new)
+
+
 class Rehearsal:
     """Takes one plugin's raw changes in order.
 
@@ -52,12 +64,16 @@ class Rehearsal:
         by_command: How many changes of each command got each verdict.
         skips: How many were skipped for each reason.
         findings: The first changes that were neither the same nor skipped.
+        upgrades: The changes whose recorded states were upgraded. That is done to both sides, so damage cancels out.
+        views: The changes that count as the same, but that clients would see differently.
     """
 
     def __init__(self, use_cases: UseCases) -> None:
         self.by_command: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self.skips: Counter[str] = Counter()
         self.findings: list[Finding] = []
+        self.upgrades = Caveat()
+        self.views = Caveat()
         self._use_cases = use_cases
         self._states = EarlierStates()
         self._process = os.getpid()
@@ -80,20 +96,25 @@ class Rehearsal:
         if (reason := _reason_to_skip(change)) or before is None:
             counts["skipped"] += 1
             self.skips[reason or "the state before it is no longer retained"] += 1
-        elif finding := self._judge(change, before, whole):
+        elif finding := self._judge(change, before, after, whole):
             counts[finding.verdict] += 1
             if len(self.findings) < FINDING_LIMIT:
                 self.findings.append(finding)
         else:
             counts["same"] += 1
 
-    def _judge(self, change: Object, before: bytes, whole: Any) -> Finding | None:
+    def _judge(self, change: Object, before: bytes, after: bytes, whole: Any) -> Finding | None:
         # A use case may change its arguments in place, and a finding is to show them as they were.
         data = decode(encode(change["data"])) if len(self.findings) < FINDING_LIMIT else change["data"]
         try:
-            report = decode(self._use_cases.run(_task_of(change, data, before)))
+            task = _task_of(change, data, before)
+            report = decode(self._use_cases.run(task))
             if whole is not None and (version := change.get("state_version", 1)) != self._use_cases.state_version:
                 whole = decode(encode(self._use_cases.upgraded(whole, version)))
+                self.upgrades.note(change, decode(after)[0], whole)
+            elif task["state"] is not None and (version := task["state_version"]) < self._use_cases.state_version:
+                upgraded = decode(encode(self._use_cases.upgraded(decode(before)[0], version)))
+                self.upgrades.note(change, decode(before)[0], upgraded)
         except BaseException as error:
             if os.getpid() != self._process or is_meant_for_the_worker(error):
                 raise
@@ -106,6 +127,10 @@ class Rehearsal:
             return Finding("different", change, f"now refused ({refuse['reason']}): {refuse['message']}")
         state, notices = report.get("state"), report.get("notices", [])
         if is_same(whole, state) and is_same(change["notices"], notices):
+            if "view" in report or "whole" in change:
+                recorded = change["state"] if "whole" in change else decode(after)[0]
+                if not is_same(recorded, view := report.get("view", state)):
+                    self.views.note(change, recorded, view)
             return None
         found = [
             *islice(_differences("state", whole, state), DIFFERENCE_LIMIT + 1),

@@ -5,7 +5,7 @@ from typing import TextIO
 
 from . import _clock
 from ._json import Object, encode
-from ._rehearsal import VERDICTS, Finding, Rehearsal
+from ._rehearsal import VERDICTS, Caveat, Finding, Rehearsal
 
 _PROGRESS_SECONDS = 0.2
 _VALUE_WIDTH = 100
@@ -40,9 +40,36 @@ def text_lines(rehearsal: Rehearsal, is_coloured: bool) -> list[str]:
         lines += [f"{unshown:,} more differed or failed.", ""]
     if rehearsal.by_command:
         lines += [*_table(rehearsal), ""]
+    if caveats := caveat_lines(rehearsal):
+        lines += [*caveats, ""]
     lines += [f"Skipped {count:,}: {reason}." for reason, count in rehearsal.skips.most_common()]
     lines.append("Compared states and notices, but not follow-ups, timers or results. Nothing was committed.")
     return [*lines, _counts(rehearsal)]
+
+
+def caveat_lines(rehearsal: Rehearsal) -> list[str]:
+    """What a release changes that the counts do not show."""
+    upgrades, views = rehearsal.upgrades, rehearsal.views
+    states_were = "state was" if upgrades.count == 1 else "states were"
+    view_or_views = "view" if views.count == 1 else "views"
+    return [
+        *_caveat(upgrades, f"{states_were} upgraded first, and upgrades are not checked.", ("before", "after")),
+        *_caveat(views, f"{view_or_views} would differ, which the counts leave out.", ("recorded", "rehearsed")),
+    ]
+
+
+def _caveat(caveat: Caveat, words: str, sides: tuple[str, str]) -> list[str]:
+    if caveat.first is None:
+        return []
+    change, *values = caveat.first
+    texts = [_json(value) for value in values]
+    parting = _first_difference(*texts)
+    lines = [
+        f"{caveat.count:,} {words}",
+        f"  The first: change {change['seq']}, {change['command']} {_json(change['key'])}",
+        *(f"  {side:9}  {_excerpt(text, parting)}" for side, text in zip(sides, texts, strict=True)),
+    ]
+    return [_printable(line) for line in lines]
 
 
 def wants_colour() -> bool:

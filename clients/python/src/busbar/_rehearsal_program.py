@@ -10,7 +10,7 @@ from ._errors import Gone
 from ._json import Object
 from ._readers import PAGE, Place
 from ._rehearsal import Rehearsal
-from ._rehearsal_output import Progress, json_lines, text_lines, wants_colour
+from ._rehearsal_output import Progress, caveat_lines, json_lines, text_lines, wants_colour
 from ._use_cases import UseCases
 
 _INTERRUPTED = 130
@@ -34,6 +34,8 @@ def rehearse(use_cases: UseCases, client: Client) -> int:
     totals = rehearsal.totals
     if totals["skipped"] == sum(totals.values()):
         log.warning("Nothing was compared: the journal has no change of %s that can be run again.", use_cases.plugin)
+    if not sys.stdout.isatty() and (caveats := caveat_lines(rehearsal)):
+        print(*caveats, sep="\n", file=sys.stderr)
     print(*(text_lines(rehearsal, wants_colour()) if sys.stdout.isatty() else json_lines(rehearsal)), sep="\n")
     return 1 if totals["different"] or totals["failed"] else 0
 
