@@ -1,6 +1,7 @@
 """A rehearsal's verdicts and what it shows of them, over made-up changes."""
 
 import json
+import os
 import tracemalloc
 
 import pytest
@@ -203,3 +204,9 @@ def test_views_that_would_differ_are_shown_beside_the_counts(capsys):
     out, err = capsys.readouterr()
     assert json.loads(out) == counts(same=2)
     assert err.startswith("1 view would differ") and "change 4" in err and 'rehearsed  "2"' in err
+
+
+def test_what_a_child_process_prints_goes_to_standard_error(capfd):
+    rehearse(till(lambda task: os.system("printf child"))._use_cases, Journal([change(4, None)]))
+    out, err = capfd.readouterr()
+    assert (json.loads(out), err) == (counts(same=1), "child")

@@ -1,9 +1,10 @@
 """A worker's `--rehearse`: reads a running bus's journal into a rehearsal, and prints what came of it."""
 
 import logging
+import os
 import sys
 from collections.abc import Iterator
-from contextlib import closing, redirect_stdout
+from contextlib import closing, contextmanager, redirect_stdout
 
 from ._client import Client
 from ._errors import Gone
@@ -23,7 +24,7 @@ def rehearse(use_cases: UseCases, client: Client) -> int:
     with closing(Rehearsal(use_cases)) as rehearsal:
         try:
             # What the use cases print must not get among the lines that a program reads.
-            with redirect_stdout(sys.stderr):
+            with _output_to_stderr():
                 _run(rehearsal, client, use_cases.plugin)
         except KeyboardInterrupt:
             log.error("Interrupted after %d changes.", sum(rehearsal.totals.values()))
@@ -38,6 +39,21 @@ def rehearse(use_cases: UseCases, client: Client) -> int:
         print(*caveats, sep="\n", file=sys.stderr)
     print(*(text_lines(rehearsal, wants_colour()) if sys.stdout.isatty() else json_lines(rehearsal)), sep="\n")
     return 1 if totals["different"] or totals["failed"] else 0
+
+
+@contextmanager
+def _output_to_stderr() -> Iterator[None]:
+    """Redirects the descriptor too, which child processes inherit."""
+    sys.stdout.flush()
+    original = os.dup(1)
+    try:
+        os.dup2(2, 1)
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(original, 1)
+        os.close(original)
 
 
 def _run(rehearsal: Rehearsal, client: Client, plugin: str) -> None:
