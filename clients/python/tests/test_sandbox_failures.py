@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from enum import Enum
 
 import pytest
-from busbar import GaveUp, Notice, Reply, Task, Unavailable, Worker
+from busbar import BadRequest, GaveUp, Notice, Reply, Task, Unavailable, Worker
 from busbar.testing import EntityNotice, FollowUp, Sandbox
 
 panel, fan = Worker("panel"), Worker("fan")
@@ -126,3 +126,15 @@ def test_a_key_may_be_anything_that_is_written_as_a_string():
     box = Sandbox(sender)
     box.send("sender.go", "s")
     assert box.sent == [FollowUp("fan.start", "hall")]
+
+
+def test_a_put_needs_a_view_if_the_entity_was_deleted_with_one():
+    safe = Worker("safe", view=len)
+    safe.command(name="set")(lambda task, to=None: setattr(task, "state", to))
+    box = Sandbox(safe)
+    for state in ("1234", None):
+        box.send("safe.set", "s", {"to": state})
+    with pytest.raises(BadRequest, match="view is missing"):
+        box.put("safe", "s", "1234")
+    box.put("safe", "s", "1234", view=4)
+    assert box.state("safe", "s") == "1234"

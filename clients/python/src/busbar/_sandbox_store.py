@@ -25,10 +25,14 @@ class Store:
     def __init__(self) -> None:
         self._entities: dict[Address, Stored] = {}
         self._latest_seqs: dict[Address, int] = {}
+        self._with_view: set[Address] = set()
         self._journal: list[bytes] = []
 
     def get(self, address: Address) -> Stored:
         return self._entities.get(address, Stored())
+
+    def was_deleted_with_view(self, address: Address) -> bool:
+        return address in self._with_view and self.get(address).state is None
 
     def changes(self, plugin: str) -> list[Object]:
         """The plugin's changes, as a raw `bus.changes` gives them."""
@@ -53,6 +57,10 @@ class Store:
         change |= {"plugin": address[0], "key": address[1], "state": new.view, "state_version": new.state_version}
         self._journal.append(encode(change | {"whole": new.state} if new.has_view else change))
         self._latest_seqs[address] = seq
+        if new.has_view:
+            self._with_view.add(address)
+        elif new.state is not None:
+            self._with_view.discard(address)
         stored = Stored() if new.state is None else Stored(new.state, new.view, new.state_version, seq)
         self._entities[address] = copy.deepcopy(stored)
         return seq

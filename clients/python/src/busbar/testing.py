@@ -9,7 +9,7 @@ from datetime import datetime, timedelta, timezone
 from typing import Any
 
 from ._dispatcher import INTERNAL_ERROR_LIMIT
-from ._errors import BusError, GaveUp, Refused, error_of
+from ._errors import BadRequest, BusError, GaveUp, Refused, error_of
 from ._json import Object, decode, encode, is_same
 from ._messages import Notice, Reply, new_id, reply_of
 from ._rehearsal import Rehearsal
@@ -162,8 +162,12 @@ class Sandbox:
         """Stores a state without a command, such as one that an earlier release wrote.
 
         Args:
-            view: What that release showed to clients. Default: the whole state.
+            view: What that release showed to clients. Default: the whole state. As in the daemon, it is required if
+                the entity is deleted and had a view.
         """
+        if view is None and state is not None and self._store.was_deleted_with_view((plugin, key)):
+            message = "view is missing. The deleted entity had one, and clients would see what that hides."
+            raise BadRequest("bad_data", message)
         new = Stored(decode(encode(state)), decode(encode(state if view is None else view)), state_version)
         self._store.write((plugin, key), {"command": "bus.put"}, new, [])
 
