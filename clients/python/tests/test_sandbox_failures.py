@@ -138,3 +138,11 @@ def test_a_put_needs_a_view_if_the_entity_was_deleted_with_one():
         box.put("safe", "s", "1234")
     box.put("safe", "s", "1234", view=4)
     assert box.state("safe", "s") == "1234"
+
+
+def test_a_tasks_time_has_whole_milliseconds():
+    clock = Worker("clock")
+    clock.command(name="read")(lambda task: task.time.microsecond)
+    box = Sandbox(clock)
+    box.advance(0.0015)
+    assert box.send("clock.read", "c").result == 1000

@@ -305,7 +305,8 @@ class Sandbox:
         if plugin not in self._plugins:
             return _failure({"code": "unknown_command", "message": f"The sandbox has no plugin {plugin}."})
         old = self._store.get(address)
-        command = {"id": id, "time": self.now, **request}
+        time = self.now.replace(microsecond=self.now.microsecond // 1000 * 1000)
+        command = {"id": id, "time": time, **request}
         entity = {"state": old.state, "has_view": old.has_view, "state_version": old.state_version}
         task = decode(encode({"task": id, "attempt": attempt, "version": old.version, **command, **entity}))
         try:
