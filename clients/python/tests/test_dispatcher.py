@@ -436,3 +436,15 @@ def test_a_reader_that_is_refused_ends_once_no_other_endpoint_will_have_it():
     with pytest.raises(Forbidden, match="refused a client with no key"):
         reading.success()
     assert not command.is_over
+
+
+@pytest.mark.parametrize("code", ["unavailable", "internal"])
+def test_an_expiry_after_an_attempt_that_may_have_begun_says_so(code):
+    scene = Scene()
+    call = scene.submit("1", expires=LATER)
+    for setback in (code, "busy"):
+        scene.answer("1", setback)
+        scene.wait(0.5)
+    scene.answer("1", "expired", retry=False, message="It expired before it began.")
+    with pytest.raises(Expired, match=r"earlier attempt may have begun\. The command was not applied"):
+        call.success()

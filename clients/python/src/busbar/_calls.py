@@ -45,6 +45,8 @@ class Call:
     first_sent_at: float | None = None
     unanswered: int = 0
     """How many attempts may have taken effect without a reply to say so."""
+    may_have_begun: bool = False
+    """Whether an attempt ended with an error that can come after its use case has begun."""
     retries: int = 0
     internal_errors: int = 0
     last_error: BusError | None = None

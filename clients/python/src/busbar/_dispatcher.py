@@ -227,6 +227,9 @@ class Dispatcher:
         if error and error["code"] == "expired" and _has_run_out_of_time(call, now):
             self._time_out(call, now)
             return
+        if error and error["code"] == "expired" and (call.may_have_begun or call.unanswered):
+            # The daemon's message says that the command never began, which is true only of the last attempt.
+            error["message"] = f"The command has expired, but an earlier attempt may have begun. {_fate(call)}".strip()
         if error and error["code"] in _BEFORE_THE_ID and call.has_effect and call.unanswered:
             error["message"] = f"{error.get('message', '')} An earlier attempt may have been applied."
         call.reply = reply
@@ -238,6 +241,7 @@ class Dispatcher:
             self.lost(Failure.STANDBY, now, error.details.get("leader"))
             self._unsent.insert(0, call)
             return
+        call.may_have_begun |= error.code in ("unavailable", "internal")
         call.internal_errors += error.code == "internal"
         if call.internal_errors == INTERNAL_ERROR_LIMIT:
             call.reply = reply

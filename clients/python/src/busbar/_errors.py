@@ -41,7 +41,7 @@ class NotFound(BusError):
 
 
 class Expired(BusError):
-    """The command's `expires` passed before it started."""
+    """The command's `expires` has passed. The message says so if an earlier attempt may have begun."""
 
 
 class IdExpired(BusError):
