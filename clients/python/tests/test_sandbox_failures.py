@@ -2,9 +2,10 @@
 
 import asyncio
 from datetime import datetime, timedelta
+from enum import Enum
 
 import pytest
-from busbar import GaveUp, Notice, Reply, Task, Unavailable, Worker
+from busbar import BadRequest, GaveUp, Notice, Reply, Task, Unavailable, Worker
 from busbar.testing import EntityNotice, FollowUp, Sandbox
 
 panel, fan = Worker("panel"), Worker("fan")
@@ -95,6 +96,17 @@ def test_a_worker_that_is_deployed_takes_what_was_waiting_for_it():
         {"attempts": 0},
         {"attempts": True},
         {"attempts": 1_000_001},
+        {"command": "fan.st art"},
+        {"command": "bus.put"},
+        {"key": 5},
+        {"key": "é" * 101},
+        {"key": "a\n"},
+        {"name": ""},
+        {"then": "fan.start"},
+        {"after": 1e11},
+        {"expires": 1e12},
+        {"expires": 0},
+        {"expires": timedelta(0)},
         {"expires": -1},
         {"expires": datetime(2030, 1, 1)},
         {"meta": {"to": "y" * 600}},
@@ -103,6 +115,34 @@ def test_a_worker_that_is_deployed_takes_what_was_waiting_for_it():
 )
 def test_an_option_that_the_daemon_would_reject_raises_in_the_use_case(options):
     sender = Worker("sender")
-    sender.command(name="go")(lambda task: task.send(**START, **options))
+    sender.command(name="go")(lambda task: task.send(**START | options))
     with pytest.raises((ValueError, TypeError), match=next(iter(options))):
         Sandbox(sender).send("sender.go", "s", meta={"by": "x" * 600})
+
+
+def test_a_key_may_be_anything_that_is_written_as_a_string():
+    sender = Worker("sender")
+    sender.command(name="go")(lambda task: task.send("fan.start", Enum("Room", {"HALL": "hall"}).HALL, after=0))
+    box = Sandbox(sender)
+    box.send("sender.go", "s")
+    assert box.sent == [FollowUp("fan.start", "hall")]
+
+
+def test_a_put_needs_a_view_if_the_entity_was_deleted_with_one():
+    safe = Worker("safe", view=len)
+    safe.command(name="set")(lambda task, to=None: setattr(task, "state", to))
+    box = Sandbox(safe)
+    for state in ("1234", None):
+        box.send("safe.set", "s", {"to": state})
+    with pytest.raises(BadRequest, match="view is missing"):
+        box.put("safe", "s", "1234")
+    box.put("safe", "s", "1234", view=4)
+    assert box.state("safe", "s") == "1234"
+
+
+def test_a_tasks_time_has_whole_milliseconds():
+    clock = Worker("clock")
+    clock.command(name="read")(lambda task: task.time.microsecond)
+    box = Sandbox(clock)
+    box.advance(0.0015)
+    assert box.send("clock.read", "c").result == 1000
