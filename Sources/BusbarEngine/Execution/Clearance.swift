@@ -45,9 +45,11 @@ struct Clearance {
     /// When the last of its requests expires, if they all do.
     func expiry(of execution: Execution) -> Timestamp? {
         if let expiry = execution.attempt?.followUp.expiry, expiry > 0 { return runtime.clock.time(ofSteady: expiry) }
-        var last = Timestamp.earliest
-        execution.forEachRequest { last = max(last, $0.expiry?.time(in: runtime) ?? .latest) }
-        return last == .earliest || last == .latest ? nil : last
+        var last = execution.firstRequest?.expiry?.time(in: runtime)
+        for repeated in execution.repeats {
+            last = last.flatMap { soFar in repeated.expiry.map { max(soFar, $0.time(in: runtime)) } }
+        }
+        return last
     }
 
     private func requirePlugin(for execution: Execution) throws(Fault) {
