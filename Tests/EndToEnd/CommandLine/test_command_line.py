@@ -1,33 +1,17 @@
 """The subcommands that talk to a daemon: for programs through a pipe, and for people through a terminal."""
 
 import json
-import os
-import pty
 import re
 import select
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 
 import pytest
 import zmq
-from command_line import addition, next_value, running, values
+from command_line import STEERING, STEERING_CHARACTERS, STEERING_SHOWN, addition, next_value, running, screen, values
 from harness import unused_endpoint, wait_until
 
 COLOUR = re.compile(r"\x1b\[\d+m")
-
-
-def screen(bus, *arguments, **env):
-    """What a subcommand shows on a terminal, without colour unless the environment is given."""
-    ours, theirs = pty.openpty()
-    shown = b""
-    with running(bus, *arguments, env=env or {"NO_COLOR": "1"}, stdout=theirs, stderr=theirs):
-        os.close(theirs)
-        with suppress(OSError):  # Linux ends a terminal's output with EIO.
-            while select.select([ours], [], [], 20)[0] and (chunk := os.read(ours, 1 << 16)):
-                shown += chunk
-    os.close(ours)
-    return shown.decode().replace("\r\n", "\n")
 
 
 @pytest.fixture
@@ -318,8 +302,7 @@ def test_colour_is_only_for_terminals_that_want_it(bus):
 
 @pytest.mark.parametrize("arguments", ["get kv k", "list kv", "list kv --json", "history kv k", "status s"])
 def test_stored_text_cannot_steer_the_terminal(bus, arguments):
-    text = "\x1b]0;title\x07\x9b2J\r\u202e"
-    bus.connect().must("kv.set", "k", {"value": {text: text}}, id="s")
+    bus.connect().must("kv.set", "k", {"value": {STEERING: STEERING}}, id="s")
     shown = screen(bus, *arguments.split())
-    assert r"\u001b]0;title\u0007\u009b2J" in shown
-    assert not set(shown) & set("\x1b\x07\x9b\r\u202e")
+    assert STEERING_SHOWN in shown
+    assert not set(shown) & STEERING_CHARACTERS

@@ -1,46 +1,14 @@
 """A duration is measured and a time of day follows the clock, however that is stepped."""
 
-import os
-import struct
 import time
-import uuid
-from datetime import datetime, timedelta, timezone
+from datetime import timedelta
 
 import pytest
+from clocks import Machine, moment
 from harness import HOUR_MS, ONE, code, wait_until
-from namespaces import with_file_replaced
 
 HOUR, YEAR = timedelta(hours=1), timedelta(days=365)
 BEAT = {"command": "counter.add", "key": "beats", "data": ONE}
-
-
-class Machine:
-    """A daemon with a time of day of its own."""
-
-    def __init__(self, bus):
-        self.bus, self.file = bus, bus.folder / "clock"
-        self.file.write_bytes(bytes(8))
-        self.offset = timedelta()
-
-    def set_clock(self, offset):
-        """`offset` is from the true time."""
-        self.offset = offset
-        descriptor = os.open(self.file, os.O_WRONLY)
-        os.write(descriptor, struct.pack("<q", offset // timedelta(microseconds=1)))
-        os.close(descriptor)
-
-    def now(self):
-        return datetime.now(timezone.utc) + self.offset
-
-    def start(self, prefix=()):
-        client = self.bus.spawn({"BUSBAR_SOAK_CLOCK": str(self.file)}, prefix).connect()
-        client.read("ping")
-        return client
-
-    def boot(self):
-        """Starts the daemon as after a reboot, when the uptime says nothing of how long it was down."""
-        (self.bus.folder / "boot_id").write_text(f"{uuid.uuid4()}\n")
-        return self.start(with_file_replaced("/proc/sys/kernel/random/boot_id", self.bus.folder / "boot_id"))
 
 
 @pytest.fixture
@@ -51,10 +19,6 @@ def new_machine(new_bus):
 @pytest.fixture
 def machine(new_machine):
     return new_machine("[workers.oven]")
-
-
-def moment(text):
-    return datetime.fromisoformat(text.replace("Z", "+00:00"))
 
 
 def is_near(text, expected):

@@ -4,65 +4,17 @@ import time
 
 import pytest
 from harness import HOUR_MS, ONE, code, wait_until
+from plant import OPEN, THEN, Plant
 
-OPEN = {"command": "valve.open", "key": "gas"}
 LOST = {"command": "counter.subtract", "key": "loaves"}
 COUNT = {"command": "counter.add", "key": "loaves", "data": ONE}
-THEN = {"then": "oven.heard"}
 QUICK = '[retry]\nfirst = "1ms"\nattempts = 2'
 SLOW = '[retry]\nfirst = "1h"'
 
 
-class Plant:
-    """A daemon in which the workers of `oven` send follow-ups, mostly to those of `valve`."""
-
-    def __init__(self, bus):
-        self.bus = bus
-        self.start()
-
-    def start(self):
-        self.client = self.bus.up().connect()
-
-    def send(self, *follow_ups, id="bake", **more):
-        """Has the oven `left` send these, and returns the reply to the command that did."""
-        caller = self.bus.connect()
-        caller.post("oven.bake", "left", id=id, **more)
-        self.receipt = self.client.report(self.client.take(), send=list(follow_ups))
-        return caller.reply()
-
-    def heard(self):
-        """The reply that the oven's next `then` delivers."""
-        task = self.client.take()
-        assert (task["command"], task["key"]) == ("oven.heard", "left")
-        self.client.report(task)
-        return task["data"]
-
-    def why_it_gave_up(self):
-        error = self.heard()["error"]
-        assert (error["code"], error["retry"]) == ("gave_up", False)
-        return error["reason"]
-
-    def fail(self):
-        self.client.report(self.client.take("valve"), fail="The valve is stuck.")
-
-    def steps(self, id="bake"):
-        return self.client.read("trace", id=id)["steps"]
-
-    def pending(self):
-        return self.client.read("pending")["pending"]
-
-    def parked(self):
-        return self.client.read("parked")["parked"]
-
-    def is_at_rest(self):
-        stats = self.client.read("stats")
-        offered = self.client.read("work", plugin="valve")["tasks"]
-        return (stats["pending"], stats["parked"], stats["timers"], offered) == (0, 0, 0, [])
-
-
 @pytest.fixture
 def new_plant(new_bus):
-    return lambda settings="": Plant(new_bus(f"[workers.oven]\n[workers.valve]\n{settings}"))
+    return lambda settings="": Plant(new_bus(), settings)
 
 
 @pytest.fixture

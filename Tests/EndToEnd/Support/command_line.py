@@ -1,10 +1,18 @@
 """Runs a subcommand against a daemon, gives it requests, and reads what it prints."""
 
+import csv
+import io
 import json
 import os
+import pty
 import select
 import subprocess
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+
+# Text that would set a terminal's title, clear its screen, overwrite its line and reverse its writing.
+STEERING = "\x1b]0;title\x07\x9b2J\r\u202e"
+STEERING_SHOWN = r"\u001b]0;title\u0007\u009b2J"
+STEERING_CHARACTERS = set("\x1b\x07\x9b\r\u202e")
 
 
 @contextmanager
@@ -18,6 +26,27 @@ def running(bus, *arguments, env=None, prefix=(), **streams):
             yield process
         finally:
             process.kill()
+
+
+def screen(bus, *arguments, **env):
+    """What a subcommand shows on a terminal, without colour unless the environment is given."""
+    ours, theirs = pty.openpty()
+    shown = b""
+    with running(bus, *arguments, env=env or {"NO_COLOR": "1"}, stdout=theirs, stderr=theirs):
+        os.close(theirs)
+        with suppress(OSError):  # Linux ends a terminal's output with EIO.
+            while select.select([ours], [], [], 20)[0] and (chunk := os.read(ours, 1 << 16)):
+                shown += chunk
+    os.close(ours)
+    return shown.decode().replace("\r\n", "\n")
+
+
+def table(bus, *arguments):
+    """The rows that a subcommand prints with `--csv`."""
+    with running(bus, *arguments, "--csv") as process:
+        printed, complaint = process.communicate(timeout=60)
+    assert (process.returncode, printed[-2:]) == (0, b"\r\n"), complaint
+    return list(csv.reader(io.StringIO(printed.decode(), newline=""), strict=True))
 
 
 def next_value(process):

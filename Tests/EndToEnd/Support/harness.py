@@ -95,6 +95,16 @@ class Connection:
         """The code of the reply to `bus.VERB`."""
         return code(self.ask(f"bus.{verb}", data=arguments))
 
+    def pages(self, verb, cursor="after", /, **arguments):
+        """Each page of `bus.VERB`, whose `next` goes back as the argument `cursor`."""
+        for _ in range(10_000):
+            page = self.read(verb, **arguments)
+            yield page
+            if page["next"] is None:
+                return
+            arguments[cursor] = page["next"]
+        raise AssertionError(f"bus.{verb} has no last page")
+
     def submit(self, command, key=None, data=None, **more):
         """Posts a request that must wait, and returns once the daemon has taken it up."""
         self.post(command, key, data, **more)
