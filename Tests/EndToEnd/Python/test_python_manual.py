@@ -25,6 +25,13 @@ def test_the_client_examples_run(bus, monkeypatch, capsys):
     assert lines[-2:] == ["100", "{'value': 'eco'}"]
 
 
+def test_the_example_of_finding_out_shows_a_refusal(bus, capsys):
+    with busbar.Client(bus.commands) as client:
+        client.send_many([busbar.Command("lease.release", "pump", {"holder": "nobody"})], check=False)
+        exec(example("bus.inspect"), {"bus": client})
+    assert "lease.release refused refused (not_holder)" in capsys.readouterr().out
+
+
 def test_the_worker_example_serves_and_passes_its_own_test(new_bus, tmp_path):
     bus = new_bus("[workers.oven]").up()
     (tmp_path / "oven.py").write_text(example("oven.main()"))

@@ -67,18 +67,14 @@ class InSandbox:
     def retry(self):
         self.box.retry(self.box.parked[0])
 
-    def discard(self):
-        self.box.discard(self.box.parked[0])
+    def discard(self, among="parked", index=0):
+        self.box.discard(getattr(self.box, among)[index])
 
     def notices(self):
         return [(each.plugin, each.key, each) for each in self.box.notices]
 
     def unfinished(self):
-        return {
-            "timers": [(each.command, each.key, each.name) for each in self.box.timers],
-            "pending": [(each.command, each.key, each.attempts, each.waits_for) for each in self.box.pending],
-            "parked": [(each.command, each.data, each.attempts, each.error.code) for each in self.box.parked],
-        }
+        return unfinished(self.box.timers, self.box.pending, self.box.parked)
 
 
 class OnDaemon:
@@ -89,10 +85,10 @@ class OnDaemon:
         return self.client.get(plugin, key, raw=True).state
 
     def retry(self):
-        self.client.call("retry", id=self.client.call("parked")["parked"][0]["id"])
+        self.client.retry(next(self.client.parked()).id)
 
-    def discard(self):
-        self.client.call("discard", id=self.client.call("parked")["parked"][0]["id"])
+    def discard(self, among="parked", index=0):
+        self.client.discard(list(getattr(self.client, among)())[index].id)
 
     def notices(self):
         changes = self.client.call("changes", limit=1000)["changes"]
@@ -101,12 +97,15 @@ class OnDaemon:
         ]
 
     def unfinished(self):
-        timers, parked = (self.client.call(verb)[verb] for verb in ("timers", "parked"))
-        return {
-            "timers": [(each["command"], each["key"], each.get("name")) for each in timers],
-            "pending": [(each.command, each.key, each.attempts, each.waits_for) for each in self.client.pending()],
-            "parked": [(each["command"], each["data"], each["attempts"], each["error"]["code"]) for each in parked],
-        }
+        return unfinished(self.client.timers(), self.client.pending(), self.client.parked())
+
+
+def unfinished(timers, pending, parked):
+    return {
+        "timers": [(each.command, each.key, each.name) for each in timers],
+        "pending": [(each.command, each.key, each.attempts, each.waits_for) for each in pending],
+        "parked": [(each.command, each.data, each.attempts, each.error.code) for each in parked],
+    }
 
 
 def send(command, key, data=None, **options):
@@ -180,6 +179,12 @@ SCENARIOS = {
         together(relay(ask(data={"failures": "all"}, after=0.05, name="t")), advance(0.05)),
         relay(ask()),
         relay(cancel="t"),
+    ],
+    "discarding": [
+        relay(*(ask("dead.start", context=number) for number in range(3)), ask(after=HOUR, name="t", context="t")),
+        lambda world: world.discard("pending", 1),
+        lambda world: world.discard("pending", 0),
+        lambda world: world.discard("timers"),
     ],
     "retries": [
         together(relay(ask(data={"failures": 1}), ask(data={"second": True})), advance(0.5)),

@@ -74,6 +74,19 @@ def test_retries_pause_as_the_daemons_do_and_end_in_parking():
     assert (box.state("fan", "f"), box.pending, box.parked) == ({"by": "p"}, [], [])
 
 
+@pytest.mark.parametrize(("among", "options"), [("sent", {}), ("pending", {}), ("timers", {"after": 5})])
+def test_the_sender_hears_of_a_discard_and_the_follow_up_never_runs(among, options):
+    box = Sandbox(panel)
+    box.send("panel.relay", "p", {**START, "then": "heard", "context": 1, **options})
+    box.discard(getattr(box, among)[0])
+    assert (box.state("panel", "p"), box.sent) == (["discarded", 1], [])
+    box.deploy(fan)
+    box.advance(10)
+    assert box.state("fan", "f") is None
+    with pytest.raises(ValueError, match="is not in parked, pending or timers"):
+        box.discard(FollowUp(**START))
+
+
 def test_a_slip_in_a_follow_up_to_a_real_built_in_fails_the_test():
     with pytest.raises(AssertionError, match=r"parked.*Did you mean acquire"):
         Sandbox(panel, built_ins=["lease"]).send("panel.relay", "p", {"command": "lease.aquire", "key": "l"})

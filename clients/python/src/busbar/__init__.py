@@ -4,6 +4,7 @@ from ._arguments import Range
 from ._async_client import AsyncClient
 from ._async_mirror import AsyncMirror
 from ._client import Client
+from ._diagnostics import FailedAttempt, HistoryEntry, Inspection, Parked, Pending, Status, Step, Timer, Trace
 from ._errors import (
     BadRequest,
     BusError,
@@ -18,7 +19,7 @@ from ._errors import (
     Timeout,
     Unavailable,
 )
-from ._messages import Change, Command, Entity, Notice, Pending, Reply
+from ._messages import Change, Command, Entity, Notice, Reply
 from ._mirror import Mirror
 from ._task import Task
 from ._worker import Worker
@@ -34,19 +35,27 @@ __all__ = [
     "Conflict",
     "Entity",
     "Expired",
+    "FailedAttempt",
     "Forbidden",
     "GaveUp",
     "Gone",
+    "HistoryEntry",
     "IdExpired",
+    "Inspection",
     "Mirror",
     "NotFound",
     "Notice",
+    "Parked",
     "Pending",
     "Range",
     "Refused",
     "Reply",
+    "Status",
+    "Step",
     "Task",
     "Timeout",
+    "Timer",
+    "Trace",
     "Unavailable",
     "Worker",
 ]

@@ -7,12 +7,15 @@ from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any, Literal
 
+from . import _requests
 from ._async_mirror import AsyncMirror
 from ._calls import Call, Pipeline, bus_call, check_timeout, command_call
+from ._diagnostics import HistoryEntry, Inspection, Parked, Pending, Status, Timer, Trace
 from ._errors import Gone
 from ._loop_connection import LoopConnection
-from ._messages import Change, Command, Entity, Pending, Reply, entity_of, new_id, reply_of
-from ._readers import PAGE, Follower, Place, entity_listing, pending_listing
+from ._messages import Change, Command, Entity, Reply, new_id, reply_of
+from ._readers import Follower, Place
+from ._requests import PAGE, Listing, Request, Value
 from ._target import find_target
 
 
@@ -78,12 +81,12 @@ class AsyncClient:
         return pipeline.replies(check)
 
     async def call(self, verb: str, /, **arguments: Any) -> Any:
-        """The result of the bus command `bus.VERB`, as in `call("trace", id=reply.id)`."""
+        """The result of the bus command `bus.VERB`, as in `call("stats")`."""
         return (await self._complete(bus_call(verb, arguments, self._timeout))).result()
 
     async def get(self, plugin: str, key: str, *, raw: bool = False) -> Entity:
         """Reads one entity. See `Client.get`."""
-        return entity_of(key, await self.call("get", plugin=plugin, key=key, **({"raw": True} if raw else {})))
+        return await self._ask(_requests.get(plugin, key, raw))
 
     async def put(
         self,
@@ -97,39 +100,66 @@ class AsyncClient:
         id: str | None = None,
     ) -> int:
         """Stores a state with no use case, and returns the entity's new version. See `Client.put`."""
-        stored = {"state": state, "view": view, "state_version": state_version}
-        call = bus_call("put", {"plugin": plugin, "key": key, "expect": expect, **stored}, self._timeout, id=id)
-        return int((await self._complete(call)).result()["seq"])
+        return await self._ask(_requests.put(plugin, key, state, expect, view, state_version, id))
 
-    async def entities(self, plugin: str, prefix: str = "") -> AsyncIterator[Entity]:
+    def entities(self, plugin: str, prefix: str = "") -> AsyncIterator[Entity]:
         """Yields the entities whose keys begin with `prefix`, in byte order, a page at a time."""
-        listing = entity_listing(plugin, prefix)
-        while not listing.is_over:
-            for entity in listing.take((await self._complete(listing.next_call(self._timeout))).result()):
-                yield entity
+        return self._list(_requests.entities(plugin, prefix))
 
-    async def pending(self) -> AsyncIterator[Pending]:
+    def history(
+        self, plugin: str, key: str, *, all: bool = False, since: datetime | None = None, until: datetime | None = None
+    ) -> AsyncIterator[HistoryEntry]:
+        """Yields an entity's retained changes, newest first. See `Client.history`."""
+        return self._list(_requests.history(plugin, key, all, since, until))
+
+    async def inspect(self, plugin: str, key: str) -> Inspection:
+        """An entity with its timers, unfinished follow-ups and latest failures. See `Client.inspect`."""
+        return await self._ask(_requests.inspect(plugin, key))
+
+    async def status(self, id: str, *, client: str | None = None) -> Status:
+        """What has become of a command. See `Client.status`."""
+        return await self._ask(_requests.status(id, client))
+
+    async def trace(self, id: str, *, client: str | None = None) -> Trace:
+        """The flow that a command belongs to. See `Client.trace`."""
+        return await self._ask(_requests.trace(id, client))
+
+    def timers(self) -> AsyncIterator[Timer]:
+        """Yields the timers and schedules that are set, soonest first. See `Client.timers`."""
+        return self._list(_requests.timers())
+
+    def pending(self) -> AsyncIterator[Pending]:
         """Yields the follow-ups that are waiting, oldest first. See `Client.pending`."""
-        listing = pending_listing()
-        while not listing.is_over:
-            for entry in listing.take((await self._complete(listing.next_call(self._timeout))).result()):
-                yield entry
+        return self._list(_requests.pending())
+
+    def parked(self) -> AsyncIterator[Parked]:
+        """Yields all that waits for `retry` or `discard`. See `Client.parked`."""
+        return self._list(_requests.parked())
+
+    async def retry(self, id: str) -> None:
+        """Gives what is parked under that id a fresh set of attempts. See `Client.retry`."""
+        await self._ask(_requests.retry(id))
+
+    async def discard(self, id: str) -> None:
+        """Drops a parked or pending follow-up, or a timer. See `Client.discard`."""
+        await self._ask(_requests.discard(id))
 
     async def follow(
         self,
-        topic: str = "",
+        topic: str | Sequence[str] = "",
         *,
         after: int | None = None,
         store: str | None = None,
         term: str | None = None,
         consumer: str | None = None,
+        until_head: bool = False,
         batch: int = PAGE,
         on_gone: Callable[[Gone], object] | None = None,
         raw: bool = False,
     ) -> AsyncIterator[Change]:
-        """Yields every change whose topic begins with `topic`, in order and without end. See `Client.follow`."""
-        follower = Follower(topic, Place(after, store, term or None), consumer, batch, on_gone, raw)
-        while True:
+        """Yields every change whose topic begins with `topic`, in order. See `Client.follow`."""
+        follower = Follower(topic, Place(after, store, term or None), consumer, batch, on_gone, raw, until_head)
+        while not follower.is_over:
             for change in follower.accept(await self._complete(follower.next_call(self._timeout))):
                 yield change
 
@@ -138,6 +168,14 @@ class AsyncClient:
     ) -> AsyncMirror:
         """A live dictionary of entities' states, for use in `async with`. See `Client.mirror`."""
         return AsyncMirror(self._complete, self._timeout, plugin, prefix, on_change)
+
+    async def _ask(self, request: Request[Value]) -> Value:
+        return request.read((await self._complete(request.call(self._timeout))).result())
+
+    async def _list(self, listing: Listing[Value]) -> AsyncIterator[Value]:
+        while not listing.is_over:
+            for item in listing.take((await self._complete(listing.next_call(self._timeout))).result()):
+                yield item
 
     def _current_connection(self) -> LoopConnection:
         if self._is_closed:

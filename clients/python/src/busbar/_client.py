@@ -6,12 +6,15 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Any, Literal
 
+from . import _requests
 from ._calls import Call, Pipeline, bus_call, check_timeout, command_call
+from ._diagnostics import HistoryEntry, Inspection, Parked, Pending, Status, Timer, Trace
 from ._errors import Gone
-from ._messages import Change, Command, Entity, Pending, Reply, entity_of, new_id, reply_of
+from ._messages import Change, Command, Entity, Reply, new_id, reply_of
 from ._mirror import Mirror
 from ._pool import Pool
-from ._readers import PAGE, Follower, Place, entity_listing, pending_listing
+from ._readers import Follower, Place
+from ._requests import PAGE, Listing, Request, Value
 from ._target import find_target
 
 
@@ -91,12 +94,12 @@ class Client:
         return pipeline.replies(check)
 
     def call(self, verb: str, /, **arguments: Any) -> Any:
-        """The result of the bus command `bus.VERB`, as in `call("trace", id=reply.id)`."""
+        """The result of the bus command `bus.VERB`, as in `call("stats")`."""
         return self._complete(bus_call(verb, arguments, self._timeout)).result()
 
     def get(self, plugin: str, key: str, *, raw: bool = False) -> Entity:
         """Reads one entity. With `raw`, which needs the right `repair`, that includes what its view hides."""
-        return entity_of(key, self.call("get", plugin=plugin, key=key, **({"raw": True} if raw else {})))
+        return self._ask(_requests.get(plugin, key, raw))
 
     def put(
         self,
@@ -120,35 +123,73 @@ class Client:
         Raises:
             Conflict: The entity has another version.
         """
-        stored = {"state": state, "view": view, "state_version": state_version}
-        call = bus_call("put", {"plugin": plugin, "key": key, "expect": expect, **stored}, self._timeout, id=id)
-        return int(self._complete(call).result()["seq"])
+        return self._ask(_requests.put(plugin, key, state, expect, view, state_version, id))
 
     def entities(self, plugin: str, prefix: str = "") -> Iterator[Entity]:
         """Yields the entities whose keys begin with `prefix`, in byte order, a page at a time."""
-        listing = entity_listing(plugin, prefix)
-        while not listing.is_over:
-            yield from listing.take(self._complete(listing.next_call(self._timeout)).result())
+        return self._list(_requests.entities(plugin, prefix))
+
+    def history(
+        self, plugin: str, key: str, *, all: bool = False, since: datetime | None = None, until: datetime | None = None
+    ) -> Iterator[HistoryEntry]:
+        """Yields an entity's retained changes between two times, newest first, a page at a time.
+
+        With `all`, its refusals and the clients' commands that changed nothing come between them.
+        """
+        return self._list(_requests.history(plugin, key, all, since, until))
+
+    def inspect(self, plugin: str, key: str) -> Inspection:
+        """An entity with its timers, unfinished follow-ups and latest failures. It is for admins who may read it."""
+        return self._ask(_requests.inspect(plugin, key))
+
+    def status(self, id: str, *, client: str | None = None) -> Status:
+        """What has become of a command. An admin may name a follow-up's id, or the `client` whose id it is."""
+        return self._ask(_requests.status(id, client))
+
+    def trace(self, id: str, *, client: str | None = None) -> Trace:
+        """The flow that a command belongs to. An admin may name a follow-up's id, or the `client` whose id it is."""
+        return self._ask(_requests.trace(id, client))
+
+    def timers(self) -> Iterator[Timer]:
+        """Yields the timers and schedules that are set, soonest first. It is for admins."""
+        return self._list(_requests.timers())
 
     def pending(self) -> Iterator[Pending]:
         """Yields the follow-ups that are waiting, oldest first, each with what it waits for. It is for admins."""
-        listing = pending_listing()
-        while not listing.is_over:
-            yield from listing.take(self._complete(listing.next_call(self._timeout)).result())
+        return self._list(_requests.pending())
+
+    def parked(self) -> Iterator[Parked]:
+        """Yields all that waits for `retry` or `discard`. It is for admins."""
+        return self._list(_requests.parked())
+
+    def retry(self, id: str) -> None:
+        """Gives what is parked under that id a fresh set of attempts. It is for admins."""
+        self._ask(_requests.retry(id))
+
+    def discard(self, id: str) -> None:
+        """Drops a parked or pending follow-up, or a timer. Its `then` command gets `GaveUp`. It is for admins.
+
+        If an attempt has begun, this waits for its end.
+
+        Raises:
+            NotFound: There is no such id, or it has finished.
+        """
+        self._ask(_requests.discard(id))
 
     def follow(
         self,
-        topic: str = "",
+        topic: str | Sequence[str] = "",
         *,
         after: int | None = None,
         store: str | None = None,
         term: str | None = None,
         consumer: str | None = None,
+        until_head: bool = False,
         batch: int = PAGE,
         on_gone: Callable[[Gone], object] | None = None,
         raw: bool = False,
     ) -> Iterator[Change]:
-        """Yields every change whose topic `PLUGIN/KEY/` begins with `topic`, in order and without end.
+        """Yields every change whose topic `PLUGIN/KEY/` begins with `topic`, or with one of up to 64, in order.
 
         Once the daemon has answered, it waits out any outage. If a right to read is lost, it raises `Forbidden`.
 
@@ -158,12 +199,13 @@ class Client:
             term: The `term` of that change, so that a rewind of the history is noticed.
             consumer: A name under which the daemon remembers the place. It moves once a whole batch was handled, so
                 after a crash up to `batch` changes come again.
+            until_head: Ends at the head of when it began, and leaves a consumer's place there. Default: no end.
             on_gone: Called when changes have been lost to pruning or a rewind. Following then goes on from the oldest
                 change left. Without it, `Gone` is raised.
             raw: Adds each command's data and the whole state. It needs the right `repair` in place of `read`.
         """
-        follower = Follower(topic, Place(after, store, term or None), consumer, batch, on_gone, raw)
-        while True:
+        follower = Follower(topic, Place(after, store, term or None), consumer, batch, on_gone, raw, until_head)
+        while not follower.is_over:
             yield from follower.accept(self._complete(follower.next_call(self._timeout)))
 
     def mirror(self, plugin: str, prefix: str = "", *, on_change: Callable[[str, Any], object] | None = None) -> Mirror:
@@ -172,6 +214,13 @@ class Client:
         `on_change(key, state)` is called for each entity at the start and for each change, with `None` for a deletion.
         """
         return Mirror(self._complete, self._timeout, plugin, prefix, on_change)
+
+    def _ask(self, request: Request[Value]) -> Value:
+        return request.read(self._complete(request.call(self._timeout)).result())
+
+    def _list(self, listing: Listing[Value]) -> Iterator[Value]:
+        while not listing.is_over:
+            yield from listing.take(self._complete(listing.next_call(self._timeout)).result())
 
     def _complete(self, call: Call, unless: Callable[[], bool] = lambda: False) -> Call:
         with self._pool.lend() as connection:

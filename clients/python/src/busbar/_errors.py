@@ -70,10 +70,10 @@ class Refused(BusError):
 
 
 class GaveUp(BusError):
-    """A follow-up with `attempts` or `expires` has ended without an outcome. Its `then` command gets this error.
+    """A follow-up has ended without an outcome. Its `then` command gets this error.
 
     Attributes:
-        reason: `attempts`, `expired`, or the code of an error that no further attempt could mend.
+        reason: `attempts`, `expired`, `discarded`, or the code of an error that no further attempt could mend.
     """
 
     def __init__(self, reason: str, message: str | None = None) -> None:

@@ -94,24 +94,6 @@ class Entity:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Pending:
-    """An unfinished follow-up that is neither parked nor a timer.
-
-    Attributes:
-        attempts: How many attempts have failed.
-        waits_for: `worker`, `retry`, `turn` or `parked`.
-        behind: The id of the parked follow-up that it waits for.
-    """
-
-    id: str
-    command: str
-    key: str
-    attempts: int
-    waits_for: str
-    behind: str | None = None
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
 class Change:
     """An entry of the journal.
 
@@ -153,7 +135,7 @@ class Change:
     follow_up: bool = False
 
 
-def _notices_of(message: Object) -> tuple[Notice, ...]:
+def notices_of(message: Object) -> tuple[Notice, ...]:
     return tuple(Notice(notice["name"], notice.get("data", {})) for notice in message.get("notices", ()))
 
 
@@ -163,7 +145,7 @@ def reply_of(reply: Object) -> Reply:
         seq=reply.get("seq"),
         version=reply.get("version", 0),
         state=reply.get("state"),
-        notices=_notices_of(reply),
+        notices=notices_of(reply),
         result=reply.get("result"),
         duplicate=reply.get("duplicate", False),
         flow=reply.get("flow"),
@@ -174,17 +156,6 @@ def reply_of(reply: Object) -> Reply:
 
 def entity_of(key: str, found: Object) -> Entity:
     return Entity(key, found["version"], found["state"], found.get("view"), found.get("state_version"))
-
-
-def pending_of(entry: Object) -> Pending:
-    return Pending(
-        id=entry["id"],
-        command=entry["command"],
-        key=entry["key"],
-        attempts=entry["attempts"],
-        waits_for=entry["waits_for"],
-        behind=entry.get("behind"),
-    )
 
 
 def change_of(change: Object, page: Object) -> Change:
@@ -199,7 +170,7 @@ def change_of(change: Object, page: Object) -> Change:
         command=change["command"],
         id=change["id"],
         state=change["state"],
-        notices=_notices_of(change),
+        notices=notices_of(change),
         client=change.get("client"),
         cause=change.get("cause"),
         flow=change.get("flow"),

@@ -7,7 +7,8 @@ from typing import Any
 from ._calls import Call, bus_call
 from ._errors import Gone, Unavailable
 from ._json import Object, is_same
-from ._readers import PAGE, Place, check_callback, entity_listing, log, poll_wait_ms
+from ._readers import Place, check_callback, log, poll_wait_ms
+from ._requests import PAGE, entities
 
 
 class MirrorBase(Mapping[str, Any]):
@@ -108,7 +109,7 @@ class MirrorBase(Mapping[str, Any]):
 
     def _start_over(self) -> None:
         self._snapshot: Object | None = {}
-        self._listing = entity_listing(self._plugin, self._prefix)
+        self._listing = entities(self._plugin, self._prefix)
         self._place: Place | None = None
         self._listed_at = 0
 

@@ -1,20 +1,17 @@
-"""What `entities`, `pending` and `follow` ask next and make of the answer. Each client waits in its own way."""
+"""Reading the journal: what `follow` asks next and makes of the answer. Each client waits in its own way."""
 
 import inspect
 import logging
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Generic, TypeVar
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 from ._calls import Call, bus_call
 from ._errors import Gone, Unavailable
 from ._json import Object
-from ._messages import Change, Entity, Pending, change_of, entity_of, pending_of
+from ._messages import Change, change_of
+from ._requests import given
 
-PAGE = 1000
 LONGEST_WAIT = 10.0
-
-_Item = TypeVar("_Item")
 
 log = logging.getLogger("busbar")
 
@@ -27,33 +24,6 @@ def poll_wait_ms(timeout: float) -> int:
 def check_callback(name: str, function: object) -> None:
     if inspect.iscoroutinefunction(function):
         raise TypeError(f"{name} must be a plain function, since it is not awaited. It may start a task.")
-
-
-class Listing(Generic[_Item]):
-    """A place in a list that the daemon gives a page at a time."""
-
-    def __init__(self, verb: str, arguments: Object, items_of: Callable[[Object], list[_Item]]) -> None:
-        self._verb = verb
-        self._arguments: Object = {**arguments, "limit": PAGE}
-        self._items_of = items_of
-        self.is_over = False
-
-    def next_call(self, timeout: float, *, ends_if_refused: bool = False) -> Call:
-        return bus_call(self._verb, self._arguments, timeout, ends_if_refused=ends_if_refused)
-
-    def take(self, page: Object) -> list[_Item]:
-        self._arguments["after"] = page["next"]
-        self.is_over = page["next"] is None
-        return self._items_of(page)
-
-
-def entity_listing(plugin: str, prefix: str) -> Listing[Entity]:
-    arguments = {"plugin": plugin, "prefix": prefix}
-    return Listing("list", arguments, lambda page: [entity_of(each["key"], each) for each in page["entities"]])
-
-
-def pending_listing() -> Listing[Pending]:
-    return Listing("pending", {}, lambda page: [pending_of(each) for each in page["pending"]])
 
 
 @dataclass(frozen=True)
@@ -73,7 +43,7 @@ class Place:
         return Place(after, page["store"], page.get("term"), page.get("readable"))
 
     def arguments(self) -> Object:
-        return {name: value for name, value in vars(self).items() if value is not None}
+        return given(**vars(self))
 
 
 class Follower:
@@ -81,24 +51,27 @@ class Follower:
 
     def __init__(
         self,
-        topic: str,
+        topic: str | Sequence[str],
         place: Place,
         consumer: str | None,
         batch: int,
         on_gone: Callable[[Gone], object] | None,
-        raw: bool = False,
+        raw: bool,
+        until_head: bool,
     ) -> None:
         check_callback("on_gone", on_gone)
-        self._arguments: Object = {"topic": topic, "consumer": consumer, "limit": batch}
-        if raw:
-            self._arguments["raw"] = True
+        topics = topic if isinstance(topic, str) else list(topic)
+        self._arguments = given(topic=topics, consumer=consumer, limit=batch, raw=raw)
         self._place = place
         self._on_gone = on_gone
         self._has_started = False
         self._is_skipping = False
+        self._ends_at_head = until_head
+        self._end: int | None = None
+        self.is_over = False
 
     def next_call(self, timeout: float) -> Call:
-        wait_ms = poll_wait_ms(timeout) if self._has_started else 0
+        wait_ms = poll_wait_ms(timeout) if self._has_started and not self._ends_at_head else 0
         arguments = {**self._arguments, **self._place.arguments(), "wait_ms": wait_ms}
         return bus_call("changes", arguments, timeout, ends_if_refused=self._has_started)
 
@@ -113,10 +86,19 @@ class Follower:
                 raise
             log.warning("Still trying to follow changes. %s", error.message)
             return []
-        self._place = Place.of_page(page, page["next"])
+        changes, place = page["changes"], Place.of_page(page, page["next"])
+        if self._ends_at_head:
+            # A rewind can leave the head below where it was.
+            end = self._end = page["head"] if self._end is None else min(self._end, page["head"])
+            changes = [change for change in changes if change["seq"] <= end]
+            if page["next"] >= end:
+                place = replace(place, after=end)
+                # It takes one more request to move a consumer past the last page.
+                self.is_over = "consumer" not in self._arguments or self._place.after == end
+        self._place = place
         self._has_started = True
         self._is_skipping = False
-        return [change_of(change, page) for change in page["changes"]]
+        return [change_of(change, page) for change in changes]
 
     def _skip(self, gone: Gone) -> None:
         if self._on_gone is None:

@@ -9,9 +9,10 @@ from contextlib import closing, contextmanager, redirect_stdout
 from ._client import Client
 from ._errors import Gone
 from ._json import Object
-from ._readers import PAGE, Place
+from ._readers import Place
 from ._rehearsal import Rehearsal
 from ._rehearsal_output import Progress, caveat_lines, json_lines, text_lines, wants_colour
+from ._requests import PAGE
 from ._use_cases import UseCases
 
 _INTERRUPTED = 130

@@ -92,7 +92,7 @@ class Sandbox:
     Attributes:
         now: The time that tasks see.
         notices: Every notice so far, those of follow-ups and timers too.
-        sent: The follow-ups to other plugins so far, less those that have been answered or have expired.
+        sent: The follow-ups to other plugins so far, less those that were answered, expired or discarded.
     """
 
     def __init__(
@@ -188,7 +188,7 @@ class Sandbox:
         """Plays the other plugin: takes a follow-up off `sent`, and runs its `then` command with this reply."""
         index = _index_of(follow_up, self.sent, "sent")
         send = self.sent[index]._send
-        if isinstance(error, GaveUp) and not (send and send.may_give_up):
+        if isinstance(error, GaveUp) and error.reason != "discarded" and not (send and send.may_give_up):
             raise ValueError(f"{follow_up.command} cannot give up, since it was sent without attempts or expires.")
         del self.sent[index]
         # A timer that was cancelled after it came due gets no reply. Only a test of failures is held to that.
@@ -198,13 +198,13 @@ class Sandbox:
 
     def retry(self, follow_up: FollowUp) -> None:
         """Gives a parked follow-up a fresh set of attempts, as `busbar retry` does."""
-        send = self._parked_send(follow_up)
+        send = _send_of(follow_up, self.parked, "parked")
         send.is_parked, send.failures = False, 0
         self._settle()
 
     def discard(self, follow_up: FollowUp) -> None:
-        """Drops a parked follow-up and lets those behind it run, as `busbar discard` does."""
-        self._queue.remove(self._parked_send(follow_up))
+        """Drops a parked or pending follow-up or a timer, as `busbar discard` does. Its `then` gets `GaveUp`."""
+        self._discard(_send_of(follow_up, [*self.parked, *self.pending, *self.timers], "parked, pending or timers"))
         self._settle()
 
     def deploy(self, worker: Worker) -> None:
@@ -224,16 +224,12 @@ class Sandbox:
                 rehearsal.take(change)
             return rehearsal.totals
 
-    def _parked_send(self, follow_up: FollowUp) -> Send:
-        return [send for send in self._queue if send.is_parked][_index_of(follow_up, self.parked, "parked")]
-
     # Follow-ups
 
     def _settle(self) -> None:
         for _ in range(_STEP_LIMIT):
             if send := self._queue.next_expired(self.now):
-                self.sent[:] = [each for each in self.sent if each._send is not send]
-                self._finish(send, _failure_of(GaveUp("expired", "The follow-up did not begin in time.")))
+                self._give_up(send, GaveUp("expired", "The follow-up did not begin in time."))
             elif (send := self._queue.next_ready(self.now)) is None:
                 return
             elif send.target[0] in self._plugins:
@@ -264,9 +260,16 @@ class Sandbox:
         if error.retry and send.has_attempts_left:
             send.pause(self.now)
         elif send.may_give_up:
-            self._finish(send, _failure_of(GaveUp("attempts" if error.retry else error.code, error.message)))
+            self._give_up(send, GaveUp("attempts" if error.retry else error.code, error.message))
         else:
             send.is_parked = True
+
+    def _discard(self, send: Send) -> None:
+        self._give_up(send, GaveUp("discarded", "The follow-up was discarded."))
+
+    def _give_up(self, send: Send, error: GaveUp) -> None:
+        self.sent[:] = [each for each in self.sent if each._send is not send]
+        self._finish(send, _failure_of(error))
 
     def _finish(self, send: Send, reply: Object) -> None:
         self._queue.remove(send)
@@ -345,6 +348,12 @@ def _index_of(follow_up: FollowUp, among: list[FollowUp], list_name: str) -> int
     if follow_up not in among:
         raise ValueError(f"{follow_up} is not in {list_name}, which has {among}.")
     return next((index for index, each in enumerate(among) if each._send is follow_up._send), among.index(follow_up))
+
+
+def _send_of(follow_up: FollowUp, among: list[FollowUp], list_name: str) -> Send:
+    send = among[_index_of(follow_up, among, list_name)]._send
+    assert send is not None
+    return send
 
 
 def _code_of(reply: Object) -> str | None:

@@ -1,0 +1,143 @@
+"""The bus commands behind the clients' methods: what each asks, and what it makes of the result."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Generic, TypeVar
+
+from ._calls import Call, bus_call
+from ._diagnostics import (
+    HistoryEntry,
+    Inspection,
+    Parked,
+    Pending,
+    Status,
+    Timer,
+    Trace,
+    history_entry_of,
+    inspection_of,
+    parked_of,
+    pending_of,
+    status_of,
+    timer_of,
+    trace_of,
+)
+from ._json import Object
+from ._messages import Entity, entity_of
+
+PAGE = 1000
+
+Value = TypeVar("Value")
+
+
+@dataclass(frozen=True)
+class Request(Generic[Value]):
+    """A bus command, and how to read its result."""
+
+    verb: str
+    arguments: Object
+    read: Callable[[Object], Value]
+    id: str | None = None
+
+    def call(self, timeout: float) -> Call:
+        return bus_call(self.verb, self.arguments, timeout, id=self.id)
+
+
+@dataclass
+class Listing(Generic[Value]):
+    """A place in a list that the daemon gives a page at a time.
+
+    Attributes:
+        member: The member of a page that has its items.
+        cursor: The argument that takes a page's `next`.
+    """
+
+    verb: str
+    arguments: Object
+    member: str
+    read: Callable[[Object], Value]
+    cursor: str = "after"
+    is_over: bool = False
+
+    def next_call(self, timeout: float, *, ends_if_refused: bool = False) -> Call:
+        return bus_call(self.verb, {**self.arguments, "limit": PAGE}, timeout, ends_if_refused=ends_if_refused)
+
+    def take(self, page: Object) -> list[Value]:
+        self.arguments[self.cursor] = page["next"]
+        self.is_over = page["next"] is None
+        return [self.read(item) for item in page[self.member]]
+
+
+def given(**arguments: object) -> Object:
+    """The arguments that differ from the protocol's defaults."""
+    return {name: value for name, value in arguments.items() if value is not None and value is not False}
+
+
+def _nothing(_: Object) -> None:
+    return None
+
+
+def _seq_of(result: Object) -> int:
+    return int(result["seq"])
+
+
+def _listed_entity_of(item: Object) -> Entity:
+    return entity_of(item["key"], item)
+
+
+# Entities
+
+
+def get(plugin: str, key: str, raw: bool) -> Request[Entity]:
+    return Request("get", given(plugin=plugin, key=key, raw=raw), lambda found: entity_of(key, found))
+
+
+def put(
+    plugin: str, key: str, state: Any, expect: int, view: Any, state_version: int | None, id: str | None
+) -> Request[int]:
+    stored = {"state": state, "view": view, "state_version": state_version}
+    return Request("put", {"plugin": plugin, "key": key, "expect": expect, **stored}, _seq_of, id)
+
+
+def entities(plugin: str, prefix: str) -> Listing[Entity]:
+    return Listing("list", {"plugin": plugin, "prefix": prefix}, "entities", _listed_entity_of)
+
+
+def history(plugin: str, key: str, all: bool, since: datetime | None, until: datetime | None) -> Listing[HistoryEntry]:
+    arguments = given(plugin=plugin, key=key, all=all, since=since, until=until)
+    return Listing("history", arguments, "entries" if all else "changes", history_entry_of, cursor="before")
+
+
+def inspect(plugin: str, key: str) -> Request[Inspection]:
+    return Request("inspect", {"plugin": plugin, "key": key}, inspection_of)
+
+
+# Flows
+
+
+def status(id: str, client: str | None) -> Request[Status]:
+    return Request("status", given(id=id, client=client), status_of)
+
+
+def trace(id: str, client: str | None) -> Request[Trace]:
+    return Request("trace", given(id=id, client=client), trace_of)
+
+
+def timers() -> Listing[Timer]:
+    return Listing("timers", {}, "timers", timer_of)
+
+
+def pending() -> Listing[Pending]:
+    return Listing("pending", {}, "pending", pending_of)
+
+
+def parked() -> Listing[Parked]:
+    return Listing("parked", {}, "parked", parked_of)
+
+
+def retry(id: str) -> Request[None]:
+    return Request("retry", {"id": id}, _nothing)
+
+
+def discard(id: str) -> Request[None]:
+    return Request("discard", {"id": id}, _nothing)
