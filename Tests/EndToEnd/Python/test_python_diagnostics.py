@@ -4,6 +4,7 @@ from datetime import datetime, timedelta, timezone
 
 import pytest
 from harness import HOUR_MS, ONE, wait_until
+from moments import moment
 from python_kit import busbar, in_background, on_both_clients
 
 RING = {"command": "bell.ring", "key": "b"}
@@ -100,12 +101,6 @@ def test_history_has_refusals_in_their_place_through_every_page_and_a_crash(bus,
 
 @on_both_clients
 def test_history_is_bounded_by_times(bus, connect):
-    def moment():
-        """A time that is well apart from those of the commands before and after it."""
-        began = datetime.now(timezone.utc)
-        wait_until(lambda: datetime.now(timezone.utc) > began + timedelta(milliseconds=10))
-        return began + timedelta(milliseconds=5)
-
     with connect(bus.commands) as client:
         times = []
         for value in (1, 2, 2, 3):

@@ -19,10 +19,11 @@ def test_the_client_examples_run(bus, monkeypatch, capsys):
     exec(example("send_many"), {})
     exec(example("AsyncClient"), {})
     with busbar.Client() as client:
+        exec(example("bus.find"), {"bus": client})
         exec(example("bus.mirror"), {"bus": client})
     lines = capsys.readouterr().out.splitlines()
     assert lines[0].startswith("1 {'value': 2} ")
-    assert lines[-2:] == ["100", "{'value': 'eco'}"]
+    assert lines[-4:] == ["100", "door-1 {'value': 3}", "5000 {1: 5099, 3: 1}", "{'value': 'eco'}"]
 
 
 def test_the_example_of_finding_out_shows_a_refusal(bus, capsys):

@@ -48,7 +48,8 @@ def summary_of(reply):
     if reply.error:
         return {"error": [reply.error.code, getattr(reply.error, "reason", None), reply.error.retry]}
     notices = [[notice.name, notice.data] for notice in reply.notices]
-    changed = {"changed": reply.seq is not None, "exists": reply.version > 0, "duplicate": reply.duplicate}
+    changed = {"changed": reply.seq is not None, "exists": reply.version > 0}
+    changed |= {"duplicate": reply.duplicate, "erased": reply.erased}
     return {"state": timeless(reply.state), "result": reply.result, "notices": notices, **changed}
 
 
@@ -63,6 +64,7 @@ class InSandbox:
     def __init__(self):
         self.box = Sandbox(*new_workers(), built_ins=["counter", "kv", "lease"], expect_failures=True)
         self.send, self.advance, self.state = self.box.send, self.box.advance, self.box.state
+        self.erase = self.box.erase
 
     def retry(self):
         self.box.retry(self.box.parked[0])
@@ -80,6 +82,7 @@ class InSandbox:
 class OnDaemon:
     def __init__(self, client):
         self.client, self.send, self.advance = client, client.send, time.sleep
+        self.erase = client.erase
 
     def state(self, plugin, key):
         return self.client.get(plugin, key, raw=True).state
@@ -129,6 +132,13 @@ def ask(command="fan.start", data=None, key="k", **options):
 def advance(seconds):
     """What follows must be a state that lasts, since the daemon's clock does not stop."""
     return lambda world: world.advance(seconds)
+
+
+def erase(plugin, key):
+    def step(world):
+        world.erase(plugin, key)
+
+    return step
 
 
 def together(*steps):
@@ -185,6 +195,18 @@ SCENARIOS = {
         lambda world: world.discard("pending", 1),
         lambda world: world.discard("pending", 0),
         lambda world: world.discard("timers"),
+    ],
+    "erasing": [
+        relay(*(ask("dead.start", context=number) for number in range(3)), ask("dead.start", key="other")),
+        relay(ask("dead.start", key="other"), ask("dead.start", after=HOUR), ask(after=HOUR), key="q"),
+        relay(ask(after=2 * HOUR, name="t"), key="q"),
+        erase("dead", "k"),
+        erase("panel", "q"),
+        lambda world: world.discard("pending", 1),
+        *(send("kv.set", "k", {"value": 1, "ttl_ms": HOUR * 1000}, id="once") for _ in range(2)),
+        erase("kv", "k"),
+        send("kv.set", "k", {"value": 2}, id="once"),
+        send("kv.set", "k", {"value": 3}),
     ],
     "retries": [
         together(relay(ask(data={"failures": 1}), ask(data={"second": True})), advance(0.5)),

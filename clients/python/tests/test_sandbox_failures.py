@@ -87,6 +87,15 @@ def test_the_sender_hears_of_a_discard_and_the_follow_up_never_runs(among, optio
         box.discard(FollowUp(**START))
 
 
+def test_what_was_erased_is_not_rehearsed_and_does_not_run_again():
+    box = Sandbox(fan)
+    box.send("fan.start", "f", id="a", meta={"by": "me"})
+    box.erase("fan", "f")
+    repeat = box.send("fan.start", "f", {"after_failures": 9}, id="a")
+    assert (repeat.seq, repeat.erased, repeat.state, repeat.result, box.state("fan", "f")) == (1, True, *[None] * 3)
+    assert box.rehearse(fan) == {"same": 0, "different": 0, "failed": 0, "skipped": 2}
+
+
 def test_a_slip_in_a_follow_up_to_a_real_built_in_fails_the_test():
     with pytest.raises(AssertionError, match=r"parked.*Did you mean acquire"):
         Sandbox(panel, built_ins=["lease"]).send("panel.relay", "p", {"command": "lease.aquire", "key": "l"})

@@ -15,7 +15,7 @@ from ._errors import Gone
 from ._loop_connection import LoopConnection
 from ._messages import Change, Command, Entity, Reply, new_id, reply_of
 from ._readers import Follower, Place
-from ._requests import PAGE, Listing, Request, Value
+from ._requests import ERASURE_CHECK_SECONDS, PAGE, Listing, Request, Value
 from ._target import find_target
 
 
@@ -84,9 +84,9 @@ class AsyncClient:
         """The result of the bus command `bus.VERB`, as in `call("stats")`."""
         return (await self._complete(bus_call(verb, arguments, self._timeout))).result()
 
-    async def get(self, plugin: str, key: str, *, raw: bool = False) -> Entity:
+    async def get(self, plugin: str, key: str, *, at: datetime | None = None, raw: bool = False) -> Entity:
         """Reads one entity. See `Client.get`."""
-        return await self._ask(_requests.get(plugin, key, raw))
+        return await self._ask(_requests.get(plugin, key, raw, at))
 
     async def put(
         self,
@@ -102,9 +102,39 @@ class AsyncClient:
         """Stores a state with no use case, and returns the entity's new version. See `Client.put`."""
         return await self._ask(_requests.put(plugin, key, state, expect, view, state_version, id))
 
+    async def erase(self, plugin: str, key: str, *, wait: bool = False, id: str | None = None) -> int:
+        """Deletes an entity with all that the bus holds of its past. See `Client.erase`."""
+        seq = await self._ask(_requests.erase(plugin, key, id))
+        while wait and (await self.get(plugin, key, raw=True)).erasing:
+            await asyncio.sleep(ERASURE_CHECK_SECONDS)
+        return seq
+
     def entities(self, plugin: str, prefix: str = "") -> AsyncIterator[Entity]:
         """Yields the entities whose keys begin with `prefix`, in byte order, a page at a time."""
         return self._list(_requests.entities(plugin, prefix))
+
+    def find(
+        self,
+        plugin: str,
+        where: Mapping[str, Any] | None = None,
+        *,
+        prefix: str = "",
+        order: str | None = None,
+        descending: bool = False,
+        limit: int | None = None,
+    ) -> AsyncIterator[Entity]:
+        """Yields the entities whose public state matches, a page at a time. See `Client.find`."""
+        return self._list(_requests.find(plugin, where, prefix, order, descending, limit))
+
+    async def count(self, plugin: str, where: Mapping[str, Any] | None = None, *, prefix: str = "") -> int:
+        """How many entities `find` would yield."""
+        return await self._ask(_requests.count(plugin, where, prefix))
+
+    async def count_by(
+        self, plugin: str, by: str, where: Mapping[str, Any] | None = None, *, prefix: str = ""
+    ) -> list[tuple[Any, int]]:
+        """Each value that the matching entities have at the path `by`, with its count. See `Client.count_by`."""
+        return await self._ask(_requests.count_by(plugin, by, where, prefix))
 
     def history(
         self, plugin: str, key: str, *, all: bool = False, since: datetime | None = None, until: datetime | None = None
@@ -151,6 +181,8 @@ class AsyncClient:
         after: int | None = None,
         store: str | None = None,
         term: str | None = None,
+        since: datetime | None = None,
+        sparse: bool = False,
         consumer: str | None = None,
         until_head: bool = False,
         batch: int = PAGE,
@@ -158,7 +190,8 @@ class AsyncClient:
         raw: bool = False,
     ) -> AsyncIterator[Change]:
         """Yields every change whose topic begins with `topic`, in order. See `Client.follow`."""
-        follower = Follower(topic, Place(after, store, term or None), consumer, batch, on_gone, raw, until_head)
+        place = Place(after, store, term or None, sparse=sparse, since=since)
+        follower = Follower(topic, place, consumer, batch, on_gone, raw, until_head)
         while not follower.is_over:
             for change in follower.accept(await self._complete(follower.next_call(self._timeout))):
                 yield change

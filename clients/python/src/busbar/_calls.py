@@ -18,7 +18,9 @@ FLOW_WAIT = 30.0
 # A longer time-out is as good as none, and might be more than the daemon takes for `expires_ms`.
 _LONGEST_EXPIRY = 10 * 365 * 86_400
 # These are the bus commands whose outcomes are stored under their ids, as those of a plugin's commands are.
-_VERBS_WITH_EFFECT = frozenset({"schedule", "unschedule", "retry", "discard", "put"})
+_VERBS_WITH_EFFECT = frozenset({"schedule", "unschedule", "retry", "discard", "put", "erase"})
+# The daemon searches for this long before it gives up, and its error then names the index that would help.
+_SEARCH_SECONDS = {"find": 30.0, "count": 30.0}
 
 
 @dataclass(eq=False, slots=True)
@@ -134,6 +136,7 @@ def bus_call(
 ) -> Call:
     verb = verb.removeprefix("bus.")
     id = new_id() if id is None else id
+    timeout += _SEARCH_SECONDS.get(verb, 0.0)
     if isinstance(wait_ms := arguments.get("wait_ms"), int | float):
         timeout += max(wait_ms, 0) / 1000
     body = encode({"command": f"bus.{verb}", "id": id, "data": arguments})

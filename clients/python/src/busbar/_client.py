@@ -1,6 +1,7 @@
 """The blocking client."""
 
 import os
+import time
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
@@ -14,7 +15,7 @@ from ._messages import Change, Command, Entity, Reply, new_id, reply_of
 from ._mirror import Mirror
 from ._pool import Pool
 from ._readers import Follower, Place
-from ._requests import PAGE, Listing, Request, Value
+from ._requests import ERASURE_CHECK_SECONDS, PAGE, Listing, Request, Value
 from ._target import find_target
 
 
@@ -97,9 +98,14 @@ class Client:
         """The result of the bus command `bus.VERB`, as in `call("stats")`."""
         return self._complete(bus_call(verb, arguments, self._timeout)).result()
 
-    def get(self, plugin: str, key: str, *, raw: bool = False) -> Entity:
-        """Reads one entity. With `raw`, which needs the right `repair`, that includes what its view hides."""
-        return self._ask(_requests.get(plugin, key, raw))
+    def get(self, plugin: str, key: str, *, at: datetime | None = None, raw: bool = False) -> Entity:
+        """Reads one entity.
+
+        Args:
+            at: Gives it as it was at that time, or raises `Gone` if retention has taken that.
+            raw: Includes what its view hides. It needs the right `repair`.
+        """
+        return self._ask(_requests.get(plugin, key, raw, at))
 
     def put(
         self,
@@ -125,9 +131,52 @@ class Client:
         """
         return self._ask(_requests.put(plugin, key, state, expect, view, state_version, id))
 
+    def erase(self, plugin: str, key: str, *, wait: bool = False, id: str | None = None) -> int:
+        """Deletes an entity with all that the bus holds of its past, and returns that change's seq. It needs `repair`.
+
+        Args:
+            wait: Also waits, for as long as it takes, until the bytes on disk are overwritten.
+            id: Makes a repeat safe even after this program restarts. Default: a random one.
+        """
+        seq = self._ask(_requests.erase(plugin, key, id))
+        while wait and self.get(plugin, key, raw=True).erasing:
+            time.sleep(ERASURE_CHECK_SECONDS)
+        return seq
+
     def entities(self, plugin: str, prefix: str = "") -> Iterator[Entity]:
         """Yields the entities whose keys begin with `prefix`, in byte order, a page at a time."""
         return self._list(_requests.entities(plugin, prefix))
+
+    def find(
+        self,
+        plugin: str,
+        where: Mapping[str, Any] | None = None,
+        *,
+        prefix: str = "",
+        order: str | None = None,
+        descending: bool = False,
+        limit: int | None = None,
+    ) -> Iterator[Entity]:
+        """Yields the entities whose public state matches, a page at a time.
+
+        One that changes meanwhile may be missed or come twice.
+
+        Args:
+            where: Dotted paths with a value or a condition for each, as in `{"owner.name": "a", "total": {"gte": 10}}`.
+            order: The path of the value to sort by. Default: the key.
+            limit: The most entities to yield in all.
+        """
+        return self._list(_requests.find(plugin, where, prefix, order, descending, limit))
+
+    def count(self, plugin: str, where: Mapping[str, Any] | None = None, *, prefix: str = "") -> int:
+        """How many entities `find` would yield."""
+        return self._ask(_requests.count(plugin, where, prefix))
+
+    def count_by(
+        self, plugin: str, by: str, where: Mapping[str, Any] | None = None, *, prefix: str = ""
+    ) -> list[tuple[Any, int]]:
+        """Each value that the matching entities have at the path `by`, with how many have it, the most common first."""
+        return self._ask(_requests.count_by(plugin, by, where, prefix))
 
     def history(
         self, plugin: str, key: str, *, all: bool = False, since: datetime | None = None, until: datetime | None = None
@@ -183,6 +232,8 @@ class Client:
         after: int | None = None,
         store: str | None = None,
         term: str | None = None,
+        since: datetime | None = None,
+        sparse: bool = False,
         consumer: str | None = None,
         until_head: bool = False,
         batch: int = PAGE,
@@ -197,6 +248,8 @@ class Client:
             after: The seq to resume after. Default: the consumer's place, else the oldest change retained.
             store: The `store` of that change.
             term: The `term` of that change, so that a rewind of the history is noticed.
+            since: Begins with the first change at or after this time, in place of `after`.
+            sparse: Accepts that a plugin's own retention has removed changes above `after` or `since`.
             consumer: A name under which the daemon remembers the place. It moves once a whole batch was handled, so
                 after a crash up to `batch` changes come again.
             until_head: Ends at the head of when it began, and leaves a consumer's place there. Default: no end.
@@ -204,7 +257,8 @@ class Client:
                 change left. Without it, `Gone` is raised.
             raw: Adds each command's data and the whole state. It needs the right `repair` in place of `read`.
         """
-        follower = Follower(topic, Place(after, store, term or None), consumer, batch, on_gone, raw, until_head)
+        place = Place(after, store, term or None, sparse=sparse, since=since)
+        follower = Follower(topic, place, consumer, batch, on_gone, raw, until_head)
         while not follower.is_over:
             yield from follower.accept(self._complete(follower.next_call(self._timeout)))
 

@@ -111,11 +111,12 @@ class Inspection:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class HistoryEntry:
-    """A command that an entity got. The fields from `seq` on are those of its `Change`, if it made one.
+    """A command that an entity got. The fields from `seq` to `meta` are those of its `Change`, if it made one.
 
     Attributes:
         data: Its arguments, unless they are secret.
         error: Its refusal.
+        erased: Whether an erasure has taken what it held.
     """
 
     time: datetime
@@ -131,6 +132,7 @@ class HistoryEntry:
     cause: str | None = None
     flow: str | None = None
     meta: dict[str, str] = field(default_factory=dict)
+    erased: bool = False
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -273,6 +275,7 @@ def history_entry_of(entry: Object) -> HistoryEntry:
         cause=entry.get("cause"),
         flow=entry.get("flow"),
         meta=entry.get("meta", {}),
+        erased=entry.get("erased", False),
     )
 
 

@@ -59,6 +59,7 @@ class Reply:
         state: The entity's public state; `None` if it does not exist or this client may not read it.
         result: What the use case returned.
         duplicate: Whether this is the stored outcome of an earlier request with the same id.
+        erased: Whether it is a duplicate that has lost its state, notices and result to an erasure.
         flow: With `wait="flow"`, the flow's trace.
         error: Set only where errors are not raised: by `send_many(check=False)`, and in a `then` command.
         context: In a `then` command, the `context` that the follow-up was sent with.
@@ -71,6 +72,7 @@ class Reply:
     notices: tuple[Notice, ...] = ()
     result: Any = None
     duplicate: bool = False
+    erased: bool = False
     flow: dict[str, Any] | None = None
     error: BusError | None = None
     context: Any = None
@@ -84,6 +86,7 @@ class Entity:
         state: The public state, or after a raw read the whole of it.
         view: After a raw read, what clients see, if that is not the whole state.
         state_version: After a raw read, the version of the state's format.
+        erasing: After a raw read, whether the bytes of an erasure are still being overwritten.
     """
 
     key: str
@@ -91,6 +94,7 @@ class Entity:
     state: Any
     view: Any = None
     state_version: int | None = None
+    erasing: bool = False
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -108,6 +112,7 @@ class Change:
         client: The listed client that sent the command.
         cause: For a follow-up or timer, the id of the command that sent or set it.
         flow: For an undelayed follow-up, the id of its flow's first command.
+        erased: Whether an erasure has taken its state, notices, meta and data.
         data: In a raw change, the command's arguments, unless they are secret.
         whole: In a raw change, the whole state, if `state` is only a view of it.
         state_version: In a raw change, the version of the state's format.
@@ -129,6 +134,7 @@ class Change:
     cause: str | None
     flow: str | None
     meta: dict[str, str]
+    erased: bool = False
     data: dict[str, Any] | None = None
     whole: Any = None
     state_version: int | None = None
@@ -148,6 +154,7 @@ def reply_of(reply: Object) -> Reply:
         notices=notices_of(reply),
         result=reply.get("result"),
         duplicate=reply.get("duplicate", False),
+        erased=reply.get("erased", False),
         flow=reply.get("flow"),
         error=None if reply["ok"] else error_of(reply),
         context=reply.get("context"),
@@ -155,7 +162,8 @@ def reply_of(reply: Object) -> Reply:
 
 
 def entity_of(key: str, found: Object) -> Entity:
-    return Entity(key, found["version"], found["state"], found.get("view"), found.get("state_version"))
+    raw = {name: found[name] for name in ("view", "state_version", "erasing") if name in found}
+    return Entity(key, found["version"], found["state"], **raw)
 
 
 def change_of(change: Object, page: Object) -> Change:
@@ -175,6 +183,7 @@ def change_of(change: Object, page: Object) -> Change:
         cause=change.get("cause"),
         flow=change.get("flow"),
         meta=change.get("meta", {}),
+        erased=change.get("erased", False),
         data=change.get("data"),
         whole=change.get("whole"),
         state_version=change.get("state_version"),

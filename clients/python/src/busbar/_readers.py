@@ -4,6 +4,7 @@ import inspect
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from datetime import datetime
 
 from ._calls import Call, bus_call
 from ._errors import Gone, Unavailable
@@ -31,16 +32,29 @@ class Place:
     """Where a reader is in the journal. These are arguments of `bus.changes`.
 
     With `store` and `term` the daemon notices that history was rewound, and with `readable` that a right was lost.
+    `sparse` accepts the holes that a plugin's own retention has left, and `since` stands in for `after` at the start.
     """
 
     after: int | None = None
     store: str | None = None
     term: str | None = None
     readable: list[str] | None = None
+    sparse: bool = False
+    since: datetime | None = None
 
     @staticmethod
     def of_page(page: Object, after: int) -> "Place":
-        return Place(after, page["store"], page.get("term"), page.get("readable"))
+        return Place(after, page["store"], page.get("term"), page.get("readable"), page.get("sparse", False))
+
+    def past(self, gone: Gone) -> "Place":
+        """Where to go on with all that is left. A plugin's own retention makes holes far above the oldest change."""
+        start = gone.oldest - 1 if gone.oldest else 0
+        if gone.reason != "pruned":
+            return Place(start, readable=self.readable, sparse=True)
+        if self.after is None and not self.sparse:
+            # Only the daemon knows where a consumer or a time is. If that is below the oldest change, it says so again.
+            return replace(self, sparse=True)
+        return Place(max(start, self.after or 0), readable=self.readable, sparse=True)
 
     def arguments(self) -> Object:
         return given(**vars(self))
@@ -107,4 +121,4 @@ class Follower:
         if not self._is_skipping:
             self._on_gone(gone)
         self._is_skipping = True
-        self._place = Place(gone.oldest - 1 if gone.oldest else 0, readable=self._place.readable)
+        self._place = self._place.past(gone)

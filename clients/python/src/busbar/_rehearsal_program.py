@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, redirect_stdout
+from dataclasses import replace
 
 from ._client import Client
 from ._errors import Gone
@@ -85,11 +86,11 @@ def _pages(client: Client, plugin: str) -> Iterator[tuple[list[Object], int, int
         except Gone as gone:
             if gone.reason != "pruned" or not gone.oldest:
                 raise
-            log.warning("The changes before %d were pruned during the rehearsal. Some are not counted.", gone.oldest)
-            place = Place(gone.oldest - 1, place.store)
+            log.warning("Changes were pruned during the rehearsal. Some are not counted.")
+            place = replace(place.past(gone), store=place.store)
             continue
         head = page["head"] if head is None else head
         yield [change for change in page["changes"] if change["seq"] <= head], min(page["next"], head), head
         if page["next"] >= head:
             return
-        place = Place(page["next"], page["store"], page["term"])
+        place = Place(page["next"], page["store"], page["term"], sparse=page.get("sparse", False))

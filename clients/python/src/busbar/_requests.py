@@ -1,6 +1,7 @@
 """The bus commands behind the clients' methods: what each asks, and what it makes of the result."""
 
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Generic, TypeVar
@@ -26,6 +27,7 @@ from ._json import Object
 from ._messages import Entity, entity_of
 
 PAGE = 1000
+ERASURE_CHECK_SECONDS = 0.1
 
 Value = TypeVar("Value")
 
@@ -50,6 +52,7 @@ class Listing(Generic[Value]):
     Attributes:
         member: The member of a page that has its items.
         cursor: The argument that takes a page's `next`.
+        wanted: How many more items to take at most.
     """
 
     verb: str
@@ -57,14 +60,17 @@ class Listing(Generic[Value]):
     member: str
     read: Callable[[Object], Value]
     cursor: str = "after"
+    wanted: int = sys.maxsize
     is_over: bool = False
 
     def next_call(self, timeout: float, *, ends_if_refused: bool = False) -> Call:
-        return bus_call(self.verb, {**self.arguments, "limit": PAGE}, timeout, ends_if_refused=ends_if_refused)
+        arguments = {**self.arguments, "limit": min(self.wanted, PAGE)}
+        return bus_call(self.verb, arguments, timeout, ends_if_refused=ends_if_refused)
 
     def take(self, page: Object) -> list[Value]:
         self.arguments[self.cursor] = page["next"]
-        self.is_over = page["next"] is None
+        self.wanted -= len(page[self.member])
+        self.is_over = page["next"] is None or self.wanted == 0
         return [self.read(item) for item in page[self.member]]
 
 
@@ -88,8 +94,8 @@ def _listed_entity_of(item: Object) -> Entity:
 # Entities
 
 
-def get(plugin: str, key: str, raw: bool) -> Request[Entity]:
-    return Request("get", given(plugin=plugin, key=key, raw=raw), lambda found: entity_of(key, found))
+def get(plugin: str, key: str, raw: bool, at: datetime | None) -> Request[Entity]:
+    return Request("get", given(plugin=plugin, key=key, raw=raw, at=at), lambda found: entity_of(key, found))
 
 
 def put(
@@ -99,8 +105,31 @@ def put(
     return Request("put", {"plugin": plugin, "key": key, "expect": expect, **stored}, _seq_of, id)
 
 
+def erase(plugin: str, key: str, id: str | None) -> Request[int]:
+    return Request("erase", {"plugin": plugin, "key": key}, _seq_of, id)
+
+
 def entities(plugin: str, prefix: str) -> Listing[Entity]:
     return Listing("list", {"plugin": plugin, "prefix": prefix}, "entities", _listed_entity_of)
+
+
+def find(
+    plugin: str, where: Mapping[str, Any] | None, prefix: str, order: str | None, descending: bool, limit: int | None
+) -> Listing[Entity]:
+    if limit is not None and (type(limit) is not int or limit < 0):
+        raise ValueError(f"limit must be a whole number from 0 up, not {limit!r}.")
+    arguments = given(plugin=plugin, where=where, prefix=prefix, order=order, descending=descending)
+    wanted = sys.maxsize if limit is None else limit
+    return Listing("find", arguments, "entities", _listed_entity_of, wanted=wanted, is_over=wanted == 0)
+
+
+def count(plugin: str, where: Mapping[str, Any] | None, prefix: str) -> Request[int]:
+    return Request("count", given(plugin=plugin, where=where, prefix=prefix), lambda result: int(result["count"]))
+
+
+def count_by(plugin: str, by: str, where: Mapping[str, Any] | None, prefix: str) -> Request[list[tuple[Any, int]]]:
+    arguments = given(plugin=plugin, by=by, where=where, prefix=prefix)
+    return Request("count", arguments, lambda result: [(each["value"], each["count"]) for each in result["groups"]])
 
 
 def history(plugin: str, key: str, all: bool, since: datetime | None, until: datetime | None) -> Listing[HistoryEntry]:

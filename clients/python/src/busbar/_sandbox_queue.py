@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from ._errors import BusError
 from ._json import Object
 from ._messages import new_id
-from ._sandbox_store import Address
+from ._sandbox_store import Address, address_of
 
 # These are the defaults of the daemon's `[retry]`.
 ATTEMPTS = 20
@@ -33,7 +33,7 @@ class Send:
 
     @property
     def target(self) -> Address:
-        return self.entry["command"].partition(".")[0], self.entry["key"]
+        return address_of(self.entry)
 
     @property
     def is_timer(self) -> bool:
@@ -90,8 +90,12 @@ class Queue:
                 self.remove(send)
 
     def waits(self) -> Iterator[tuple[Send, str]]:
-        """Each that is not parked, with what `bus.pending` would say that it waits for."""
-        return _waits(self._sends)
+        """Each that is neither parked nor a timer, with what `bus.pending` would say that it waits for."""
+        on_offer: dict[Address, Send] = {}
+        for send, what in _waits(send for send in self._sends if not send.is_timer):
+            # Workers are offered one command of an entity at a time.
+            is_behind_another = what == "worker" and on_offer.setdefault(send.target, send) is not send
+            yield send, "turn" if is_behind_another else what
 
     def next_expired(self, now: datetime) -> Send | None:
         return next((send for send, time in self._expiring.items() if time <= now), None)

@@ -9,6 +9,10 @@ from ._json import Object, decode, encode, is_same
 Address = tuple[str, str]
 
 
+def address_of(command: Object) -> Address:
+    return command["command"].partition(".")[0], command["key"]
+
+
 @dataclass(frozen=True)
 class Stored:
     state: Any = None
@@ -49,6 +53,14 @@ class Store:
             return {"version": old.version, "state": view}
         seq = self.write(address, command, Stored(state, view, state_version), notices)
         return {"seq": seq, "version": self.get(address).version, "state": view, "notices": notices}
+
+    def erase(self, address: Address) -> None:
+        self.write(address, {"command": "bus.erase"}, Stored(), [])
+        self._with_view.discard(address)
+        for index, change in enumerate(map(decode, self._journal)):
+            if (change["plugin"], change["key"]) == address:
+                kept = {name: value for name, value in change.items() if name not in ("data", "meta", "whole")}
+                self._journal[index] = encode(kept | {"state": None, "notices": [], "erased": True})
 
     def write(self, address: Address, command: Object, new: Stored, notices: list[Object]) -> int:
         """Makes a change, and returns its seq."""

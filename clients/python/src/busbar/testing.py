@@ -10,13 +10,14 @@ from typing import Any
 
 from ._dispatcher import INTERNAL_ERROR_LIMIT
 from ._errors import BadRequest, BusError, GaveUp, Refused, error_of
-from ._json import Object, decode, encode, is_same
+from ._json import Object, decode, encode
 from ._messages import Notice, Reply, new_id, reply_of
 from ._rehearsal import Rehearsal
 from ._runners import is_meant_for_the_worker
+from ._sandbox_outcomes import Outcomes
 from ._sandbox_plugins import BUILT_IN
 from ._sandbox_queue import Queue, Send
-from ._sandbox_store import Address, Store, Stored
+from ._sandbox_store import Address, Store, Stored, address_of
 from ._use_cases import summary_of_error
 from ._worker import Worker
 
@@ -70,14 +71,6 @@ class EntityNotice(Notice):
         return (self.name, self.data) == (other.name, other.data)
 
 
-@dataclass(frozen=True)
-class _Outcome:
-    """What is remembered of an id: the command, key and data that it was used with, and the reply."""
-
-    request: bytes
-    reply: bytes
-
-
 class Sandbox:
     """Runs workers' use cases in memory, on a clock that only `advance` moves.
 
@@ -112,7 +105,7 @@ class Sandbox:
         self._expects_failures = expect_failures
         self._store = Store()
         self._queue = Queue()
-        self._outcomes: dict[tuple[str | None, str], _Outcome] = {}
+        self._outcomes = Outcomes()
         for worker in workers:
             self.deploy(worker)
 
@@ -125,7 +118,7 @@ class Sandbox:
     @property
     def pending(self) -> list[FollowUp]:
         """The unfinished follow-ups that are neither parked nor timers, oldest first."""
-        return [_follow_up_of(send, waits_for) for send, waits_for in self._queue.waits() if not send.is_timer]
+        return [_follow_up_of(send, waits_for) for send, waits_for in self._queue.waits()]
 
     @property
     def parked(self) -> list[FollowUp]:
@@ -170,6 +163,18 @@ class Sandbox:
             raise BadRequest("bad_data", message)
         new = Stored(decode(encode(state)), decode(encode(state if view is None else view)), state_version)
         self._store.write((plugin, key), {"command": "bus.put"}, new, [])
+
+    def erase(self, plugin: str, key: str) -> None:
+        """Like `Client.erase`. The entity's timers, and all that is aimed at it, are discarded."""
+        address = (plugin, key)
+        self._store.erase(address)
+        self._outcomes.erase(address)
+        for send in self._queue:
+            if send.source == address:
+                send.entry = {name: value for name, value in send.entry.items() if name not in ("then", "context")}
+            if send.target == address or (send.source == address and send.is_timer):
+                self._discard(send)
+        self._settle()
 
     def advance(self, by: float | timedelta) -> None:
         """Moves the clock on by so many seconds. Timers, retries and expiries each happen at their own time."""
@@ -292,19 +297,15 @@ class Sandbox:
 
     def _run_once(self, request: Object, id: str) -> Object:
         """Runs a client's command, unless that client has used its id before."""
-        identity = encode([request["command"], request["key"], request["data"]])
-        if earlier := self._outcomes.get((request["client"], id)):
-            if is_same(decode(earlier.request), decode(identity)):
-                return {**decode(earlier.reply), "duplicate": True}
-            message = "The id was used with another command, key or data."
-            return {"id": id, **_failure({"code": "id_reused", "message": message})}
+        if earlier := self._outcomes.repeat(request, id):
+            return earlier
         reply = self._run(request, id)
         if _code_of(reply) in (None, "refused"):
-            self._outcomes[request["client"], id] = _Outcome(identity, encode(reply))
+            self._outcomes.remember(request, id, reply)
         return reply
 
     def _run(self, request: Object, id: str, attempt: int = 1) -> Object:
-        plugin, key = address = (request["command"].partition(".")[0], request["key"])
+        plugin, key = address = address_of(request)
         if plugin not in self._plugins:
             return _failure({"code": "unknown_command", "message": f"The sandbox has no plugin {plugin}."})
         old = self._store.get(address)
