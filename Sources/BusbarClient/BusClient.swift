@@ -92,9 +92,7 @@ public final class BusClient: Sendable {
         var request: JSON = ["command": .string(command), "key": .string(key), "data": data]
         request["id"] = options.id.map(JSON.string)
         request["expect"] = options.expect.map { JSON($0) }
-        request["expires"] = options.expires.map {
-            .string((Timestamp($0) ?? ($0 < .now ? .earliest : .latest)).description)
-        }
+        request["expires"] = options.expires.map(JSON.init(time:))
         request["wait"] = options.waitsForFlow ? "flow" : nil
         request["meta"] =
             options.meta.isEmpty ? nil : .object(JSON.Object(options.meta.map { ($0.key, .string($0.value)) }))

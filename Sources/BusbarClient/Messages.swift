@@ -50,6 +50,8 @@ public struct Change: Sendable {
     public var id: String { json["id"]?.string ?? "" }
     /// The entity's view afterwards, or `null` after a deletion.
     public var state: JSON { json["state"] ?? .null }
+    /// Whether its entity has been erased, by this change or a later one. A copy of its past should go too.
+    public var isErased: Bool { json["erased"] == true }
 
     /// The notices, as a plugin's own type.
     public func notices<Notice: Decodable>(as type: Notice.Type) throws -> [Notice] { try json.notices() }
@@ -110,6 +112,12 @@ extension JSON {
     /// Has a `bus.changes` query go on after a seq of that page, relying on the same history and rights.
     mutating func resume(after seq: JSON?, of page: JSON) {
         self["after"] = seq
-        for name in ["store", "term", "readable"] { self[name] = page[name] }
+        self["since"] = nil
+        for name in ["store", "term", "readable", "sparse"] { self[name] = page[name] }
+    }
+
+    /// A time as the protocol writes it. One outside the calendar becomes its nearer end.
+    init(time: Date) {
+        self = .string((Timestamp(time) ?? (time < .now ? .earliest : .latest)).description)
     }
 }

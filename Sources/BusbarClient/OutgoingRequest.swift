@@ -25,7 +25,9 @@ struct OutgoingRequest: Sendable {
         let asked = busCommand == nil ? 0 : request["data"]?["wait_ms"]?.integer ?? 0
         wait =
             request["wait"]?.string == "flow"
-            ? Limit.flowWait : .milliseconds(min(max(asked, 0), Int64(Limit.waitMilliseconds)))
+            ? Limit.flowWait
+            : busCommand == .find || busCommand == .count
+                ? Limit.searchTime : .milliseconds(min(max(asked, 0), Int64(Limit.waitMilliseconds)))
         isObject = request.kind == .object
         let made = isObject && request["id"] == nil ? UUID().uuidString.lowercased() : nil
         id = made ?? request["id"]?.string?.string

@@ -14,21 +14,29 @@ final class BusCommandRouter {
     private let feed: FeedCommands
     private let followUps: FollowUpCommands
     private let work: WorkCommand
-    /// Lists that wait for overdue timers.
+    private let repairs: RepairCommands
+    /// Those that were not ready, and are asked again in a moment.
     private var postponed: [BusCall] = []
 
     init(
         runtime: EngineRuntime, gate: ReplyGate, pipeline: Pipeline, followUps: FollowUps, broker: WorkerBroker,
-        feed: ChangeFeed, consumers: ConsumerOffsets
+        feed: ChangeFeed, consumers: ConsumerOffsets, indexes: Indexes, maintenance: Maintenance
     ) {
+        let longReads = LongReads(runtime: runtime, gate: gate)
         self.runtime = runtime
         self.gate = gate
         self.pipeline = pipeline
         node = NodeQueries(context: runtime.context)
-        entities = EntityQueries(runtime: runtime, gate: gate, followUps: followUps, pipeline: pipeline)
+        entities = EntityQueries(
+            runtime: runtime, gate: gate, followUps: followUps, pipeline: pipeline, indexes: indexes,
+            longReads: longReads)
+        let eraser = Eraser(
+            runtime: runtime, followUps: followUps, replies: pipeline.replies, feed: feed, longReads: longReads,
+            maintenance: maintenance)
+        repairs = RepairCommands(runtime: runtime, pipeline: pipeline, indexes: indexes, eraser: eraser)
         commands = CommandQueries(
             deduplicator: pipeline.deduplicator, tracer: FlowTracer(ledger: runtime.ledger, followUps: followUps))
-        listings = FollowUpQueries(runtime: runtime, scheduler: followUps.scheduler)
+        listings = FollowUpQueries(runtime: runtime, followUps: followUps)
         self.feed = FeedCommands(
             runtime: runtime, gate: gate, feed: feed, consumers: consumers, deduplicator: pipeline.deduplicator)
         self.followUps = FollowUpCommands(runtime: runtime, followUps: followUps, replies: pipeline.replies)
@@ -38,7 +46,7 @@ final class BusCommandRouter {
     func stats(for reader: Client) -> JSON {
         node.leaderStats(
             for: reader, runtime: runtime, followUps: followUps.followUps.store, consumers: feed.consumers,
-            broker: work.broker)
+            broker: work.broker, indexes: entities.indexes)
     }
 
     func perform(_ request: Request, from pending: PendingRequest) {
@@ -55,7 +63,9 @@ final class BusCommandRouter {
         }
     }
 
-    func removeAll() -> [PendingRequest] { exchange(&postponed, with: []).map(\.pending) }
+    func removeAll() -> [PendingRequest] {
+        exchange(&postponed, with: []).map(\.pending) + entities.longReads.removeAll()
+    }
 
     private func route(_ call: BusCall, _ arguments: Arguments) throws {
         let pending = call.pending
@@ -72,13 +82,17 @@ final class BusCommandRouter {
                 pending, result: try node.describe(announced: AnnouncedCommands(runtime: runtime).commands).raw.text)
         case .stats: gate.answer(pending, result: stats(for: call.client).raw.text)
         case .get: try entities.get(call, arguments)
-        case .put: try RepairCommand(runtime: runtime, pipeline: pipeline).perform(call, arguments)
+        case .put: try repairs.put(call, arguments)
+        case .erase: if try !repairs.erase(call, arguments) { postpone(call) }
+        case .find: if try !entities.find(call, arguments) { postpone(call) }
+        case .count: if try !entities.count(call, arguments) { postpone(call) }
+        case .inspect: if try !entities.inspect(call, arguments) { postpone(call) }
         case .list: if try !entities.list(call, arguments) { postpone(call) }
         case .history: try entities.history(call, arguments)
         case .status: gate.answer(pending, result: try commands.status(arguments, for: call.client))
         case .trace: gate.answer(pending, result: try commands.trace(arguments, for: call.client))
         case .timers: gate.answer(pending, result: try listings.timers(arguments, for: call.client))
-        case .pending: gate.answer(pending, result: try listings.pending(arguments))
+        case .pending: gate.answer(pending, result: try listings.pending(arguments, for: call.client))
         case .parked: gate.answer(pending, result: try listings.parked(arguments, for: call.client))
         case .changes: try feed.changes(call, arguments)
         case .forget: try feed.forget(call, arguments)

@@ -22,14 +22,14 @@ final class Engine {
     private let broker: WorkerBroker
     private let consumers: ConsumerOffsets
     private let feed: ChangeFeed
+    private let indexes: Indexes
+    private let maintenance: Maintenance
     private let router: BusCommandRouter
 
     private var committing: Committing?
     /// The padding of the opening commit that is to be tried next, if one is.
     private var dueOpening: Int? = 0
     private var neededRoom = 1 << 20
-    /// The next look at what can be pruned.
-    private var upkeep: DeadlineQueue.Alarm?
 
     private static let roomCheckInterval = Duration.milliseconds(500)
 
@@ -43,12 +43,14 @@ final class Engine {
         broker = WorkerBroker(runtime: runtime, gate: gate)
         consumers = try ConsumerOffsets(ledger: ledger)
         feed = ChangeFeed(runtime: runtime, gate: gate, consumers: consumers)
-        pipeline = try Pipeline(runtime: runtime, gate: gate, followUps: followUps, broker: broker)
+        indexes = try Indexes(runtime: runtime)
+        maintenance = Maintenance(runtime: runtime, followUps: followUps.store, indexes: indexes, consumers: consumers)
+        pipeline = try Pipeline(runtime: runtime, gate: gate, followUps: followUps, broker: broker, indexes: indexes)
         router = BusCommandRouter(
             runtime: runtime, gate: gate, pipeline: pipeline, followUps: followUps, broker: broker, feed: feed,
-            consumers: consumers)
+            consumers: consumers, indexes: indexes, maintenance: maintenance)
         pipeline.onBusCommand { [unowned router] in router.perform($0, from: $1) }
-        schedulePruning(after: .zero)
+        maintenance.isCommitting = { [unowned self] in isCommitting }
         if runtime.clock.wasSetBack { runtime.deadlines.after(.zero) { [followUps] in followUps.clockWasSetBack() } }
         if ledger.wasRewound {
             context.log(.warning, "The store is a copy, or has lost changes. It has a new id, so readers are told.")
@@ -83,7 +85,7 @@ final class Engine {
     func timeUntilEvent() throws(StoreError) -> Duration? {
         let environment = runtime.context.environment
         let waits = [
-            runtime.deadlines.next(besides: upkeep).map { Duration.microseconds($0 - environment.uptime) },
+            runtime.deadlines.next(besides: maintenance.routine).map { Duration.microseconds($0 - environment.uptime) },
             try followUps.scheduler.timers.earliest().map { $0 - environment.time },
         ]
         return waits.compactMap(\.self).min().map { max($0, .microseconds(1)) }
@@ -105,6 +107,8 @@ final class Engine {
         pipeline.settingsDidChange()
         broker.settingsDidChange()
         feed.settingsDidChange()
+        indexes.followSettings()
+        maintenance.wake()
     }
 
     private func readClocks() {
@@ -143,7 +147,9 @@ final class Engine {
             guard phase != .stopping else { return }
             if phase == .full { runtime.context.log(.info, "The disk has room again, and writes resume.") }
             runtime.enter(.serving)
+            indexes.followSettings()
             pipeline.didBecomeWritable()
+            maintenance.wake()
         case .batch(_, let bytes):
             let blocks = ledger.didCommit()
             gate.release()
@@ -152,7 +158,7 @@ final class Engine {
             pipeline.didCommit()
             // Large commits could take the journal far past its size before the next routine look.
             if bytes > 1 << 20, phase == .serving, ledger.journal.size > ledger.retention.size {
-                schedulePruning(after: .zero)
+                maintenance.prune(after: .zero)
             }
         case nil:
             break
@@ -183,25 +189,6 @@ final class Engine {
         dueOpening = nil
         neededRoom = max(neededRoom, 2 * bytes)
         runtime.deadlines.after(Self.roomCheckInterval) { [unowned self] in dueOpening = neededRoom }
-    }
-
-    private func schedulePruning(after pause: Duration) {
-        runtime.deadlines.cancel(upkeep)
-        upkeep = runtime.deadlines.after(pause) { [unowned self] in prune() }
-    }
-
-    private func prune() {
-        var isMoreDue = false
-        // On a full disk a step may move the checkpoint, which must not overtake a commit that has its own.
-        guard phase != .full || committing == nil else { return schedulePruning(after: .milliseconds(20)) }
-        do throws(StoreError) {
-            isMoreDue = try ledger.prune(keepingAbove: consumers.lowestSeq, isDiskFull: phase == .full)
-            if phase == .serving, try ledger.forgetDeletedEntities() { isMoreDue = true }
-        } catch {
-            runtime.context.log(.error, "The journal cannot be pruned: \(error)")
-        }
-        let haste: Duration = phase == .serving ? .milliseconds(2) : .milliseconds(20)
-        schedulePruning(after: isMoreDue ? haste : .seconds(1))
     }
 
     // MARK: Ending

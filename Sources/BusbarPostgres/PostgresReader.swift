@@ -55,22 +55,32 @@ package final class PostgresReader: StoreReader {
         try read(Query("SELECT value FROM \(table) WHERE key = $1", .bytes(key))).first?[0]
     }
 
-    package func rows(from key: Bytes, below end: Bytes, limit: Int, bytes: Int) throws(StoreError) -> [Row] {
+    package func rows(from key: Bytes, below end: Bytes, descending: Bool, limit: Int, bytes: Int) throws(StoreError)
+        -> [Row]
+    {
+        let order = descending ? "ORDER BY key DESC" : "ORDER BY key"
         let sql = """
             SELECT key, value FROM (
-                SELECT key, value, sum(length(value)) OVER (ORDER BY key) - length(value) AS earlier
-                FROM (SELECT key, value FROM \(table) WHERE key >= $1 AND key < $2 ORDER BY key LIMIT $3) AS page
-            ) AS sized WHERE earlier < $4 ORDER BY key
+                SELECT key, value, sum(length(value)) OVER (\(order)) - length(value) AS earlier
+                FROM (SELECT key, value FROM \(table) WHERE key >= $1 AND key < $2 \(order) LIMIT $3) AS page
+            ) AS sized WHERE earlier < $4 \(order)
             """
         let query = Query(sql, .bytes(key), .bytes(end), .number(Int64(limit)), .number(Int64(bytes)))
         return try read(query).map { Row(key: $0[0], value: $0[1]) }
     }
 
-    package func blocks(from position: Int64, limit: Int, withRecords: Bool) throws(StoreError) -> [StoredBlock] {
-        let records = withRecords ? "records" : "''::bytea"
-        let sql =
-            "SELECT position, seq, summary, \(records) FROM \(journal) WHERE position >= $1 ORDER BY position LIMIT $2"
-        return try read(Query(sql, .number(position), .number(Int64(limit)))).map(Self.block)
+    package func blocks(from position: Int64, limit: Int, bytes: Int, withRecords: Bool) throws(StoreError)
+        -> [StoredBlock]
+    {
+        let records = withRecords ? "records" : "''::bytea AS records"
+        let sql = """
+            SELECT position, seq, summary, records FROM (
+                SELECT *, sum(length(records)) OVER (ORDER BY position) - length(records) AS earlier FROM (
+                    SELECT position, seq, summary, \(records) FROM \(journal) WHERE position >= $1 ORDER BY position LIMIT $2
+                ) AS page
+            ) AS sized WHERE earlier < $3 ORDER BY position
+            """
+        return try read(Query(sql, .number(position), .number(Int64(limit)), .number(Int64(bytes)))).map(Self.block)
     }
 
     package func block(reaching seq: Int64) throws(StoreError) -> StoredBlock? {

@@ -167,7 +167,12 @@ package final class PostgresWriter: StoreWriter {
         queries += commit.trims.map {
             Query("DELETE FROM \(table) WHERE key >= $1 AND key < $2", .bytes($0.lowerBound), .bytes($0.upperBound))
         }
-        queries += commit.blocks.map {
+        queries += commit.replacements.map {
+            Query(
+                "DELETE FROM \(journal) WHERE position BETWEEN $1 AND $2", .number($0.first), .number($0.block.position)
+            )
+        }
+        queries += (commit.replacements.map(\.block) + commit.blocks).map {
             Query(
                 "INSERT INTO \(journal) VALUES ($1, $2, $3, $4)", .number($0.position), .number($0.seq),
                 .bytes($0.summary), .bytes($0.records))

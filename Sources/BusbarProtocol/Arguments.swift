@@ -88,6 +88,21 @@ package struct Arguments {
         return time
     }
 
+    package func valuePath(_ name: Bytes) throws(Fault) -> ValuePath? {
+        guard let text = try string(name) else { return nil }
+        guard let path = ValuePath(text.string) else { throw fault(name, "must be \(ValuePath.expectation)") }
+        return path
+    }
+
+    /// An array of strings, or one string in its place.
+    package func strings(_ name: Bytes) throws(Fault) -> [Bytes]? {
+        guard let value = try value(name) else { return nil }
+        let elements = value.kind == .array ? Array(value.elements) : [value]
+        let strings = elements.compactMap(\.string)
+        guard strings.count == elements.count else { throw fault(name, "must be a string or an array of strings") }
+        return strings
+    }
+
     /// The `limit` of a page.
     package func limit(default: Int = Limit.defaultPageItems, atLeast least: Int64 = 1) throws(Fault) -> Int {
         try integer("limit", in: least...Int64(Limit.pageItems)).map { Int($0) } ?? `default`

@@ -3,7 +3,7 @@ import BusbarJSON
 /// The commands of the plugin name `bus`. All that anyone needs to know of one without running it is in `traits`.
 package enum BusCommand: String, CaseIterable, Sendable {
     case ping, describe, stats, reload
-    case get, put, list, history, changes, forget, status, trace
+    case get, put, erase, list, find, count, history, inspect, changes, forget, status, trace
     case schedule, unschedule, timers, pending, parked, retry, discard, work
 
     /// What a command does to the store.
@@ -36,14 +36,22 @@ package enum BusCommand: String, CaseIterable, Sendable {
         switch self {
         case .ping, .describe: Traits(onStandby: true, overHTTP: true)
         case .stats, .reload: Traits(right: .admin, onStandby: true)
-        case .get: Traits(arguments: ["plugin", "key", "raw"], overHTTP: true)
+        case .get: Traits(arguments: ["plugin", "key", "raw", "at"], overHTTP: true)
+        case .erase: Traits(arguments: ["plugin", "key"], effect: .storesOutcome)
         case .put:
             Traits(arguments: ["plugin", "key", "state", "view", "state_version", "expect"], effect: .storesOutcome)
         case .list: Traits(arguments: ["plugin", "prefix", "after", "limit"], overHTTP: true)
-        case .history: Traits(arguments: ["plugin", "key", "before", "limit"], overHTTP: true)
+        case .find:
+            Traits(arguments: ["plugin", "prefix", "where", "order", "descending", "after", "limit"], overHTTP: true)
+        case .count: Traits(arguments: ["plugin", "prefix", "where", "by"], overHTTP: true)
+        case .history: Traits(arguments: ["plugin", "key", "before", "limit", "all", "since", "until"], overHTTP: true)
+        case .inspect: Traits(arguments: ["plugin", "key"], right: .admin, overHTTP: true)
         case .changes:
             Traits(
-                arguments: ["after", "consumer", "topic", "store", "term", "readable", "limit", "wait_ms", "raw"],
+                arguments: [
+                    "after", "since", "sparse", "consumer", "topic", "store", "term", "readable", "limit", "wait_ms",
+                    "raw",
+                ],
                 overHTTP: true)
         case .forget: Traits(arguments: ["consumer", "client"], effect: .writes)
         case .status, .trace: Traits(arguments: ["id", "client"], overHTTP: true)

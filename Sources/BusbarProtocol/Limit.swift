@@ -32,6 +32,16 @@ package enum Limit {
     package static let useCaseTime = Duration.seconds(30)
     package static let flowWait = Duration.seconds(30)
 
+    package static let topics = 64
+    package static let conditions = 16
+    package static let conditionValues = 1000
+    package static let orderValueBytes = 64 << 10
+    package static let countGroups = 10_000
+    package static let searchTime = Duration.seconds(30)
+    package static let indexes = 64
+    package static let indexFields = 4
+    package static let unfinishedErasures = 10_000
+
     package static let defaultPageItems = 100
     package static let pageItems = 10_000
     package static let pageBytes = 4 << 20

@@ -9,6 +9,7 @@ package final class SQLiteReader: StoreReader {
     private let end: Statement
     private let oneValue: Statement
     private let someRows: Statement
+    private let someRowsBackward: Statement
     /// The rows just before a key, and at or after it. Empty unless the store is being served.
     private let neighbours: [Statement]
     private let someBlocks: Statement
@@ -30,6 +31,8 @@ package final class SQLiteReader: StoreReader {
         oneValue = try Statement("SELECT \(value) FROM rows WHERE key = ?", on: connection)
         someRows = try Statement(
             "SELECT key, \(value) FROM rows WHERE key >= ? AND key < ? ORDER BY key", on: connection)
+        someRowsBackward = try Statement(
+            "SELECT key, \(value) FROM rows WHERE key >= ? AND key < ? ORDER BY key DESC", on: connection)
         // A large value is not read. That its key is in both tables shows the key to be sound.
         let edge =
             "SELECT key, value, value IS NULL AND EXISTS (SELECT 1 FROM large_rows WHERE large_rows.key = rows.key) FROM rows"
@@ -63,26 +66,38 @@ package final class SQLiteReader: StoreReader {
         return damaged
     }
 
-    package func rows(from key: Bytes, below end: Bytes, limit: Int, bytes: Int) throws(StoreError) -> [Row] {
+    package func rows(from key: Bytes, below end: Bytes, descending: Bool, limit: Int, bytes: Int) throws(StoreError)
+        -> [Row]
+    {
         var rows: [Row] = []
         var size = 0
         try beginReading()
-        try someRows.query([.bytes(key), .bytes(end)]) { row in
+        try (descending ? someRowsBackward : someRows).query([.bytes(key), .bytes(end)]) { row in
             rows.append(Row(key: row.bytes(0), value: row.bytes(1)))
             size += rows[rows.count - 1].value.count
             return rows.count < limit && size < bytes
         }
         guard !neighbours.isEmpty, key < end else { return rows }
         // A damaged key may have sent the search past its row, or ended the range early. The caller meets it as damage.
-        var edges = try damagedRows(beside: key)
+        var edges = try damagedRows(beside: descending ? end : key)
         if rows.count < limit, size < bytes, let last = rows.last {
-            edges += try damagedRows(beside: last.key.successor)
+            edges += try damagedRows(beside: descending ? last.key : last.key.successor)
         }
         return rows + edges.filter { edge in edge.key.first == key.first && !rows.contains(edge) }
     }
 
-    package func blocks(from position: Int64, limit: Int, withRecords: Bool) throws(StoreError) -> [StoredBlock] {
-        try read(withRecords ? someBlocks : someSummaries, [.number(position)], limit: limit, Self.block)
+    package func blocks(from position: Int64, limit: Int, bytes: Int, withRecords: Bool) throws(StoreError)
+        -> [StoredBlock]
+    {
+        var blocks: [StoredBlock] = []
+        var size = 0
+        try beginReading()
+        try (withRecords ? someBlocks : someSummaries).query([.number(position)]) { row in
+            blocks.append(Self.block(row))
+            size += blocks[blocks.count - 1].records.count
+            return blocks.count < limit && size < bytes
+        }
+        return blocks
     }
 
     /// An index on seq would add a page to every commit. But seq grows with position and never faster, so the end of

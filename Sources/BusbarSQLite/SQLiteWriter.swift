@@ -11,6 +11,7 @@ package final class SQLiteWriter: StoreWriter {
     private let end: Statement
     private let prune: Statement
     private let trim: Statement
+    private let removeBlocks: Statement
     private let append: Statement
     private let remove: Statement
     private let put: Statement
@@ -23,6 +24,9 @@ package final class SQLiteWriter: StoreWriter {
     private var files: [Path.FileID?] = []
     /// A checkpoint between commits has failed, perhaps in its sync, after which nothing may be written.
     private var failure: StoreError?
+    private var wiping: (wipe: Wipe, wiper: PageWiper)?
+
+    private var isWipeStepDue = false
 
     /// Starting and ending a statement costs as much as writing a row.
     private static let rowsAtOnce = 32
@@ -45,6 +49,7 @@ package final class SQLiteWriter: StoreWriter {
         end = try Statement("COMMIT", on: connection)
         prune = try Statement("DELETE FROM journal WHERE position <= ?", on: connection)
         trim = try Statement("DELETE FROM rows WHERE key >= ? AND key < ?", on: connection)
+        removeBlocks = try Statement("DELETE FROM journal WHERE position BETWEEN ? AND ?", on: connection)
         append = try Statement("INSERT INTO journal VALUES (?, ?, ?, ?)", on: connection)
         remove = try Statement("DELETE FROM rows WHERE key = ?", on: connection)
         let upsert = "ON CONFLICT DO UPDATE SET value = excluded.value"
@@ -58,7 +63,7 @@ package final class SQLiteWriter: StoreWriter {
     }
 
     /// Whether the next commit will first move the log into the file, which takes a while.
-    package var isCheckpointDue: Bool { log.isCheckpointDue }
+    package var isCheckpointDue: Bool { log.isCheckpointDue || isWipeStepDue }
 
     /// Whether a checkpoint now would be a short one that spares a long one.
     package var isCheckpointHandy: Bool { log.isCheckpointHandy }
@@ -66,6 +71,7 @@ package final class SQLiteWriter: StoreWriter {
     /// Makes a checkpoint between commits, when nobody is waiting for one yet.
     package func checkpointAhead() throws(StoreError) {
         do {
+            guard !exchange(&isWipeStepDue, with: false) else { return try wipeSome() }
             try checkpoint(mode: isCheckpointDue ? SQLITE_CHECKPOINT_RESTART : SQLITE_CHECKPOINT_PASSIVE)
         } catch {
             failure = error
@@ -75,6 +81,7 @@ package final class SQLiteWriter: StoreWriter {
 
     package func commit(_ commit: Commit) throws(StoreError) {
         if let failure { throw failure }
+        if isWipeStepDue { try checkpointAhead() }
         if isCheckpointDue {
             let isFirst = log.awaitsFirstCheckpoint
             try checkpoint()
@@ -89,6 +96,21 @@ package final class SQLiteWriter: StoreWriter {
             try transact(commit)
         }
         try requireFilesInPlace()
+        guard let wipe = commit.wipe else { return }
+        if wiping?.wipe !== wipe {
+            wiping = (wipe, PageWiper(connection))
+            wipe.isUnfinished = true
+        }
+        isWipeStepDue = wipe.isUnfinished
+    }
+
+    /// Takes the step of a wipe that the last commit asked for. It can wait until that commit has been answered.
+    private func wipeSome() throws(StoreError) {
+        // With the log emptied into the file, every page is read from there, and the file can be changed in place.
+        guard let (wipe, wiper) = wiping, try log.checkpoint(mode: SQLITE_CHECKPOINT_RESTART) else { return }
+        guard try wiper.finishOrStep(), try log.checkpoint(mode: SQLITE_CHECKPOINT_TRUNCATE) else { return }
+        wipe.isUnfinished = false
+        if reserve != nil { try log.layOut() }
     }
 
     /// SQLite goes on writing to files that have been deleted or replaced, where nothing would be found again.
@@ -120,7 +142,8 @@ package final class SQLiteWriter: StoreWriter {
         try begin.run()
         if let position = commit.pruneThrough { try prune.run(.number(position)) }
         for range in commit.trims { try trim.run(.bytes(range.lowerBound), .bytes(range.upperBound)) }
-        for block in commit.blocks {
+        for (first, block) in commit.replacements { try removeBlocks.run(.number(first), .number(block.position)) }
+        for block in commit.replacements.map(\.block) + commit.blocks {
             try append.run(.number(block.position), .number(block.seq), .bytes(block.summary), .bytes(block.records))
         }
         for key in commit.removals { try remove.run(.bytes(key)) }

@@ -26,11 +26,17 @@ package final class Ledger {
     package private(set) var history: History
     /// Whether this opening found that the store may have been rewound, and gave it a new id.
     package let wasRewound: Bool
-    package var retention: Retention
+    package var retention: Retention { didSet { scrubber.retentionDidChange() } }
 
     private let ids: IDIndex
     private var checkpointer: Checkpointer
     private var pruner: Pruner
+    private var scrubber: Scrubber
+    private var upkeep: Upkeep?
+    /// Set while a commit has a step of upkeep, to the last position that it rewrites.
+    private var sealedUpkeep: Int64?
+    /// Whether pruning has had to wait for another step, and so goes next.
+    private var isPruningNext = false
     private var unnotedIDs = 0
     private var sealedBytes = 0
     /// Whether the clocks are to be stored even if nothing else is.
@@ -43,7 +49,6 @@ package final class Ledger {
         retention: Retention = Retention(), now: ClockSample, entropy: inout some RandomNumberGenerator,
         progress: () -> Void = {}
     ) throws(StoreError) {
-        defer { store.finishReading() }
         let found = try store.identity()
         if found == nil, let objection = provenance.objectionIfEmpty { throw StoreError(.incompatible, objection) }
         var identity = found ?? Identity(entropy: &entropy, now: now.time, lineage: provenance.lineage)
@@ -54,7 +59,14 @@ package final class Ledger {
         let ids = try recovery.ids(hash: hash, origin: clockRow?.origin, retention: retention, progress: progress)
         let end = try recovery.replay(into: rows, progress: progress)
         let clock = BusClock(resuming: clockRow, at: now, databaseOffset: provenance.databaseClockOffset, end: end)
-        let journal = Journal(store: store, end: clock.plausible(end), pruned: clock.plausible(recovery.pruned))
+        let pruned = Pruned(place: clock.plausible(recovery.pruned), time: recovery.prunedTime)
+        let journal = try Journal(store: store, end: clock.plausible(end), pruned: pruned)
+        try rows.scan(Table.erasures.range) { key, value throws(StoreError) in
+            var reader = BinaryReader(value)
+            let entity = Entity.name(ofRow: key)
+            journal.erasures.insert(plugin: entity.plugin, key: entity.key, position: try reader.number())
+            return true
+        }
         ids.limitStamps(to: clock.measured)
         ids.forget(by: retention, now: clock.measured, pruned: journal.pruned, synced: end)
 
@@ -79,6 +91,16 @@ package final class Ledger {
         self.retention = retention
         checkpointer = Checkpointer(stored: recovery.checkpoint, tuning: tuning)
         pruner = Pruner(store: store, journal: journal, clock: clock)
+        scrubber = try Scrubber(store: store, journal: journal, clock: clock)
+    }
+
+    /// Recovers only to read.
+    convenience init(inspecting store: any StoreReader) throws(StoreError) {
+        var entropy = SystemRandomNumberGenerator()
+        var retention = Retention()
+        retention.idCount = 1
+        let epoch = ClockSample(boot: Bytes(), uptime: 0, time: Timestamp(milliseconds: 0))
+        try self.init(store: store, retention: retention, now: epoch, entropy: &entropy)
     }
 
     /// Follows the machine's clock, as read at the clock's last `advance`. Returns how far that has stepped, if it has.
@@ -93,15 +115,23 @@ package final class Ledger {
     /// Every outcome from this time on can be found by its id.
     package var idsSince: Timestamp {
         let created = Timestamp(milliseconds: identity.createdMilliseconds)
-        return ids.sinceMilliseconds > 0 ? clock.time(ofMeasured: ids.sinceMilliseconds) : min(created, clock.time)
+        let since = idsSinceMilliseconds(of: nil)
+        return since > 0 ? clock.time(ofMeasured: since) : min(created, clock.time)
+    }
+
+    /// `nil` stands for all plugins.
+    private func idsSinceMilliseconds(of plugin: Bytes?) -> Int64 {
+        let marks = plugin.map { [journal.removals[$0]] } ?? Array(journal.removals.marks.values)
+        return marks.reduce(ids.sinceMilliseconds) { max($0, $1.idsSinceMilliseconds) }
     }
 
     /// No id in a record up to this position is remembered.
     package var idFloor: Int64 { ids.floor }
 
     /// Whether an outcome that was stored no more than so many milliseconds ago may have been forgotten.
-    package func hasForgottenIDs(within milliseconds: Int64) -> Bool {
-        ids.sinceMilliseconds > 0 && milliseconds > clock.measured - ids.sinceMilliseconds
+    package func hasForgottenIDs(within milliseconds: Int64, of plugin: Bytes? = nil) -> Bool {
+        let since = idsSinceMilliseconds(of: plugin)
+        return since > 0 && milliseconds > clock.measured - since
     }
 
     package func fingerprint(id: Bytes, client: Bytes) -> UInt32 { ids.fingerprint(id: id, client: client) }
@@ -152,9 +182,8 @@ package final class Ledger {
         let fingerprint = record.hasClientID ? known ?? ids.fingerprint(id: record.id, client: record.client) : nil
         scratch.removeAll()
         record.encode(with: transaction.writes, into: &scratch)
-        let isChange = record.isChange
         let milliseconds = clock.measured
-        scratch.lend { journal.append($0, isChange: isChange, milliseconds: milliseconds, idFingerprint: fingerprint) }
+        scratch.lend { journal.append($0, of: record, milliseconds: milliseconds, idFingerprint: fingerprint) }
         if let fingerprint {
             ids.insert(fingerprint, at: journal.end.position)
             unnotedIDs += 1
@@ -171,26 +200,120 @@ package final class Ledger {
         return transaction.position
     }
 
-    // MARK: Pruning
+    /// Makes a refusal, or a success that changed nothing, the latest on its entity's chain of those.
+    package func chain(_ record: inout Record, toEntity entityKey: Bytes, in transaction: inout Transaction)
+        throws(StoreError)
+    {
+        record.earlierOutcome = try latestOutcome(ofEntity: entityKey)
+        let position = transaction.position
+        transaction.put(Buffer.build { $0.append(number: position) }, at: Table.outcomes.key(ofEntity: entityKey))
+    }
+
+    /// The position of the latest on that chain, or 0.
+    package func latestOutcome(ofEntity entityKey: Bytes) throws(StoreError) -> Int64 {
+        var reader = BinaryReader(try rows.value(at: Table.outcomes.key(ofEntity: entityKey)) ?? Bytes([0]))
+        return try reader.number()
+    }
+
+    /// Says that the transaction's record erases an entity. It must be appended next.
+    package func erase(plugin: Bytes, key: Bytes, in transaction: inout Transaction) {
+        let position = transaction.position
+        let entityKey = Entity.key(plugin: plugin, key: key)
+        transaction.put(Buffer.build { $0.append(number: position) }, at: Table.erasures.key(ofEntity: entityKey))
+        journal.erasures.insert(plugin: plugin, key: key, position: position)
+    }
+
+    // MARK: Upkeep
+
+    /// Whether a step is waiting for its commit, so that no other can be made.
+    package var hasUpkeep: Bool { upkeep != nil || sealedUpkeep != nil }
+
+    package var isWiping: Bool { upkeep?.commit.wipe != nil }
+
+    /// Whether so many changed rows wait for a checkpoint that work which can wait should add none.
+    package var isBehindOnRows: Bool { checkpointer.isSweeping && rows.dirtyBytes > rows.budget / 4 * 3 }
+
+    /// Whether the store's rows reflect the record at that position. If not, a checkpoint is asked for.
+    package func isCheckpointed(_ position: Int64) -> Bool {
+        if checkpointer.stored.place.position < position { wantCheckpoint() }
+        return checkpointer.stored.place.position >= position
+    }
+
+    private func wantCheckpoint() {
+        if !checkpointer.isSweeping { checkpointer.isWanted = true }
+    }
 
     /// Puts one small step of pruning into the next commit. Returns whether more is due at once.
     ///
     /// - Parameter keptSeq: Changes above this outlive the age limit, though not the size limit.
     package func prune(keepingAbove keptSeq: Int64, isDiskFull: Bool = false) throws(StoreError) -> Bool {
         ids.forget(by: retention, now: clock.measured, pruned: journal.pruned, synced: journal.synced)
+        isPruningNext = hasUpkeep
+        guard !hasUpkeep else { return true }
         let limits = Pruner.Limits(
             retention: retention, keptSeq: keptSeq, checkpoint: checkpointer.stored.place, isDiskFull: isDiskFull)
-        let outlook = try pruner.prepare(within: limits)
-        if outlook == .needsCheckpoint, !checkpointer.isSweeping { checkpointer.isWanted = true }
+        var step = Upkeep()
+        defer { if !step.commit.isEmpty { upkeep = step } }
+        let outlook = try pruner.prepare(within: limits, into: &step)
+        if outlook == .needsCheckpoint { wantCheckpoint() }
         return outlook != .done
     }
 
-    /// Removes some of the deleted entities whose deletions are pruned. Returns whether more are left.
-    package func forgetDeletedEntities() throws(StoreError) -> Bool {
+    /// Removes some of the rows that only lead to records which are pruned. Returns whether more are left.
+    package func forgetWhatIsPruned() throws(StoreError) -> Bool {
         var transaction = begin()
-        let isMoreLeft = try pruner.forgetDeletedEntities(in: rows, through: &transaction)
+        let hasDeletions = try pruner.forgetDeletedEntities(in: rows, through: &transaction)
+        let hasOutcomes = (try? pruner.forgetOutcomes(in: rows, through: &transaction)) ?? false
         if !transaction.isEmpty { append(Record(.housekeeping, time: clock.time), with: transaction) }
-        return isMoreLeft
+        return hasDeletions || hasOutcomes
+    }
+
+    /// Takes a step toward overwriting what has been erased. Returns whether more is due.
+    package func scrubErasures() throws(StoreError) -> Bool {
+        try scrub { step throws(StoreError) in
+            try scrubber.erase(checkpoint: checkpointer.stored.place.position, into: &step)
+        }
+    }
+
+    /// Takes a step toward removing a plugin's records that are past its own age. Returns whether more is due.
+    package func removeOldRecords(of plugin: Bytes, keepingAbove keptSeq: Int64) throws(StoreError) -> Bool {
+        guard let age = retention.pluginAges[plugin] else { return false }
+        return try scrub { step throws(StoreError) in
+            try scrubber.remove(
+                plugin, olderThan: age, keptSeq: keptSeq, checkpoint: checkpointer.stored.place.position, into: &step)
+        }
+    }
+
+    private func scrub(_ plan: (inout Upkeep) throws(StoreError) -> Scrubber.Outlook) throws(StoreError) -> Bool {
+        guard !hasUpkeep, !isPruningNext else { return !journal.erasures.isEmpty || !retention.pluginAges.isEmpty }
+        var step = Upkeep()
+        let outlook = try plan(&step)
+        if step.commit.isEmpty { scrubber.finishStep(wasCommitted: true) } else { upkeep = step }
+        if outlook == .needsCheckpoint { wantCheckpoint() }
+        if case .erased(let position) = outlook {
+            let entities = journal.erasures.remove(through: position)
+            write { for entity in entities { $0.remove(Table.erasures.key(ofEntity: entity)) } }
+        }
+        return outlook != .done
+    }
+
+    /// Removes some of the stored rows in a range that nothing writes to any more, and whose last write is checkpointed.
+    /// Returns whether any may be left.
+    package func trim(_ range: Range<Bytes>) throws(StoreError) -> Bool {
+        guard !hasUpkeep, !isPruningNext else { return true }
+        let page = try store.rows(from: range.lowerBound, below: range.upperBound, limit: 1024, bytes: 1 << 20)
+        guard let last = page.last(where: { range.contains($0.key) }) else { return false }
+        upkeep = Upkeep()
+        upkeep?.commit.trims = [range.lowerBound..<last.key.successor]
+        return true
+    }
+
+    private func finishUpkeep(wasCommitted: Bool) {
+        journal.summary.finishCommit(wasCommitted: wasCommitted)
+        guard let rewritten = sealedUpkeep.take() else { return }
+        pruner.finishStep(wasCommitted: wasCommitted)
+        scrubber.finishStep(wasCommitted: wasCommitted)
+        if rewritten > 0 { journal.forgetBlocks(through: rewritten) }
     }
 
     // MARK: Committing
@@ -214,21 +337,24 @@ package final class Ledger {
     }
 
     package var hasWorkToSeal: Bool {
-        journal.hasUnsealedRecords || pruner.hasStep || checkpointer.isWanted || checkpointer.isSweeping
+        journal.hasUnsealedRecords || upkeep != nil || checkpointer.isWanted || checkpointer.isSweeping
             || hasClockStepped
     }
 
     /// All that has gathered since the last commit, if anything has. Only one commit may be under way.
     package func seal() -> Commit? {
         guard hasWorkToSeal else { return nil }
-        let pruning = pruner.seal()
-        var commit = pruning.commit
-        commit.blocks = journal.seal().map(\.stored)
+        let step = upkeep.take()
+        var commit = step?.commit ?? Commit()
+        sealedUpkeep = step.map { $0.commit.replacements.last?.block.position ?? 0 }
+        let blocks = journal.seal()
+        commit.blocks = blocks.map(\.stored)
+        journal.summary.seal(blocks, removed: step?.removed ?? Usage(), into: &commit)
         commit.mayUseReserve = commit.blocks.isEmpty
         ids.note(unnotedIDs, upTo: journal.end)
         unnotedIDs = 0
         var now = Checkpoint(place: journal.end, idFloor: ids.floor, idsSinceMilliseconds: ids.sinceMilliseconds)
-        if let (place, keys) = pruning.checkpoint {
+        if let (place, keys) = step?.checkpoint {
             now.place = place
             checkpointer.advance(to: now, keys: keys, rows: rows, into: &commit)
         } else {
@@ -248,7 +374,7 @@ package final class Ledger {
         store.finishReading()
         checkpointer.finishStep(rows: rows, wasCommitted: true)
         rows.makeRoom(after: sealedBytes)
-        pruner.didCommit()
+        finishUpkeep(wasCommitted: true)
         let blocks = journal.didSync()
         ids.forget(by: retention, now: clock.measured, pruned: journal.pruned, synced: journal.synced)
         return blocks
@@ -257,7 +383,7 @@ package final class Ledger {
     /// Hears that a sealed commit without records failed and left the store as it was.
     package func didNotCommit() {
         checkpointer.finishStep(rows: rows, wasCommitted: false)
-        pruner.didNotCommit()
+        finishUpkeep(wasCommitted: false)
         clock.didNotCommit()
     }
 

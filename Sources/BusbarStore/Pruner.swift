@@ -2,13 +2,6 @@ import BusbarJSON
 
 /// Decides what is past retention, and gathers its removal for the next commit, a step at a time.
 struct Pruner {
-    /// One step's removals.
-    struct Step {
-        var commit = Commit()
-        /// Set where the step takes the checkpoint along: the place that it reaches, and the rows to write for that.
-        var checkpoint: (place: Place, keys: Set<Bytes>)?
-    }
-
     /// What bounds a step.
     struct Limits {
         let retention: Retention
@@ -29,10 +22,12 @@ struct Pruner {
     private let store: any StoreReader
     private let journal: Journal
     private let clock: BusClock
-    private var step: Step?
+    private var storedTime: Int64
+    /// The pass over the entities' latest outcomes that is under way, and how far the journal was pruned at the last.
+    private var nextOutcome: Bytes?
+    private var forgottenPosition: Int64 = 0
     /// How far the store itself is pruned. Readers go by `journal.pruned`, which runs ahead.
     private var stored: Place
-    private var sealed: Place
     /// The journal's length at the last step.
     private var lastOffset: Int64
     /// Whether timers' endings may be left whose records are pruned.
@@ -50,36 +45,23 @@ struct Pruner {
         self.journal = journal
         self.clock = clock
         stored = journal.pruned
-        sealed = journal.pruned
+        storedTime = journal.prunedTime
         lastOffset = journal.synced.offset
         hasStaleEndings = journal.pruned.position > 0
     }
 
-    var hasStep: Bool { step != nil }
-
-    /// Prepares the next step, unless one is waiting for a commit.
-    mutating func prepare(within limits: Limits) throws(StoreError) -> Outlook {
-        guard step == nil else { return .moreDue }
-        var next = Step()
-        defer { if !next.commit.isEmpty { step = next } }
-        let outlook = try pruneBlocks(within: limits, into: &next)
-        if hasStaleEndings { try trimTimerEndings(into: &next.commit) }
+    mutating func prepare(within limits: Limits, into step: inout Upkeep) throws(StoreError) -> Outlook {
+        let outlook = try pruneBlocks(within: limits, into: &step)
+        if hasStaleEndings { try trimTimerEndings(into: &step.commit) }
         return hasStaleEndings && outlook == .done ? .moreDue : outlook
     }
 
-    mutating func seal() -> Step {
-        sealed = journal.pruned
-        return step.take() ?? Step()
+    mutating func finishStep(wasCommitted: Bool) {
+        if wasCommitted { (stored, storedTime) = (journal.pruned, journal.prunedTime) }
+        (journal.pruned, journal.prunedTime) = (stored, storedTime)
     }
 
-    mutating func didCommit() { stored = sealed }
-
-    mutating func didNotCommit() {
-        journal.pruned = stored
-        step = nil
-    }
-
-    private mutating func pruneBlocks(within limits: Limits, into next: inout Step) throws(StoreError) -> Outlook {
+    private mutating func pruneBlocks(within limits: Limits, into next: inout Upkeep) throws(StoreError) -> Outlook {
         let cutoff = clock.measured - limits.retention.age.milliseconds
         let start = journal.pruned
         // A step outpaces what has been appended since the last one, so pruning keeps up with any load.
@@ -90,10 +72,12 @@ struct Pruner {
         var count = 0
         var keys = Set<Bytes>()
         var outlook = Outlook.done
+        var removed = Usage()
+        var time = journal.prunedTime
         try store.forEachBlock(after: start.position, withRecords: movesCheckpoint) { block throws(StoreError) in
             let place = clock.plausible(block.end)
             let isTooOld = place.milliseconds < cutoff && place.seq <= limits.keptSeq
-            let isTooMuch = journal.synced.offset - end.offset > limits.retention.size
+            let isTooMuch = journal.size - (end.offset - start.offset - removed.freed) > limits.retention.size
             guard place.position <= journal.synced.position, isTooOld || isTooMuch else { return false }
             let isCheckpointed = place.position <= limits.checkpoint.position
             if count == Self.stepBlocks || end.offset - start.offset >= budget { outlook = .moreDue }
@@ -103,16 +87,21 @@ struct Pruner {
                 try block.lendEachRecord { record throws(StoreError) in keys.formUnion(try record.writtenKeys()) }
             }
             end = place
+            removed.add(block.contents.usage)
+            time = max(time, block.contents.times.latest)
             count += 1
             return true
         }
         guard count > 0 else { return outlook }
         journal.pruned = end
+        // A clock that was once far ahead must not make all of the past unknown for good.
+        journal.prunedTime = min(time, clock.time.milliseconds)
+        next.removed = removed
         hasStaleEndings = true
         let firstKept = Ticket(due: 0, position: end.position + 1, serial: 0)
         next.commit.pruneThrough = end.position
         next.commit.trims = [Table.endings.range.lowerBound..<firstKept.key(in: .endings)]
-        next.commit.rows = [Pruned(place: end).row]
+        next.commit.rows = [Pruned(place: end, time: journal.prunedTime).row]
         if end.position > limits.checkpoint.position { next.checkpoint = (end, keys) }
         return outlook
     }
@@ -134,6 +123,28 @@ struct Pruner {
             if let last { commit.trims.append(range.lowerBound..<last.successor) }
             if count == Self.stepRows { hasStaleEndings = true }
         }
+    }
+
+    /// Removes some of the rows that lead to an entity's latest outcome, where that is pruned. Returns whether more are
+    /// likely to be left.
+    mutating func forgetOutcomes(in rows: Rows, through transaction: inout Transaction) throws(StoreError) -> Bool {
+        let pruned = journal.pruned.position
+        if nextOutcome == nil, exchange(&forgottenPosition, with: pruned) == pruned { return false }
+        var (seen, stale) = (0, 0)
+        var next: Bytes?
+        try rows.scan((nextOutcome ?? Table.outcomes.range.lowerBound)..<Table.outcomes.range.upperBound) {
+            key, value throws(StoreError) in
+            var reader = BinaryReader(value)
+            if try reader.number() <= pruned {
+                transaction.remove(key)
+                stale += 1
+            }
+            seen += 1
+            if seen == 1024 { next = key.successor }
+            return next == nil
+        }
+        nextOutcome = next
+        return next != nil && stale > seen / 8
     }
 
     /// Removes some of the deleted entities whose deletions are pruned. Returns whether more are left.

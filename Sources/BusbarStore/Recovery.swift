@@ -4,6 +4,7 @@ import BusbarJSON
 struct Recovery {
     let checkpoint: Checkpoint
     let pruned: Place
+    let prunedTime: Int64
     private let store: any StoreReader
     private let identity: Identity
 
@@ -11,7 +12,8 @@ struct Recovery {
         self.store = store
         self.identity = identity
         checkpoint = try Checkpoint.read(from: store) ?? Checkpoint()
-        pruned = try Pruned.read(from: store)?.place ?? Place()
+        let row = try Pruned.read(from: store) ?? Pruned()
+        (pruned, prunedTime) = (row.place, row.time)
         let position = checkpoint.place.position
         if position > pruned.position, try store.blocks(from: position, limit: 1, withRecords: false).isEmpty {
             throw StoreError(.damaged, "The journal ends short of its checkpoint at record \(position). Run verify.")

@@ -1,6 +1,7 @@
 import BusbarDaemon
 import BusbarJSON
 import BusbarProtocol
+import BusbarSystem
 
 /// A subcommand's operands and flags, as they were given.
 struct Input: Sendable {
@@ -31,6 +32,16 @@ struct Input: Sendable {
     /// A bare number is seconds.
     func duration(_ flag: Flag) throws(Exit) -> Duration? {
         try value(flag, Quantity.durationExpectation) { Quantity.duration($0) ?? Quantity.duration($0 + "s") }
+    }
+
+    /// RFC 3339, a local time, or a duration ago.
+    func time(_ flag: Flag) throws(Exit) -> Timestamp? {
+        let expectation =
+            #"a time such as "2026-01-31T09:30:00Z", a local one such as "2026-01-31 09:30", or a duration ago such as "2h""#
+        return try value(flag, expectation) { text in
+            Timestamp(rfc3339: Bytes(text)) ?? Timestamp(local: text)
+                ?? Quantity.duration(text).map { SystemClock.time - $0 }
+        }
     }
 
     /// A command's arguments: one JSON object, or `name=value` pairs whose values are JSON where they parse as that.

@@ -24,7 +24,8 @@ struct Subcommand: Sendable {
     }
 
     static let all: [Subcommand] = [
-        .serve, .check, .sniff, .send, .get, .put, .list, .history, .watch, .describe, .status, .trace, .stats, .top,
+        .serve, .check, .sniff, .send, .get, .put, .erase, .list, .count, .inspect, .history, .watch, .describe,
+        .status, .trace, .stats, .top,
         .timers,
         .schedule,
         .unschedule, .pending, .parked, .retry, .discard, .forget, .rehearse, .reload, .keygen, .backup, .restore,

@@ -74,7 +74,8 @@ extension Subcommand {
     }
 
     static let discard = simple(
-        "discard", "ID", as: "id", summary: "Drops a parked follow-up for good.", done: "Discarded.")
+        "discard", "ID", as: "id", summary: "Drops a follow-up or timer for good, and tells its sender.",
+        done: "Discarded.")
     static let forget = simple(
         "forget", "CONSUMER", as: "consumer", summary: "Forgets a consumer, and frees its backlog.", flags: [.owner],
         done: "Forgotten.")

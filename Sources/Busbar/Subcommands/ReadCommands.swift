@@ -1,11 +1,9 @@
 import BusbarClient
+import BusbarJSON
 
 extension Flag {
     static let limit = Flag("--limit", "COUNT", help: "Print at most this many.")
-    fileprivate static let prefix = Flag("--prefix", "TEXT", help: "Only keys that start with this.")
-    fileprivate static let after = Flag("--after", "SEQ", help: "Start after this change, rather than at the head.")
-    fileprivate static let consumer = Flag(
-        "--consumer", "NAME", help: "Start where this consumer left off, and have the daemon remember its place.")
+    fileprivate static let at = Flag("--at", "TIME", help: "As it was at this time, or so long ago, such as 2h.")
     static let owner = Flag("--client", "NAME", help: "The client whose it is. For admins.")
     fileprivate static let raw = Flag(
         "--raw", help: "The whole state, with what its view hides. It needs the right to repair.")
@@ -34,7 +32,11 @@ extension BusClient {
     ) async throws {
         var rows: [[String]] = []
         try await pages(verb, data, items: items, limit: try input.number(.limit)) { page in
-            if output.isJSON { output.json(page) } else { rows += page.map(row ?? { columns.map($0.cell) }) }
+            if output.isJSON {
+                output.json(page)
+            } else {
+                rows += page.map(row ?? { item in columns.map { $0 == "due" ? item.localTime($0) : item.cell($0) } })
+            }
         }
         if !output.isJSON, try input.number(.limit) != 0 {
             output.line(rows.isEmpty ? "There are none." : output.table(columns.map { $0.uppercased() }, rows))
@@ -48,13 +50,16 @@ extension Input {
 }
 
 extension Subcommand {
-    static let get = client("get", "PLUGIN KEY", summary: "Prints an entity's state.", flags: [.raw]) {
+    static let get = client("get", "PLUGIN KEY", summary: "Prints an entity's state.", flags: [.raw, .at]) {
         input, client, output in
         var query = input.entity
         if input.has(.raw) { query["raw"] = true }
+        query["at"] = try input.time(.at).map { .string($0.description) }
         let result = try await client.bus("get", query)
         guard !output.isJSON else { return output.json([result]) }
-        guard result["version"] != 0 else { return output.line("There is no such entity.") }
+        guard result["version"] != 0 else {
+            return output.line("There \(input.has(.at) ? "was" : "is") no such entity.")
+        }
         let form = result["state_version"].map { ", state_version \($0)" } ?? ""
         output.line(
             output.paint("version \(result.cell("version"))\(form)", .dim) + "\n"
@@ -62,71 +67,34 @@ extension Subcommand {
         if let view = result["view"] { output.line(output.paint("view", .dim) + "\n" + output.indented(view)) }
     }
 
-    static let list = client("list", "PLUGIN", summary: "Lists a plugin's entities.", flags: [.prefix, .limit]) {
-        input, client, output in
-        let data: JSON = ["plugin": .string(input.operands[0]), "prefix": .string(input[.prefix] ?? "")]
-        try await client.printPages(
-            "list", data, items: "entities", columns: ["key", "version", "state"], input, output
-        ) {
-            [$0.cell("key"), $0.cell("version"), ($0["state"] ?? .null).description]
-        }
-    }
-
-    static let history = client(
-        "history", "PLUGIN KEY", summary: "Prints an entity's changes, newest first.", flags: [.limit]
-    ) { input, client, output in
-        // A change is shown against the one before it, which comes after it.
-        var newer: JSON?
-        try await client.pages(
-            "history", input.entity, items: "changes", cursor: "before", limit: try input.number(.limit)
-        ) { page in
-            guard !output.isJSON else { return output.json(page) }
-            for change in page {
-                if let newer { output.line(output.difference(newer, previous: change["state"])) }
-                newer = change
-            }
-        }
-        guard !output.isJSON else { return }
-        output.line(
-            newer.map { output.difference($0, previous: $0["prev"] == 0 ? .null : nil) }
-                ?? "No change of this entity is retained.")
-    }
-
-    static let watch = client(
-        "watch", "[TOPIC]", summary: "Follows the changes whose topic starts so, without loss.",
-        flags: [.after, .consumer]
-    ) { input, client, output in
-        let after = try input.number(.after)
-        let consumer = input[.consumer]
-        output.endWithReader()
-        // Following waits out any outage, so a daemon that is not there at all must be noticed first.
-        let first = try await client.bus(
-            "changes",
-            ["limit": 1, "after": after.map { JSON($0) } ?? .null, "consumer": consumer.map(JSON.string) ?? .null])
-        let start =
-            consumer.map(Changes.Start.consumer)
-            ?? .after(after ?? first["head"]?.int ?? 0, store: first["store"]?.string, term: first["term"]?.string)
-        for try await change in client.follow(input.operands.first ?? "", from: start) {
-            if output.isJSON { output.json([change.json]) } else { output.line(output.change(change.json)) }
-            if consumer != nil, change.endsPage { try await output.awaitDelivery() }
-        }
-    }
-
     static let status = client("status", "ID", summary: "Tells what became of a command.", flags: [.owner]) {
         input, client, output in
         let result = try await client.bus("status", input.id)
         guard !output.isJSON else { return output.json([result]) }
-        output.line(result.cell("status"))
+        output.line(result["parked"] == true ? output.paint("parked", .red) : result.cell("status"))
         guard let reply = result["reply"] else { return }
         output.line(
             reply["error"].map { output.paint("refused (\($0.cell("reason"))): \($0.cell("message"))", .red) }
                 ?? output.reply(reply))
     }
 
-    static let trace = client("trace", "ID", summary: "Draws the flow that a command belongs to.", flags: [.owner]) {
-        input, client, output in
+    static let trace = client(
+        "trace", "ID", summary: "Draws the flow that a command belongs to, and those that its timers began.",
+        flags: [.owner]
+    ) { input, client, output in
         let result = try await client.bus("trace", input.id)
-        if output.isJSON { output.json([result]) } else { output.line(output.tree(result)) }
+        guard !output.isJSON else { return output.json([result]) }
+        var flows: [String: JSON] = [:]
+        var unread = result.firedTimers[...]
+        while flows.count < (result["stuck"] == true ? 100 : 20), let id = unread.popFirst() {
+            do { flows[id] = try await client.bus("trace", ["id": .string(id)]) } catch let error as BusError
+                where error.code == .notFound
+            {
+                continue
+            }
+            unread += flows[id]?.firedTimers ?? []
+        }
+        output.line(output.tree(result, timersFlows: flows))
     }
 
     static let describe = client(

@@ -13,36 +13,35 @@ extension Subcommand {
         let scalars = stats.members.filter { $0.value.object == nil && $0.value.array == nil }.map {
             [$0.name, stats.cell($0.name)]
         }
-        let tables = [
+        func table(_ member: String, _ header: [String], row: (JSON) -> [String]) -> ([String], [[String]]) {
+            (header, (stats[member]?.members ?? []).map { [$0.name] + row($0.value) })
+        }
+        let consumers = (stats["consumers"]?.members ?? []).map {
+            [$0.name, $0.value.description, stats["consumer_lag"]?.cell($0.name) ?? ""]
+        }
+        let workers = (stats["workers"]?.members ?? []).flatMap { plugin, pool in
+            (pool["members"]?.array ?? []).map {
+                [$0.cell("worker"), plugin] + ["release", "out", "last_seen_ms"].map($0.cell)
+            }
+        }
+        let rejections = (stats["latest_rejections"]?.array ?? []).prefix(5).map {
+            [$0.localTime("time")] + ["source", "reason", "sample"].map($0.cell)
+        }
+        let tables: [([String], [[String]])] = [
             (["FIGURE", "VALUE"], scalars),
-            (["ERROR", "COUNT"], (stats["errors"]?.members ?? []).map { [$0.name, $0.value.description] }),
-            (
-                ["CONSUMER", "PLACE", "LAG"],
-                (stats["consumers"]?.members ?? []).map {
-                    [$0.name, $0.value.description, stats["consumer_lag"]?.cell($0.name) ?? ""]
-                }
-            ),
-            (
-                ["WORKERS", "WAITING", "OUT", "IDLE"],
-                (stats["workers"]?.members ?? []).map {
-                    [$0.name] + ["waiting", "out", "idle_workers"].map($0.value.cell)
-                }
-            ),
-            (
-                ["WORKER", "PLUGIN", "RELEASE", "OUT", "LAST SEEN, MS"],
-                (stats["workers"]?.members ?? []).flatMap { plugin, pool in
-                    (pool["members"]?.array ?? []).map {
-                        [$0.cell("worker"), plugin] + ["release", "out", "last_seen_ms"].map($0.cell)
-                    }
-                }
-            ),
+            table("errors", ["ERROR", "COUNT"]) { [$0.description] },
+            (["CONSUMER", "PLACE", "LAG"], consumers),
+            table("groups", ["GROUP", "TOPIC", "LAG", "OUT", "PARKED"]) {
+                ["topic", "lag", "out", "parked"].map($0.cell)
+            },
+            table("workers", ["WORKERS", "WAITING", "OUT", "IDLE"]) {
+                ["waiting", "out", "idle_workers"].map($0.cell)
+            },
+            (["WORKER", "PLUGIN", "RELEASE", "OUT", "LAST SEEN, MS"], workers),
+            table("plugin_bytes", ["PLUGIN", "JOURNAL BYTES"]) { [$0.description] },
+            table("indexes", ["INDEX", "READY"]) { [$0["ready"] == true ? "yes" : "no"] },
             (Feeds.header, Feeds.rows(stats)),
-            (
-                ["REJECTED AT", "SOURCE", "REASON", "SAMPLE"],
-                (stats["latest_rejections"]?.array ?? []).prefix(5).map {
-                    ["time", "source", "reason", "sample"].map($0.cell)
-                }
-            ),
+            (["REJECTED AT", "SOURCE", "REASON", "SAMPLE"], rejections),
         ]
         output.line(tables.filter { !$0.1.isEmpty }.map { output.table($0, $1) }.joined(separator: "\n\n"))
     }

@@ -51,7 +51,7 @@ package struct CheckedConfiguration {
         for (index, subscription) in new.subscriptions.enumerated() where subscription.binds {
             try configuration.checkExposure(of: subscription.endpoint, at: "subscribe[\(index)].bind")
         }
-        let liveTables = ["clients.", "workers.", "retention.", "retry.", "log.", "subscribe["]
+        let liveTables = ["clients.", "workers.", "retention.", "retry.", "log.", "subscribe[", "index["]
         func fixed(_ configuration: Configuration) -> [String: JSON] {
             let settings = configuration.document.settings.filter { setting in
                 !liveTables.contains { setting.path.hasPrefix($0) }
@@ -79,6 +79,12 @@ package struct CheckedConfiguration {
                 throw document.fault(
                     at: "plugins.\(name).\(key)", "is not a known key.\(key.suggestion(among: ["enabled"]))")
             }
+        }
+        let named =
+            settings.indexes.enumerated().map { ("index[\($0)].plugin", $1.plugin.string) }
+            + settings.retention.pluginAges.keys.sorted().map { ("retention.plugins.\($0)", $0.string) }
+        for (key, plugin) in named where !names.contains(plugin) {
+            throw document.fault(at: key, "names no plugin.\(plugin.suggestion(among: names))")
         }
         for (index, subscription) in configuration.subscriptions.enumerated() {
             guard let mapping = subscription.mapping else { continue }

@@ -146,7 +146,16 @@ package struct Configuration {
             settings.retention.idAge = try table.duration("id_age", default: settings.retention.idAge)
             settings.retention.idCount = try table.count(
                 "id_count", default: settings.retention.idCount, atMost: 100_000_000)
+            _ = try table.tables("plugins", named: .plugin) { name, plugin throws(Exit) in
+                let age = try plugin.duration("age", default: settings.retention.age)
+                guard age <= settings.retention.age else {
+                    throw plugin.fault(
+                        "age", "may not exceed retention.age, which is \(Quantity.text(settings.retention.age)).")
+                }
+                if age < settings.retention.age { settings.retention.pluginAges[Bytes(name)] = age }
+            }
         }
+        try readIndexes(&root)
         try root.table("retry") { table throws(Exit) in
             settings.retry.first = try table.duration("first", default: settings.retry.first)
             settings.retry.longest = try table.duration(
@@ -169,6 +178,28 @@ package struct Configuration {
         _ = try root.tables("plugins", named: .plugin) { name, table throws(Exit) in
             if try !table.bool("enabled", default: true) { settings.disabledPlugins.insert(name) }
             pluginTables[name] = table.rest()
+        }
+    }
+
+    private mutating func readIndexes(_ root: inout Section) throws(Exit) {
+        _ = try root.list("index") { entry throws(Exit) in
+            let name = try entry.string("name", TextForm.label.expectation) { TextForm.label.admits(Bytes($0)) }
+            let plugin = try entry.string("plugin", "the name of a plugin")
+            let paths = try entry.strings("fields", "paths, each of \(ValuePath.expectation)") { ValuePath($0) != nil }
+            guard let name, let plugin else { throw entry.fault(name == nil ? "name" : "plugin", "is missing.") }
+            let fields = (paths ?? []).compactMap { ValuePath($0) }
+            guard (1...Limit.indexFields).contains(fields.count),
+                Set(fields.map { Bytes($0.text) }).count == fields.count
+            else {
+                throw entry.fault("fields", "must have 1 to \(Limit.indexFields) different paths.")
+            }
+            guard !settings.indexes.contains(where: { $0.name == Bytes(name) }) else {
+                throw entry.fault("name", "is the name of another [[index]].")
+            }
+            guard settings.indexes.count < Limit.indexes else {
+                throw entry.fault("is past the limit of \(Limit.indexes) indexes.")
+            }
+            settings.indexes.append(Settings.Index(name: Bytes(name), plugin: Bytes(plugin), fields: fields))
         }
     }
 

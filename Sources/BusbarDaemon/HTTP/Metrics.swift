@@ -40,6 +40,13 @@ struct Metrics {
         single("busbar_head_seq", "The seq of the latest change.", stats["head"])
         single("busbar_oldest_seq", "The first seq that has not been pruned.", stats["oldest"])
         single("busbar_journal_bytes", "The size of the journal that is retained.", stats["journal_bytes"])
+        family(
+            "busbar_plugin_journal_bytes", "A plugin's share of the journal that is retained.",
+            (stats["plugin_bytes"] ?? [:]).members.map { (["plugin": $0.name], $0.value) })
+        single("busbar_erasures_unfinished", "Erasures whose bytes are yet to be overwritten.", stats["erasing"])
+        family(
+            "busbar_index_ready", "1 once an index is whole, and so is used.",
+            (stats["indexes"] ?? [:]).members.map { (["index": $0.name], flag($0.value["ready"] == true)) })
         single("busbar_store_bytes", "The size of the SQLite files.", stats["store_bytes"])
         single(
             "busbar_follow_ups_pending", "Follow-ups that are yet to finish, without timers and parked ones.",

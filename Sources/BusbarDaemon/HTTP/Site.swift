@@ -94,7 +94,9 @@ final class Site: Sendable {
         let body = (["command": "bus.\(command.rawValue)", "data": data] as JSON).raw.text
         let question = HTTPQuery.Question.request(
             body, showsData: !command.traits.onStandby, isTrusted: password != nil)
-        return HTTPQuery.ask(question, through: queries, timeout: .seconds(10))
+        return HTTPQuery.ask(
+            question, through: queries,
+            timeout: [.find, .count, .get].contains(command) ? Limit.searchTime + .seconds(5) : .seconds(10))
     }
 
     private func asset(_ name: String) -> HTTPResponse? {

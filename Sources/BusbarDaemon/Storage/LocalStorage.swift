@@ -77,7 +77,7 @@ final class LocalStorage: Storage {
     var bytesOnDisk: Int64? { Path.size(of: name) + Path.size(of: name + "-wal") }
 
     func commit(_ commit: Commit, isAlone: Bool) -> StoreEvent? {
-        if isAlone, commit.byteCount <= Self.inlineBytes, commit.pruneThrough == nil,
+        if isAlone, commit.byteCount <= Self.inlineBytes, commit.pruneThrough == nil, commit.wipe == nil,
             writer.isQuick.load(ordering: .relaxed)
         {
             return writer.commit(commit).event

@@ -13,29 +13,40 @@ struct FeedCommands {
     private var ledger: Ledger { runtime.ledger }
 
     func changes(_ call: BusCall, _ arguments: Arguments) throws {
-        let topic = try arguments.string("topic") ?? Bytes()
+        let topics = Set(try arguments.strings("topic") ?? [Bytes()]).sorted().map { $0.detached() }
+        guard (1...Limit.topics).contains(topics.count) else {
+            throw arguments.fault("topic", "must have 1 to \(Limit.topics) prefixes")
+        }
         let isRaw = try arguments.flag("raw")
-        let client = isRaw ? try call.client.asRepairer(of: topic) : call.client
+        let client = isRaw ? try call.client.asRepairer(of: topics) : call.client
         let consumer = try arguments.string("consumer", .label).map {
             ConsumerOffsets.Name(client: client.name, name: $0)
         }
-        let limit = try arguments.limit()
         let wait = try arguments.wait()
         try ChangePoll.requireReadable(try Self.prefixes("readable", in: arguments), by: client)
         let known = consumer.flatMap(nameWithOffset)
-        let given = try arguments.integer("after")
-        let resumed = given == nil ? try resume(known, within: topic, as: client) : nil
-        let after = given ?? resumed?.seq ?? ledger.journal.pruned.seq
+        let (given, since) = (try arguments.integer("after"), try arguments.time("since"))
+        guard since == nil || given == nil && consumer == nil else {
+            throw arguments.fault("since", "cannot stand beside \(given == nil ? "consumer" : "after")")
+        }
+        let resumed = given == nil ? try resume(known, within: topics, as: client) : nil
+        let earlier = since.map {
+            min(ledger.journal.summary.place(before: $0.milliseconds).seq, ledger.journal.synced.seq)
+        }
+        let after = given ?? resumed?.seq ?? max(earlier ?? 0, ledger.journal.pruned.seq)
         try requireInHistory(after, term: try arguments.string("term"), store: try arguments.string("store"))
-        try ChangePoll.requireRetained(after: after, in: ledger.journal)
+        let terms = ChangePoll.Terms(
+            topics: topics, readable: topics.flatMap(client.readable), limit: try arguments.limit(),
+            isConsumer: consumer != nil, isRaw: isRaw,
+            isSparse: try arguments.flag("sparse") || given == nil && since == nil)
+        let poll = ChangePoll(call.pending, terms, after: after, since: since)
+        try poll.requireRetained(in: ledger.journal)
         if let consumer {
             let offset = ConsumerOffsets.Offset(
-                seq: after, rewinds: ledger.history.rewinds, readable: client.readable(within: Bytes()))
-            try move(consumer, from: known, to: resumed ?? offset, for: call)
+                seq: after, rewinds: ledger.history.rewinds, topics: topics,
+                readable: resumed?.readable ?? client.readable(within: Bytes()))
+            try move(consumer, from: known, to: offset, for: call)
         }
-        let poll = ChangePoll(
-            call.pending, after: after, topic: topic, readable: client.readable(within: topic), limit: limit,
-            isConsumer: consumer != nil, isRaw: isRaw)
         feed.read(poll, wait: wait)
     }
 
@@ -73,7 +84,7 @@ struct FeedCommands {
     }
 
     /// Where a consumer left off. Throws if going on from there would skip changes or hide a rewind.
-    private func resume(_ name: ConsumerOffsets.Name?, within topic: Bytes, as client: Client) throws(Fault)
+    private func resume(_ name: ConsumerOffsets.Name?, within topics: [Bytes], as client: Client) throws(Fault)
         -> ConsumerOffsets.Offset?
     {
         guard let name, let offset = consumers[name] else { return nil }
@@ -83,7 +94,7 @@ struct FeedCommands {
                 + "changes that are undone. Give it an after to go on from."
             throw .gone("other_store", message, in: ledger.journal)
         }
-        try ChangePoll.requireReadable(Client.narrow(offset.readable, to: topic), by: client)
+        try ChangePoll.requireReadable(topics.flatMap { Client.narrow(offset.readable, to: $0) }, by: client)
         return offset
     }
 

@@ -41,13 +41,22 @@ struct FollowUpCommands {
     }
 
     func retry(_ call: BusCall, _ arguments: Arguments) throws {
-        let parked = try followUps.store.parked(id: arguments.requiredString("id"))
+        let id = try arguments.requiredString("id")
+        guard case (let parked, true)? = try followUps.store.unfinished(id: id) else {
+            throw Fault(.notFound, "Nothing is parked under the id \(id.string.quoted).")
+        }
         try record(call) { _ in ([:], followUps.planner.retry(parked)) }
     }
 
     func discard(_ call: BusCall, _ arguments: Arguments) throws {
-        let parked = try followUps.store.parked(id: arguments.requiredString("id"))
-        call.pending.noteRecord(at: followUps.discard(parked))
+        let id = try arguments.requiredString("id")
+        guard let (followUp, isParked) = try followUps.store.unfinished(id: id) else {
+            throw Fault(.notFound, "No follow-up or timer that is yet to finish has the id \(id.string.quoted).")
+        }
+        guard !followUps.scheduler.hasBegun(followUp.ticket) else {
+            throw Fault(.busy, "A use case or a worker has begun this follow-up, so it cannot be discarded now.")
+        }
+        call.pending.noteRecord(at: try followUps.discard(followUp, isParked: isParked))
         try record(call) { _ in ([:], []) }
     }
 
@@ -58,7 +67,7 @@ struct FollowUpCommands {
         let transaction = runtime.ledger.begin()
         let position = transaction.position
         let request = call.request
-        let id = request.id.isEmpty ? runtime.ids.next(at: position).id : request.id
+        let id = call.outcomeID(in: runtime)
         let (result, transitions) = try plan(id)
         let record = Record(
             .operation, time: runtime.clock.time, command: request.command.text, key: request.key, id: id,

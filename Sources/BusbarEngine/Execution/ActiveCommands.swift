@@ -69,6 +69,9 @@ final class ActiveCommands {
     /// Whether a use case or a worker has begun a command on the entity.
     func isInUse(_ entityKey: Bytes) -> Bool { locks.holder(of: entityKey).map(hasBegun) ?? false }
 
+    /// How many clients' commands hold the entity or wait for it.
+    func clientCommandCount(for entityKey: Bytes) -> Int { locks.owners(of: entityKey).count { $0.attempt == nil } }
+
     /// Gives a command that is on offer to workers the entity's new state.
     func didRepair(_ entityKey: Bytes, to entity: Entity) {
         guard let execution = locks.holder(of: entityKey), let task = execution.workerTask else { return }
@@ -157,7 +160,9 @@ final class ActiveCommands {
             latest[key] = execution
             latestKeys[ObjectIdentifier(execution)] = key
         }
-        execution.attempt?.whenCancelled { [unowned self] in cancel(execution) }
+        execution.attempt?.handOver(
+            to: Attempt.Runner(
+                hasBegun: { [unowned self] in hasBegun(execution) }, cancel: { [unowned self] in cancel(execution) }))
     }
 
     // MARK: Deadlines
@@ -248,6 +253,10 @@ final class ActiveCommands {
         _ execution: Execution, _ fault: Fault, hadItsChance: Bool = false, detail: String = "", atOnce: Bool = false
     ) {
         var ending = CommandEnding.failed
+        if execution.plugin != nil {
+            runtime.context.failures.add(
+                fault, detail: detail, of: execution.request, isSecret: execution.isSecret, at: runtime.commandTime)
+        }
         if let attempt = execution.attempt {
             (execution.plugin?.account ?? runtime.context.accounts.unattributed).tally.count(fault.code)
             if let position = followUps.fail(attempt, fault, hadItsChance: hadItsChance, detail: detail) {

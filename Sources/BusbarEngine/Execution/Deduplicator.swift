@@ -85,9 +85,14 @@ final class Deduplicator {
             try requireSame(request, command: first.request.command.text, key: first.request.key)
             guard request.data.isEquivalent(to: first.request.data) else { throw Self.reused("other data") }
         case .recorded(_, let record):
-            try requireSame(
-                request, command: record.commandName, key: record.kind == .repair ? request.key : record.key)
-            try requireSameData(request, as: record)
+            let namesEntityInData = record.kind == .repair || record.kind == .erasure
+            try requireSame(request, command: record.commandName, key: namesEntityInData ? request.key : record.key)
+            if namesEntityInData,
+                request.data["plugin"]?.string != record.plugin || request.data["key"]?.string != record.key
+            {
+                throw Self.reused("other data")
+            }
+            if !record.isErased { try requireSameData(request, as: record) }
         case nil:
             try requireUnforgotten(request, arrival: arrival)
         }
@@ -118,7 +123,8 @@ final class Deduplicator {
     private func requireUnforgotten(_ request: borrowing Request, arrival: Int64) throws(Fault) {
         guard let age = request.ageMilliseconds else { return }
         let waited = (runtime.context.uptime - arrival) / 1000
-        guard ledger.hasForgottenIDs(within: min(age, .max - waited) + waited) else { return }
+        let plugin = request.command.isBusCommand ? nil : request.command.plugin
+        guard ledger.hasForgottenIDs(within: min(age, .max - waited) + waited, of: plugin) else { return }
         throw Fault(
             .idExpired,
             "This id is not known, but outcomes before \(ledger.idsSince) are forgotten. The command may or may not "

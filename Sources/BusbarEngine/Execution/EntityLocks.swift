@@ -37,6 +37,8 @@ struct EntityLocks<Owner: AnyObject> {
 
     func holder(of key: Bytes) -> Owner? { lines[key]?.claims.first?.owner }
 
+    func owners(of key: Bytes) -> [Owner] { lines[key]?.claims.compactMap(\.owner) ?? [] }
+
     /// How many hold or wait for the key.
     @inline(__always)
     func claimCount(of key: Bytes) -> Int { lines.isEmpty ? 0 : lines[key]?.liveCount ?? 0 }

@@ -11,12 +11,16 @@ final class OutcomeRecorder {
     private let followUps: FollowUps
     private let active: ActiveCommands
     private let replies: OutcomeReplies
+    private let indexes: Indexes
 
-    init(runtime: EngineRuntime, followUps: FollowUps, active: ActiveCommands, replies: OutcomeReplies) {
+    init(
+        runtime: EngineRuntime, followUps: FollowUps, indexes: Indexes, active: ActiveCommands, replies: OutcomeReplies
+    ) {
         self.runtime = runtime
         self.followUps = followUps
         self.active = active
         self.replies = replies
+        self.indexes = indexes
         context = runtime.context
         ledger = runtime.ledger
     }
@@ -59,7 +63,7 @@ final class OutcomeRecorder {
                 for route in routes { changes.sends += try route.follow(cause, context.coders) }
             }
         }
-        let transaction = ledger.begin()
+        var transaction = ledger.begin()
         let exists = entity.exists
         let isChange = newState != nil || !notices.isEmpty || deletes && exists
         // Without a new state, only a change needs more of the old one than the reply shows.
@@ -67,10 +71,20 @@ final class OutcomeRecorder {
             view: entity.view.unowned, hidden: isChange ? entity.hidden.unowned : Bytes(),
             schemaVersion: Int(entity.schemaVersion))
         let state = newState ?? (deletes ? .absent : unchanged)
-        let record = makeRecord(
+        var record = makeRecord(
             .success, of: execution, seq: isChange ? transaction.seq : 0, prev: entity.seq, state: state,
             notices: notices, result: outcome.result)
+        if !isChange, execution.ticket == nil {
+            try ledger.chain(&record, toEntity: execution.entityKey, in: &transaction)
+        }
+        if isChange, !indexes.isEmpty {
+            indexes.update(plugin: record.plugin, key: record.key, from: entity.view, to: record.view, in: &transaction)
+        }
         try append(record, with: transaction, changes, for: execution)
+        guard execution.workerTask != nil else { return }
+        for send in outcome.sends {
+            context.noteWorkerRoute(from: record.plugin, to: CommandName(trusted: send.command).plugin)
+        }
     }
 
     private func record(_ refusal: Refusal, of execution: Execution) throws {
@@ -83,7 +97,10 @@ final class OutcomeRecorder {
             }
         }
         let error = Fault(.refused, refusal.message, ["reason": .string(refusal.reason)]).json.raw.text
-        try append(makeRecord(.refusal, of: execution, result: error), with: ledger.begin(), changes, for: execution)
+        var record = makeRecord(.refusal, of: execution, result: error)
+        var transaction = ledger.begin()
+        try ledger.chain(&record, toEntity: execution.entityKey, in: &transaction)
+        try append(record, with: transaction, changes, for: execution)
         withExtendedLifetime(error) {}
     }
 

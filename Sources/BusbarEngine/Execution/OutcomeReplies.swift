@@ -6,7 +6,7 @@ import BusbarStore
 final class OutcomeReplies {
     private final class FlowWaiter {
         let request: PendingRequest
-        let record: Record
+        var record: Record
         /// The record's position, which names the flow.
         let position: Int64
         let isDuplicate: Bool
@@ -51,6 +51,12 @@ final class OutcomeReplies {
     func answerStoppedFlows() {
         for flow in followUps.takeStoppedFlows() {
             for waiter in waiters.removeValue(forKey: flow) ?? [] { answer(waiter) }
+        }
+    }
+
+    func didErase(plugin: Bytes, key: Bytes) {
+        for waiter in waiters.values.joined() where waiter.record.key == key && waiter.record.plugin == plugin {
+            waiter.record = waiter.record.blank
         }
     }
 

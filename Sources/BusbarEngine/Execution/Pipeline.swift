@@ -36,7 +36,9 @@ final class Pipeline {
     /// Where the last crash is recorded. Nothing runs until that is durable, or another crash would lose the count.
     private var crashMarksPosition: Int64?
 
-    init(runtime: EngineRuntime, gate: ReplyGate, followUps: FollowUps, broker: WorkerBroker) throws(StoreError) {
+    init(runtime: EngineRuntime, gate: ReplyGate, followUps: FollowUps, broker: WorkerBroker, indexes: Indexes)
+        throws(StoreError)
+    {
         self.runtime = runtime
         self.gate = gate
         self.followUps = followUps
@@ -50,7 +52,8 @@ final class Pipeline {
             runtime: runtime, gate: gate, followUps: followUps, broker: broker, deduplicator: deduplicator,
             crashGuard: crashGuard)
         runner = UseCaseRunner(runtime: runtime, gate: gate, broker: broker, active: active)
-        recorder = OutcomeRecorder(runtime: runtime, followUps: followUps, active: active, replies: replies)
+        recorder = OutcomeRecorder(
+            runtime: runtime, followUps: followUps, indexes: indexes, active: active, replies: replies)
         repairs = WaitingRepairs(runtime: runtime, gate: gate)
         active.whenYielding { [unowned self] in urgent += repairs.take(after: $0).reversed() }
         ledger.rows.upcomingReads = { [unowned self] in upcomingReads() }
@@ -109,6 +112,7 @@ final class Pipeline {
         // A worker's report, taken just now, has resumed its command.
         context.executor.runReady(afterEach: noteSuspension)
         replies.answerStoppedFlows()
+        if budget.hasStartedAny { runtime.noteBusy() }
     }
 
     private func runUntilSuspended() async {
@@ -304,6 +308,8 @@ final class Pipeline {
         repairs.add(call.request, from: call.pending, for: entityKey)
         return true
     }
+
+    func clientCommandCount(for entityKey: Bytes) -> Int { active.clientCommandCount(for: entityKey) }
 
     func didRepair(_ entityKey: Bytes, to entity: Entity) { active.didRepair(entityKey, to: entity) }
 

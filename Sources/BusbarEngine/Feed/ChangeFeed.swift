@@ -58,8 +58,6 @@ final class ChangeFeed {
         if wait > .zero {
             entry.waitEnd = runtime.deadlines.after(wait) { [unowned self] in
                 entry.waitEnd = nil
-                guard entry.isAsleep else { return }
-                sleeping.remove(serial: entry.serial, prefix: poll.topic)
                 wake(entry, after: runtime.ledger.journal.synced.seq)
             }
         }
@@ -92,6 +90,14 @@ final class ChangeFeed {
         for entry in sleeping.takeAll() { wake(entry, after: runtime.ledger.journal.synced.seq) }
     }
 
+    /// Hears that an entity has been erased, of which the pages that are not yet complete may tell.
+    func didErase() {
+        for entry in Array(fresh) + searching + paused {
+            heldBytes -= entry.poll.heldBytes
+            entry.poll.forgetPage()
+        }
+    }
+
     /// Does one turn's share of the searching.
     func servePolls() {
         var left = Self.turnWork
@@ -119,7 +125,8 @@ final class ChangeFeed {
     }
 
     private func wake(_ entry: Entry, after seq: Int64) {
-        entry.isAsleep = false
+        guard exchange(&entry.isAsleep, with: false) else { return }
+        for topic in entry.poll.terms.topics { sleeping.remove(serial: entry.serial, prefix: topic) }
         entry.poll.skip(to: seq)
         fresh.append(entry)
     }
@@ -147,7 +154,7 @@ final class ChangeFeed {
         }
         heldBytes += poll.heldBytes - before.bytes
         let isAtHead = poll.after >= runtime.ledger.journal.synced.seq
-        let hasSearchedEnough = isAtHead || poll.work >= Self.requestWork
+        let hasSearchedEnough = isAtHead || poll.work >= Self.requestWork && !poll.isSeeking
         if let fault {
             finish(entry)
             gate.fail(poll.request, fault)
@@ -158,7 +165,7 @@ final class ChangeFeed {
             answer(entry)
         } else if isAtHead {
             entry.isAsleep = true
-            sleeping.insert(entry, serial: entry.serial, prefix: poll.topic)
+            for topic in poll.terms.topics { sleeping.insert(entry, serial: entry.serial, prefix: topic) }
         } else {
             searching.append(entry)
         }
@@ -176,7 +183,7 @@ final class ChangeFeed {
         let poll = entry.poll
         finish(entry)
         let result = poll.result(from: runtime.ledger, for: runtime.context.reader(poll.request.caller))
-        if poll.isConsumer && !consumers.areDurable || !runtime.context.environment.isLeadCertain {
+        if poll.terms.isConsumer && !consumers.areDurable || !runtime.context.environment.isLeadCertain {
             gate.answer(poll.request, result: result)
         } else {
             gate.answerAtOnce(poll.request, result: result)

@@ -4,46 +4,80 @@ import BusbarStore
 
 /// A `bus.changes` request that has not been answered, and the page that it has gathered so far.
 final class ChangePoll {
+    /// What a request asks for.
+    struct Terms {
+        let topics: [Bytes]
+        /// The prefixes that its reader relies on being shown.
+        let readable: [Bytes]
+        let limit: Int
+        /// Whether the reply must wait for consumers' places to be durable.
+        let isConsumer: Bool
+        /// Whether its changes have all that their use cases had.
+        let isRaw: Bool
+        /// Whether its reader accepts that a plugin's own retention has left holes.
+        let isSparse: Bool
+    }
+
     let request: PendingRequest
-    let topic: Bytes
-    /// Whether the reply must wait for consumers' places to be durable.
-    let isConsumer: Bool
-    /// Whether its changes have all that their use cases had.
-    let isRaw: Bool
-    /// The prefixes that its reader relies on being shown.
-    private let readable: [Bytes]
-    private let limit: Int
+    let terms: Terms
     /// Nothing up to this seq is left to find.
     private(set) var after: Int64
+    /// Set until a change at or after this time has been met. All before that one are passed over.
+    private var since: Timestamp?
     /// The work that its search has taken, in about the time that one record takes.
     private(set) var work = 0
     private var changes = Buffer(capacity: 16)
     private var count = 0
+    /// The seq before the page's first change.
+    private var pageStart: Int64 = 0
 
-    init(
-        _ request: PendingRequest, after: Int64, topic: Bytes, readable: [Bytes], limit: Int, isConsumer: Bool,
-        isRaw: Bool
-    ) {
-        self.isRaw = isRaw
+    init(_ request: PendingRequest, _ terms: Terms, after: Int64, since: Timestamp?) {
         self.request = request
+        self.terms = terms
         self.after = after
-        self.topic = topic
-        self.readable = readable
-        self.limit = limit
-        self.isConsumer = isConsumer
+        self.since = since
     }
 
+    /// Whether it has yet to find where to begin.
+    var isSeeking: Bool { since != nil }
     var hasChanges: Bool { count > 0 }
-    var isPageFull: Bool { count >= limit || changes.count >= Limit.pageBytes }
+    var isPageFull: Bool { count >= terms.limit || changes.count >= Limit.pageBytes }
     var heldBytes: Int { changes.count }
 
     /// Moves past changes that are known not to match.
     func skip(to seq: Int64) { after = max(after, seq) }
 
+    /// Drops the page, which will be gathered again.
+    func forgetPage() {
+        guard count > 0 else { return }
+        changes.removeAll()
+        (after, count) = (pageStart, 0)
+    }
+
     /// Throws if the next changes are no longer retained.
-    static func requireRetained(after: Int64, in journal: Journal) throws(Fault) {
-        guard after < journal.pruned.seq else { return }
-        throw .gone("pruned", "The changes before seq \(journal.pruned.seq + 1) have been pruned.", in: journal)
+    func requireRetained(in journal: Journal) throws(Fault) {
+        if let since {
+            let lastGone = terms.isSparse ? journal.prunedTime : max(journal.prunedTime, lastRemoval(in: journal).time)
+            guard lastGone < 0 || since > Timestamp(milliseconds: lastGone) else {
+                throw .gone("pruned", "Changes from \(since) on have been pruned.", in: journal)
+            }
+            return skip(to: journal.pruned.seq)
+        }
+        guard after >= journal.pruned.seq else {
+            throw .gone("pruned", "The changes before seq \(journal.pruned.seq + 1) have been pruned.", in: journal)
+        }
+        guard !terms.isSparse, case let removed = lastRemoval(in: journal).seq, after < removed else { return }
+        throw .gone(
+            "pruned", "A plugin's changes up to seq \(removed) have been pruned.", in: journal,
+            advice: " Take a new snapshot, or ask with sparse for what is left.")
+    }
+
+    /// The last that the retention of any plugin which it covers has removed.
+    private func lastRemoval(in journal: Journal) -> (seq: Int64, time: Int64) {
+        journal.removals.marks.reduce((0, -1)) { last, entry in
+            guard terms.readable.contains(where: { $0.mayCover(plugin: entry.key) }) else { return last }
+            return (max(last.0, entry.value.seq), max(last.1, entry.value.time))
+        }
     }
 
     /// Throws if the reader has lost the right to any of those prefixes, and so would skip changes.
@@ -54,28 +88,33 @@ final class ChangePoll {
 
     /// Adds to the page, until it is full, the head is reached, or about so much work is done.
     func search(_ ledger: Ledger, as sender: Client, work budget: Int) throws {
-        let client = isRaw ? try sender.asRepairer(of: topic) : sender
-        try Self.requireReadable(readable, by: client)
-        try Self.requireRetained(after: after, in: ledger.journal)
+        let client = terms.isRaw ? try sender.asRepairer(of: terms.topics) : sender
+        try Self.requireReadable(terms.readable, by: client)
+        try requireRetained(in: ledger.journal)
         let head = ledger.journal.synced.seq
-        let isFiltered = !topic.isEmpty || !client.readsEverything
+        let topics = terms.topics
+        let isFiltered = !topics.contains(Bytes()) || !client.readsEverything
         let end = work + budget
         var scratch = Buffer()
         while after < head, !isPageFull, work < end {
             let isDistant = ledger.store.isDistant && !ledger.journal.isInMemory(change: after + 1)
-            guard let block = try ledger.journal.block(withChange: after + 1) else { break }
+            guard let block = try ledger.journal.block(withChange: after + 1, readsOn: true) else { break }
             work += (isDistant ? 1024 : 8) + Int(block.count) / 16 + block.byteCount / 4096
             let before = changes.count
             try block.forEachRecord(seqs: after + 1...head) { _, record throws(StoreError) in
                 after = record.seq
                 work += 1
+                guard record.time >= since ?? .earliest else { return true }
+                since = nil
                 if isFiltered {
                     scratch.removeAll()
                     scratch.appendTopic(plugin: record.plugin, key: record.key)
-                    guard scratch.lend(to: { $0.hasPrefix(topic) && client.mayRead(topic: $0) }) else { return true }
+                    guard scratch.lend(to: { topics.contains(where: $0.hasPrefix) && client.mayRead(topic: $0) }) else {
+                        return true
+                    }
                 }
-                if count > 0 { changes.append(",") }
-                if isRaw {
+                if count > 0 { changes.append(",") } else { pageStart = record.seq - 1 }
+                if terms.isRaw {
                     try RecordReader(ledger: ledger).appendRawChange(record, for: client, to: &changes)
                 } else {
                     RecordReader.appendChange(record, to: &changes)
@@ -83,6 +122,7 @@ final class ChangePoll {
                 count += 1
                 return !isPageFull
             }
+            if !isPageFull { after = min(block.end.seq, head) }
             work += (changes.count - before) / 256
         }
     }
@@ -93,8 +133,10 @@ final class ChangePoll {
         changes.lend { result.append($0) }
         result.append("]")
         result.member("next", integer: after)
+        if after < lastRemoval(in: ledger.journal).seq { result.member("sparse", json: "true") }
         result.appendHistory(
-            of: ledger, head: ledger.journal.synced.seq, readable: isRaw ? [topic] : client.readable(within: topic))
+            of: ledger, head: ledger.journal.synced.seq,
+            readable: terms.isRaw ? terms.topics : terms.topics.flatMap(client.readable))
         result.append("}")
         return result.bytes()
     }
@@ -111,9 +153,11 @@ extension Buffer {
 }
 
 extension Fault {
-    static func gone(_ reason: String, _ message: String, in journal: Journal) -> Fault {
+    static func gone(_ reason: String, _ message: String, in journal: Journal, advice: String = " Take a new snapshot.")
+        -> Fault
+    {
         Fault(
-            .gone, message + " Take a new snapshot.",
+            .gone, message + advice,
             ["reason": .string(reason), "oldest": JSON(journal.pruned.seq + 1), "head": JSON(journal.synced.seq)])
     }
 }

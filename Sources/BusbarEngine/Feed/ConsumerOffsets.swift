@@ -16,6 +16,8 @@ final class ConsumerOffsets {
         let seq: Int64
         /// The store's count of rewinds when the consumer was put there.
         let rewinds: Int64
+        /// Those of its latest request.
+        let topics: [Bytes]
         /// What its client could read then.
         let readable: [Bytes]
     }
@@ -33,15 +35,20 @@ final class ConsumerOffsets {
             var reader = BinaryReader(value)
             let seq = try reader.number()
             let rewinds = reader.isAtEnd ? 0 : try reader.number()
+            var topics = [Bytes()]
+            if !reader.isAtEnd { topics = try (0..<reader.number()).map { _ throws(StoreError) in try reader.field() } }
             var readable: [Bytes] = []
             while !reader.isAtEnd { readable.append(try reader.field()) }
-            offsets[name] = Offset(seq: seq, rewinds: rewinds, readable: readable)
+            offsets[name] = Offset(seq: seq, rewinds: rewinds, topics: topics, readable: readable)
             return true
         }
     }
 
-    /// Changes above this are in some consumer's backlog.
-    var lowestSeq: Int64 { offsets.values.lazy.map(\.seq).min() ?? .max }
+    /// The plugin's changes above this are in some consumer's backlog. `nil` stands for all plugins.
+    func lowestSeq(covering plugin: Bytes?) -> Int64 {
+        let covers = { (topic: Bytes) in plugin.map(topic.mayCover) ?? true }
+        return offsets.values.lazy.filter { $0.topics.contains(where: covers) }.map(\.seq).min() ?? .max
+    }
 
     var areDurable: Bool { lastWrite <= ledger.journal.synced.position }
 
@@ -74,7 +81,8 @@ final class ConsumerOffsets {
         let row = Buffer.build { row in
             row.append(number: offset.seq)
             row.append(number: offset.rewinds)
-            for prefix in offset.readable { row.append(field: prefix) }
+            row.append(number: Int64(offset.topics.count))
+            for prefix in offset.topics + offset.readable { row.append(field: prefix) }
         }
         lastWrite = ledger.write { transaction in
             if let former { transaction.remove(former.key) }

@@ -11,14 +11,20 @@ final class Attempt {
         case aheadOfTurn(isStillQueued: Bool)
     }
 
-    let followUp: FollowUp
+    /// The command that runs it, once that has had to wait.
+    struct Runner {
+        let hasBegun: () -> Bool
+        let cancel: () -> Void
+    }
+
+    private(set) var followUp: FollowUp
     let queued: QueuedFollowUp
     private(set) var source: Source
-    /// Set when the timer has been cancelled or replaced.
+    /// Set when it has been cancelled, replaced or discarded.
     private(set) var isCancelled = false
     /// Whether it is on offer to workers, or one has it.
     var isWithWorkers = false
-    private var onCancel: (() -> Void)?
+    private var runner: Runner?
     /// The bytes that it counts for against its plugin's share.
     private var charge = 0
 
@@ -40,16 +46,21 @@ final class Attempt {
         if case .aheadOfTurn = source { source = .aheadOfTurn(isStillQueued: false) }
     }
 
-    func whenCancelled(_ action: @escaping () -> Void) { onCancel = action }
+    /// Whether a use case or a worker has it.
+    var hasBegun: Bool { runner?.hasBegun() ?? false }
+
+    func handOver(to runner: Runner) { self.runner = runner }
+
+    func forgetReply() { followUp = followUp.withoutReply }
 
     func cancel() {
         isCancelled = true
-        onCancel.take()?()
+        runner.take()?.cancel()
     }
 
     /// Gives its share back.
     func end() {
-        onCancel = nil
+        runner = nil
         queued.quota.add(running: -1, bytes: -exchange(&charge, with: 0))
     }
 }

@@ -11,19 +11,24 @@ enum CommandLocation {
 
 /// Follows a flow from its first command, through the follow-ups that each record wrote.
 struct FlowTracer {
+    /// A timer as its step set it, and where it is now. It is nowhere if it was cancelled.
+    typealias Timer = (set: FollowUp, location: CommandLocation?)
+
     let ledger: Ledger
     let followUps: FollowUps
 
-    /// A flow can have more follow-ups waiting than it may ever run. A trace ends after this many steps.
+    /// A flow can have more follow-ups waiting than it may ever run. A trace ends after this many steps and timers.
     private static let stepLimit = 2 * Limit.flowSteps
+    /// How many of the flows that timers began are searched for a parked step.
+    private static let flowLimit = 100
 
     /// Finds a command whose id the daemon made.
     func locate(_ ticket: Ticket, id: Bytes) throws(StoreError) -> CommandLocation? {
-        if try ledger.rows.value(at: ticket.key(in: .endings)) == nil {
-            for table in [Table.followUps, .parked] {
-                guard let followUp = try ledger.rows.followUp(ticket, in: table), followUp.id == id else { continue }
-                return .unfinished(followUp, isParked: table == .parked)
-            }
+        if try ledger.rows.value(at: ticket.key(in: .endings)) == nil,
+            let found = try followUps.store.unfinished(ticket),
+            found.followUp.id == id
+        {
+            return .unfinished(found.followUp, isParked: found.isParked)
         }
         return try ledger.record(of: ticket, id: id).map(CommandLocation.recorded)
     }
@@ -36,91 +41,74 @@ struct FlowTracer {
             case .unfinished(let followUp, _): followUp.flowPosition
             case .recorded(let position, let record): record.flowPosition == 0 ? position : record.flowPosition
             }
-        var queue = Queue<CommandLocation>()
-        queue.append(try ledger.journal.record(at: flow).map { .recorded(position: flow, $0) } ?? found)
         var isSettled = followUps.flows.isSettled(flow)
-        var count = 1
+        var isStuck = followUps.flows.hasParked(flow)
+        var room = Self.stepLimit
+        var later = Queue<CommandLocation>()
         var steps = Buffer()
         steps.append("[")
-        while let location = queue.popFirst() {
-            Step(location, wait: followUps.scheduler.wait).append(for: client, to: &steps)
-            guard case .recorded(let position, let record) = location else {
-                isSettled = false
-                continue
-            }
-            for write in try record.writes() where write.key.first == Table.followUps.rawValue && count < Self.stepLimit
-            {
-                guard let row = write.value, case let child = try FollowUp(key: write.key, value: row),
-                    !child.ticket.isTimer, child.ticket.position == position,
-                    let next = try locate(child.ticket, id: child.id)
-                else { continue }
-                queue.append(next)
-                count += 1
-            }
+        let first = try ledger.journal.record(at: flow).map { CommandLocation.recorded(position: flow, $0) } ?? found
+        try walk(from: first, room: &room) { location, timers in
+            if case .recorded = location {} else { isSettled = false }
+            if case .unfinished(_, isParked: true) = location { isStuck = true }
+            for timer in timers.compactMap(\.location) { later.append(timer) }
+            TraceStep(location, scheduler: followUps.scheduler).append(
+                for: client, timers: timers, clock: ledger.clock, to: &steps)
         }
         steps.append("]")
+        let isTruncated = room == 0
+        if !isStuck, followUps.store.parked > 0 { isStuck = try leadsToParked(later) }
         return Buffer.build { result in
             result.append(isSettled ? #"{"settled":true"# : #"{"settled":false"#)
+            if isStuck { result.member("stuck", json: "true") }
             steps.lend { result.member("steps", json: $0) }
-            if count == Self.stepLimit { result.member("truncated", json: "true") }
+            if isTruncated { result.member("truncated", json: "true") }
             result.append("}")
         }
     }
-}
 
-/// One step of a trace.
-private struct Step {
-    var id: Bytes
-    var command: Bytes
-    var key: Bytes
-    var cause = Bytes()
-    var status: Bytes = "pending"
-    var seq: Int64 = 0
-    var error = Bytes()
-    var time: Timestamp?
-    var wait: (cause: FollowUpScheduler.Wait, attempts: Int64)?
-    /// Set if the command goes by another name for clients.
-    var shownCommand: Bytes?
-
-    func append(for client: Client, to steps: inout Buffer) {
-        let name = CommandName(trusted: command)
-        guard name.isBusCommand || client.mayRead(plugin: name.plugin, key: key) else { return }
-        steps.element()
-        steps.append("{")
-        steps.member("id", string: id)
-        if !cause.isEmpty { steps.member("cause", string: cause) }
-        steps.member("command", string: shownCommand ?? command)
-        steps.member("key", string: key)
-        steps.member("status", string: status)
-        if seq != 0 { steps.member("seq", integer: seq) }
-        if let time { steps.member("time", time: time) }
-        if let wait { steps.appendWait(wait.cause, attempts: wait.attempts) }
-        if !error.isEmpty { steps.member("error", json: error) }
-        steps.append("}")
-    }
-}
-
-extension Step {
-    init(_ location: CommandLocation, wait waitOf: (FollowUp) -> FollowUpScheduler.Wait) {
-        switch location {
-        case .running(let request):
-            self.init(id: request.id, command: request.command.text, key: request.key)
-        case .unfinished(let followUp, let isParked):
-            self.init(
-                id: followUp.id, command: followUp.command, key: followUp.key, cause: followUp.cause,
-                status: isParked ? "parked" : "pending", error: followUp.error)
-            if !isParked, !followUp.ticket.isTimer { wait = (waitOf(followUp), followUp.attempts) }
-        case .recorded(_, let record):
-            self.init(id: record.id, command: record.command, key: record.key, cause: record.cause, seq: record.seq)
-            time = record.time
-            shownCommand = record.commandName
-            switch record.kind {
-            case .refusal: status = "refused"
-            case .discard: status = "discarded"
-            case .gaveUp: status = "gave_up"
-            case .success, .operation, .repair, .housekeeping: status = "done"
+    /// Whether one of the timers is parked, or a step or timer of the flows that they began.
+    private func leadsToParked(_ first: Queue<CommandLocation>) throws(StoreError) -> Bool {
+        var (timers, flows, room) = (first, 0, Self.stepLimit)
+        while let timer = timers.popFirst() {
+            if case .unfinished(_, isParked: true) = timer { return true }
+            guard case .recorded(let position, _) = timer else { continue }
+            if followUps.flows.hasParked(position) { return true }
+            flows += 1
+            guard flows <= Self.flowLimit, room > 0 else { continue }
+            try walk(from: timer, room: &room) { _, set in
+                for location in set.compactMap(\.location) { timers.append(location) }
             }
-            if status != "done" { error = record.result }
+        }
+        return false
+    }
+
+    /// Visits each step with the timers that it set, for as long as there is room.
+    private func walk(from first: CommandLocation, room: inout Int, visit: (CommandLocation, [Timer]) -> Void)
+        throws(StoreError)
+    {
+        var queue = Queue<CommandLocation>()
+        queue.append(first)
+        room -= 1
+        while let location = queue.popFirst() {
+            var timers: [Timer] = []
+            defer { visit(location, timers) }
+            guard case .recorded(let position, let record) = location else { continue }
+            for write in try record.writes() where room > 0 {
+                // A schedule's next firing is written by its last, but was not set by that.
+                guard let child = try write.followUp(), child.ticket.position == position,
+                    !child.isSchedule || record.kind == .operation
+                else { continue }
+                let next = try locate(child.ticket, id: child.id)
+                if child.ticket.isTimer {
+                    // An ending without its record has been removed with its plugin's other records.
+                    if next == nil, try ledger.rows.value(at: child.ticket.key(in: .endings)) != nil { continue }
+                    timers.append((child, next))
+                } else if let next {
+                    queue.append(next)
+                }
+                room -= 1
+            }
         }
     }
 }

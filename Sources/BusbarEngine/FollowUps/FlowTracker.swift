@@ -14,6 +14,8 @@ struct FlowTracker {
 
     func isSettled(_ flow: Int64) -> Bool { flows[flow] == nil }
 
+    func hasParked(_ flow: Int64) -> Bool { flows[flow]?.parked ?? 0 > 0 }
+
     /// The number of its latest step.
     func steps(of flow: Int64) -> Int64 { flows[flow]?.steps ?? 1 }
 
@@ -38,7 +40,7 @@ struct FlowTracker {
             case .unpark(let followUp, let restartsFlow):
                 change(followUp, parked: -1)
                 if restartsFlow { flows[followUp.flowPosition]?.steps = 1 }
-            case .add, .cancel, .update, .dropParked: break
+            case .add, .cancel, .update, .forgetReply, .dropParked: break
             }
         }
     }

@@ -22,19 +22,27 @@ struct FollowUpPlanner {
         var transitions: [FollowUpTransition] = []
         if let own {
             transitions.append(.finish(own))
-            if own.everyMilliseconds > 0 { transitions.append(.add(nextFiring(of: own))) }
+            if let next = nextFiring(of: own) { transitions.append(.add(next)) }
         }
         if store.hasTimers {
-            let names = changes.cancelsAll ? nil : changes.cancels + changes.sends.map(\.name).filter { !$0.isEmpty }
-            for timer in try store.timers(named: names, of: entity) where timer.ticket != own?.ticket {
+            for timer in try store.timers(named: changes.cancelledNames, of: entity) where timer.ticket != own?.ticket {
                 transitions.append(.cancel(timer))
             }
         }
+        var flow = (id: request.id, position: runtime.ledger.begin().position)
+        if let own, !own.ticket.isTimer { flow = (own.flow, own.flowPosition) }
+        add(changes, of: request, on: entity, in: flow, to: &transitions)
+        return transitions
+    }
+
+    /// Adds the follow-ups and timers that a command sends.
+    func add(
+        _ changes: borrowing FollowUpChanges, of request: borrowing Request, on entity: Bytes,
+        in flow: (id: Bytes, position: Int64), to transitions: inout [FollowUpTransition]
+    ) {
         // Of two timers with one name, the later counts.
         var lastWithName: [Bytes: Int] = [:]
         for (index, send) in changes.sends.enumerated() where !send.name.isEmpty { lastWithName[send.name] = index }
-        var flow = (id: request.id, position: runtime.ledger.begin().position)
-        if let own, !own.ticket.isTimer { flow = (own.flow, own.flowPosition) }
         var step = flows.steps(of: flow.position)
         for (index, send) in changes.sends.enumerated() where send.name.isEmpty || lastWithName[send.name] == index {
             var followUp = make(send, due: send.isTimer ? Self.due(runtime.clock.steady + send.delay) : 0)
@@ -52,7 +60,6 @@ struct FollowUpPlanner {
             }
             transitions.append(.add(followUp))
         }
-        return transitions
     }
 
     /// Throws if a follow-up could not be stored or addressed. `meta` is that of the command which sends it.
@@ -110,16 +117,18 @@ struct FollowUpPlanner {
 
     /// Parks a follow-up. A schedule goes on, and if it `willRecur`, only its latest firing stays parked.
     func park(_ followUp: FollowUp, willRecur: Bool) -> [FollowUpTransition] {
-        guard followUp.everyMilliseconds > 0 else { return [.park(followUp)] }
+        guard var next = nextFiring(of: followUp) else { return [.park(followUp)] }
         var parked = followUp
         parked.name = Bytes()
         parked.everyMilliseconds = 0
-        var next = nextFiring(of: followUp)
+        (parked.cron, parked.zone) = (Bytes(), Bytes())
         guard willRecur else { return [.park(parked), .add(next)] }
         next.parkedPredecessor = followUp.ticket.key(in: .parked)
         let predecessor = followUp.parkedPredecessor
-        let isStillParked = !predecessor.isEmpty && store.hasRow(at: predecessor)
-        return [.park(parked), .add(next)] + (isStillParked ? [.dropParked(key: predecessor)] : [])
+        guard let ticket = try? Ticket(key: predecessor), store.hasRow(at: predecessor) else {
+            return [.park(parked), .add(next)]
+        }
+        return [.park(parked), .add(next), .dropParked(ticket, target: followUp.target)]
     }
 
     /// Gives a parked follow-up a fresh start.
@@ -136,13 +145,11 @@ struct FollowUpPlanner {
         let due = Recurrence(interval: timer.everyMilliseconds)
             .resumed(due: timer.ticket.due, now: runtime.clock.time.milliseconds)
         guard due != timer.ticket.due else { return [] }
-        return [
-            .cancel(NamedTimer(nameKey: timer.nameKey, ticket: timer.ticket, isParked: false)),
-            .add(moved(timer, to: due)),
-        ]
+        return [.cancel(NamedTimer(timer)), .add(moved(timer, to: due))]
     }
 
-    private func nextFiring(of last: FollowUp) -> FollowUp {
+    private func nextFiring(of last: FollowUp) -> FollowUp? {
+        guard last.repeats else { return nil }
         let due = Recurrence(interval: last.everyMilliseconds)
             .next(after: last.ticket.due, now: runtime.clock.milliseconds(for: last.ticket))
         var next = Self.withoutFailures(moved(last, to: due))

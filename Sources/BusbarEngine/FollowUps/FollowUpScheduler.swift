@@ -102,13 +102,18 @@ final class FollowUpScheduler {
         case .cancel(let timer):
             expiries.forget(timer.ticket)
             loaded[timer.ticket]?.cancel()
+        case .forgetReply(let followUp, _):
+            loaded[followUp.ticket]?.forgetReply()
         case .update, .dropParked:
             break
         }
     }
 
-    /// Hears that a follow-up which was not loaded has given up, so that it holds up no other.
+    func hasBegun(_ ticket: Ticket) -> Bool { loaded[ticket]?.hasBegun ?? false }
+
+    /// Hears that a pending follow-up has ended without running, so that it holds up no other.
     func withdraw(_ followUp: FollowUp) {
+        if let attempt = loaded[followUp.ticket] { return attempt.cancel() }
         guard let pause = retries.removeValue(forKey: followUp.ticket) else { return queue.withdraw(queued(followUp)) }
         runtime.deadlines.cancel(pause)
         queue.leavePair(queued(followUp))

@@ -48,10 +48,47 @@ final class FollowUpStore {
 
     func pending(_ ticket: Ticket) throws(StoreError) -> FollowUp? { try ledger.rows.followUp(ticket, in: .followUps) }
 
-    func parked(id: Bytes) throws -> FollowUp {
-        guard let ticket = Ticket(id: id), let found = try ledger.rows.followUp(ticket, in: .parked), found.id == id
-        else { throw Fault(.notFound, "Nothing is parked under the id \(id.string.quoted).") }
+    /// The follow-up with that ticket, if it is yet to finish.
+    func unfinished(_ ticket: Ticket) throws(StoreError) -> (followUp: FollowUp, isParked: Bool)? {
+        if let pending = try pending(ticket) { return (pending, false) }
+        return try ledger.rows.followUp(ticket, in: .parked).map { ($0, true) }
+    }
+
+    func unfinished(id: Bytes) throws(StoreError) -> (followUp: FollowUp, isParked: Bool)? {
+        guard let ticket = Ticket(id: id), let found = try unfinished(ticket), found.followUp.id == id else {
+            return nil
+        }
         return found
+    }
+
+    /// The first tickets in one section of what an entity has sent, and of what is aimed at it.
+    func tickets(of entity: Bytes, in section: FollowUpIndex.Section, limit: Int) throws(StoreError) -> [Ticket] {
+        var tickets: [Ticket] = []
+        try ledger.rows.scan(FollowUpIndex.range(of: entity, section)) { key, _ throws(StoreError) in
+            tickets.append(try FollowUpIndex.ticket(in: key))
+            return tickets.count < limit
+        }
+        return tickets
+    }
+
+    /// The tickets of the first timers by name that an entity has set, parked or not.
+    func namedTickets(of entity: Bytes, limit: Int) throws(StoreError) -> [Ticket] {
+        var tickets: [Ticket] = []
+        try ledger.rows.scan(UpcomingReads.timerNames(of: entity)) { _, value throws(StoreError) in
+            tickets.append(try Ticket(key: value))
+            return tickets.count < limit
+        }
+        return tickets
+    }
+
+    /// The follow-ups with the first of those tickets that are in a table, as many as fill about so many bytes.
+    func followUps(_ tickets: [Ticket], in table: Table, bytes: Int) throws(StoreError) -> [FollowUp] {
+        let keys = tickets.map { $0.key(in: table) }
+        var followUps: [FollowUp] = []
+        for case (let key, let row?) in zip(keys, try ledger.rows.values(at: keys, bytes: bytes)) {
+            followUps.append(try FollowUp(key: key, value: row))
+        }
+        return followUps
     }
 
     func hasRow(at key: Bytes) -> Bool { (try? ledger.rows.value(at: key)) != nil }
@@ -74,9 +111,8 @@ final class FollowUpStore {
             }
         }
         return try rows.map { key, value throws(StoreError) in
-            let ticket = try Ticket(key: value)
-            let parkedRow = parkedTimers > 0 ? try ledger.rows.value(at: ticket.key(in: .parked)) : nil
-            return NamedTimer(nameKey: key, ticket: ticket, isParked: parkedRow != nil)
+            let parkedRow = parkedTimers > 0 ? try ledger.rows.value(at: Ticket(key: value).key(in: .parked)) : nil
+            return try NamedTimer(nameKey: key, value: value, isParked: parkedRow != nil)
         }
     }
 
@@ -86,36 +122,90 @@ final class FollowUpStore {
     func apply(_ transition: FollowUpTransition, in transaction: inout Transaction) {
         switch transition {
         case .add(let followUp):
-            let key = followUp.ticket.key(in: .followUps)
-            transaction.insert(followUp.row, at: key)
-            if !followUp.name.isEmpty { transaction.put(key, at: followUp.nameKey) }
+            transaction.insert(followUp.row, at: followUp.ticket.key(in: .followUps))
+            index(followUp, isParked: false, in: &transaction)
             count(followUp.ticket, pending: 1)
         case .finish(let followUp):
-            transaction.remove(followUp.ticket.key(in: .followUps))
-            if !followUp.name.isEmpty { transaction.remove(followUp.nameKey) }
-            count(followUp.ticket, pending: -1)
+            remove(followUp, isParked: false, in: &transaction)
+        case .discard(let followUp):
+            remove(followUp, isParked: true, in: &transaction)
         case .cancel(let timer):
-            transaction.remove(timer.nameKey)
-            transaction.remove(timer.ticket.key(in: timer.isParked ? .parked : .followUps))
+            for key in [timer.nameKey, timer.ticket.key(in: timer.isParked ? .parked : .followUps)] + timer.indexKeys {
+                transaction.remove(key)
+            }
             if timer.isParked { count(timer.ticket, parked: -1) } else { count(timer.ticket, pending: -1) }
         case .update(let followUp):
             transaction.put(followUp.row, at: followUp.ticket.key(in: .followUps))
         case .park(let followUp):
-            transaction.remove(followUp.ticket.key(in: .followUps))
-            transaction.put(followUp.row, at: followUp.ticket.key(in: .parked))
-            count(followUp.ticket, pending: -1, parked: 1)
+            remove(followUp, isParked: false, in: &transaction)
+            restore(followUp, isParked: true, in: &transaction)
         case .unpark(let followUp, _):
-            transaction.remove(followUp.ticket.key(in: .parked))
-            transaction.put(followUp.row, at: followUp.ticket.key(in: .followUps))
-            count(followUp.ticket, pending: 1, parked: -1)
-        case .discard(let followUp):
-            transaction.remove(followUp.ticket.key(in: .parked))
-            if !followUp.name.isEmpty { transaction.remove(followUp.nameKey) }
-            count(followUp.ticket, parked: -1)
-        case .dropParked(let key):
-            transaction.remove(key)
-            count(.firstTimer, parked: -1)
+            remove(followUp, isParked: true, in: &transaction)
+            restore(followUp, isParked: false, in: &transaction)
+        case .forgetReply(let followUp, let isParked):
+            remove(followUp, isParked: isParked, in: &transaction)
+            restore(followUp.withoutReply, isParked: isParked, in: &transaction)
+        case .dropParked(let ticket, let target):
+            transaction.remove(ticket.key(in: .parked))
+            for key in FollowUpIndex.keys(
+                ticket: ticket, source: Bytes(), target: target, isNamed: false, isParked: true)
+            {
+                transaction.remove(key)
+            }
+            count(ticket, parked: -1)
         }
+    }
+
+    private func restore(_ followUp: FollowUp, isParked: Bool, in transaction: inout Transaction) {
+        transaction.put(followUp.row, at: followUp.ticket.key(in: isParked ? .parked : .followUps))
+        index(followUp, isParked: isParked, in: &transaction)
+        if isParked { count(followUp.ticket, parked: 1) } else { count(followUp.ticket, pending: 1) }
+    }
+
+    private func remove(_ followUp: FollowUp, isParked: Bool, in transaction: inout Transaction) {
+        transaction.remove(followUp.ticket.key(in: isParked ? .parked : .followUps))
+        if !followUp.name.isEmpty { transaction.remove(followUp.nameKey) }
+        for key in FollowUpIndex.keys(of: followUp, isParked: isParked) { transaction.remove(key) }
+        if isParked { count(followUp.ticket, parked: -1) } else { count(followUp.ticket, pending: -1) }
+    }
+
+    private func index(
+        _ followUp: FollowUp, isParked: Bool, mayBeThere: Bool = false, in transaction: inout Transaction
+    ) {
+        if !followUp.name.isEmpty { transaction.put(NamedTimer(followUp).row, at: followUp.nameKey) }
+        for key in FollowUpIndex.keys(of: followUp, isParked: isParked) {
+            if mayBeThere { transaction.put(Bytes(), at: key) } else { transaction.insert(Bytes(), at: key) }
+        }
+    }
+
+    /// Whether every follow-up can be found from its entities. Throws if that cannot come about now.
+    func isIndexed(in runtime: EngineRuntime) throws -> Bool {
+        guard try ledger.rows.value(at: FollowUpIndex.backlogKey) != nil else { return true }
+        try runtime.requireWritable()
+        return false
+    }
+
+    /// Indexes some of the follow-ups that format 1 stored. Returns whether more are left.
+    func indexBacklog() throws(StoreError) -> Bool {
+        guard let start = try ledger.rows.value(at: FollowUpIndex.backlogKey) else { return false }
+        var transaction = ledger.begin()
+        var slice = Slice(for: ledger)
+        var next: Bytes?
+        // A damaged one is reported when it comes due.
+        try ledger.rows.scan(start..<Table.parked.range.upperBound, onDamage: { _ in }) { key, row throws(StoreError) in
+            index(
+                try FollowUp(key: key, value: row), isParked: key[0] == Table.parked.rawValue, mayBeThere: true,
+                in: &transaction)
+            if !slice.goesOn(after: row) { next = key.successor }
+            return next == nil
+        }
+        if let next {
+            transaction.put(next, at: FollowUpIndex.backlogKey)
+        } else {
+            transaction.remove(FollowUpIndex.backlogKey)
+        }
+        ledger.append(Record(.housekeeping, time: ledger.clock.time), with: transaction)
+        return next != nil
     }
 
     /// Stores the counts with the batch that changed them, so that recovery need not count a million timers.

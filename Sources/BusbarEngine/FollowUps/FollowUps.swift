@@ -40,16 +40,52 @@ final class FollowUps {
         for transition in transitions { scheduler.apply(transition, at: transaction.position) }
     }
 
-    /// Drops a parked follow-up, with a record of its own so that a trace can tell. Returns that record's position.
-    func discard(_ followUp: FollowUp) -> Int64 {
+    /// Drops a follow-up and tells its sender, with a record of its own so that a trace can tell. Returns that record's
+    /// position. `erased` is the entity for whose erasure it goes, if it is for one.
+    @discardableResult
+    func discard(_ followUp: FollowUp, isParked: Bool, erased: Bytes = Bytes()) throws(StoreError) -> Int64 {
+        var last = followUp
+        if !erased.isEmpty { (last.everyMilliseconds, last.cron) = (0, Bytes()) }
+        var transitions: [FollowUpTransition] = [.finish(last)]
+        if erased.isEmpty || followUp.source != erased {
+            transitions = try GivingUp.discarded.plan(for: last, with: planner, sparing: erased).1
+        }
+        if isParked { transitions[0] = .discard(last) }
+        let shown = erased.isEmpty ? followUp : followUp.blank
         let record = Record(
             .discard, time: runtime.clock.time, flowPosition: followUp.flowPosition, command: followUp.command,
-            key: followUp.key, id: followUp.id, data: followUp.data, cause: followUp.cause, flow: followUp.flow,
-            result: followUp.error)
+            key: followUp.key, id: followUp.id, data: shown.data, cause: followUp.cause, flow: followUp.flow,
+            result: shown.error)
         var transaction = runtime.ledger.begin()
         transaction.end(followUp.ticket)
-        append(record, with: transaction, [.discard(followUp)])
-        return runtime.ledger.journal.end.position
+        let position = transaction.position
+        append(record, with: transaction, transitions)
+        if !isParked { scheduler.withdraw(followUp) }
+        return position
+    }
+
+    /// Drops some of an entity's timers and of what is aimed at it, and has what it sent bring nothing back. Returns
+    /// whether more may be left.
+    func cutOff(_ entity: Bytes, didAppend: (Int64) -> Void) throws(StoreError) -> Bool {
+        var slice = Slice(for: runtime.ledger, atMost: runtime.ledger.store.isDistant ? 16 : 256)
+        var tickets = try store.namedTickets(of: entity, limit: slice.rows)
+        // What is pending goes before what is parked, or it would be let go to run.
+        for section in [FollowUpIndex.Section.timers, .pending, .parked] {
+            tickets += try store.tickets(of: entity, in: section, limit: slice.rows)
+        }
+        var hasChanged = false
+        for ticket in tickets {
+            guard let (followUp, isParked) = try store.unfinished(ticket) else { continue }
+            if followUp.ticket.isTimer || followUp.target == entity {
+                try discard(followUp, isParked: isParked, erased: entity)
+            } else {
+                write([.forgetReply(followUp, isParked: isParked)])
+            }
+            didAppend(runtime.ledger.journal.end.position)
+            hasChanged = true
+            guard slice.goesOn(after: followUp.data) else { return true }
+        }
+        return hasChanged ? try cutOff(entity, didAppend: didAppend) : false
     }
 
     /// Marks the follow-ups that were running when the last process ended.

@@ -10,6 +10,8 @@ struct GivingUp {
 
     static let expired = GivingUp(reason: "expired", message: "It was not done in the time that its sender allowed.")
 
+    static let discarded = GivingUp(reason: "discarded", message: "It was discarded.")
+
     private init(reason: String, message: String) {
         self.reason = reason
         self.message = message
@@ -22,7 +24,8 @@ struct GivingUp {
             fault.code.isRetryable ? "Attempt \(attempts) was the last, and failed: \(fault.message)" : fault.message
     }
 
-    func plan(for followUp: FollowUp, with planner: FollowUpPlanner) throws(StoreError) -> (
+    /// Nothing is sent to the entity `sparing`.
+    func plan(for followUp: FollowUp, with planner: FollowUpPlanner, sparing: Bytes = Bytes()) throws(StoreError) -> (
         Record, [FollowUpTransition]
     ) {
         let error: JSON = ["code": "gave_up", "reason": .string(reason), "message": .string(message), "retry": false]
@@ -31,6 +34,7 @@ struct GivingUp {
             key: followUp.key, id: followUp.id, data: followUp.data, meta: followUp.meta, cause: followUp.cause,
             flow: followUp.flow, result: error.raw.text)
         var sends = routed(followUp, with: planner) + (planner.reply(to: followUp, from: record).map { [$0] } ?? [])
+        sends.removeAll { Entity.key(plugin: CommandName(trusted: $0.command).plugin, key: $0.key) == sparing }
         // Past a flow's limit each step fails at once, so a route that answers giving up with another try would never end.
         for index in sends.indices where followUp.step > Limit.flowSteps {
             sends[index].attempts = nil

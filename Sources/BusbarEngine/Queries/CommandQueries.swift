@@ -10,6 +10,7 @@ struct CommandQueries {
     func status(_ arguments: Arguments, for client: Client) throws -> Bytes {
         switch try locate(arguments, for: client) {
         case nil: #"{"status":"unknown"}"#
+        case .unfinished(_, isParked: true): #"{"status":"running","parked":true}"#
         case .running, .unfinished: #"{"status":"running"}"#
         case .recorded(_, let record) where record.kind == .discard: #"{"status":"done"}"#
         case .recorded(_, let record): #"{"status":"done","reply":"# + RecordReader.reply(of: record, for: client) + "}"

@@ -2,12 +2,14 @@ import BusbarJSON
 import BusbarProtocol
 import BusbarStore
 
-/// `bus.get`, `bus.list` and `bus.history`.
+/// The reads of entities. One that returns `false` is not ready, and must be asked again in a moment.
 struct EntityQueries {
     let runtime: EngineRuntime
     let gate: ReplyGate
     let followUps: FollowUps
     let pipeline: Pipeline
+    let indexes: Indexes
+    let longReads: LongReads
 
     private var ledger: Ledger { runtime.ledger }
 
@@ -22,54 +24,102 @@ struct EntityQueries {
         let name = try arguments.requiredString("plugin")
         let key = try arguments.requiredString("key", .key)
         let plugin = try runtime.context.catalog.require(name)
-        if isRaw { try client.requireRight(toRepair: name) }
-        guard isRaw || client.mayRead(plugin: name, key: key) else {
-            throw client.forbidden("read \("\(name)/\(key)/".quoted)")
-        }
+        if isRaw { try client.requireRight(toRepair: name) } else { try client.requireRight(toRead: name, key: key) }
         return (plugin, key)
     }
 
+    // MARK: One entity
+
     func get(_ call: BusCall, _ arguments: Arguments) throws {
         let isRaw = try arguments.flag("raw")
+        let time = try arguments.time("at")
         let (plugin, key) = try namedEntity(arguments, for: call.client, isRaw: isRaw)
-        if try pipeline.runOverdueTimers(of: key, in: plugin, before: .busCommand(call.request, call.pending)) {
+        if time ?? .latest >= runtime.clock.time || runtime.phase == .serving,
+            try pipeline.runOverdueTimers(of: key, in: plugin, before: .busCommand(call.request, call.pending))
+        {
             return
         }
-        let entity = try ledger.rows.entity(at: Entity.key(plugin: plugin.name, key: key))
-        let result = Buffer.build { result in
-            result.append("{")
-            result.member("version", integer: entity.version)
-            let showsHidden = isRaw && !entity.hidden.isEmpty
-            result.member("state", json: showsHidden ? entity.hidden : entity.exists ? entity.view : "null")
-            if showsHidden { result.member("view", json: entity.view) }
-            if isRaw, entity.exists { result.member("state_version", integer: entity.schemaVersion) }
-            result.append("}")
+        if let time {
+            return try longReads.start(
+                PastState(plugin: plugin.name, key: key, at: time, isRaw: isRaw, in: ledger), for: call)
         }
-        gate.answer(call.pending, result: result)
+        var result = Buffer()
+        result.appendState(of: try ledger.rows.entity(at: Entity.key(plugin: plugin.name, key: key)), isRaw: isRaw)
+        if isRaw, ledger.journal.erasures.position(plugin: plugin.name, key: key) != nil {
+            result.member("erasing", json: "true")
+        }
+        result.append("}")
+        gate.answer(call.pending, result: result.bytes())
     }
 
-    /// Returns `false` if the plugin has timers that were overdue when the request came, and so it must be asked again.
+    func history(_ call: BusCall, _ arguments: Arguments) throws {
+        let (plugin, key) = try namedEntity(arguments, for: call.client)
+        var history = try EntityHistory(plugin: plugin.name, key: key, arguments, in: ledger)
+        gate.answer(call.pending, result: try history.page(for: call.client))
+    }
+
+    func inspect(_ call: BusCall, _ arguments: Arguments) throws -> Bool {
+        let (plugin, key) = try namedEntity(arguments, for: call.client)
+        guard try followUps.store.isIndexed(in: runtime) else { return false }
+        if try pipeline.runOverdueTimers(of: key, in: plugin, before: .busCommand(call.request, call.pending)) {
+            return true
+        }
+        let entityKey = Entity.key(plugin: plugin.name, key: key)
+        var result = Buffer()
+        result.appendState(of: try ledger.rows.entity(at: entityKey), isRaw: false)
+        result.member("waiting", integer: Int64(pipeline.clientCommandCount(for: entityKey)))
+        try FollowUpQueries(runtime: runtime, followUps: followUps).appendAll(
+            of: entityKey, for: call.client, to: &result)
+        result.member("failures", json: "[")
+        for failure in runtime.context.failures.entries(of: entityKey) {
+            result.element()
+            result.append(failure)
+        }
+        result.append("]}")
+        gate.answer(call.pending, result: result.bytes())
+        return true
+    }
+
+    // MARK: Many entities
+
+    /// Checks the right. Returns `false` if the plugin has timers that were overdue when the request came.
+    private func mayList(_ name: Bytes, prefix: Bytes, for call: BusCall) throws(Fault) -> Bool {
+        let plugin = try runtime.context.catalog.require(name)
+        try call.client.requireRight(toReadAll: name + "/" + prefix)
+        let waited = Duration.microseconds(runtime.context.uptime - call.pending.arrival)
+        guard plugin.isSwift, followUps.scheduler.timers.mayHaveOverdue(in: name, at: runtime.clock.steady - waited)
+        else { return true }
+        try runtime.requireWritable()
+        guard waited < Self.overdueWait else { throw Fault(.unavailable, "The plugin's timers are far behind.") }
+        return false
+    }
+
+    func find(_ call: BusCall, _ arguments: Arguments) throws -> Bool {
+        let query = try Query(arguments)
+        return try search(query, gathering: Ranking(query, arguments), for: call)
+    }
+
+    func count(_ call: BusCall, _ arguments: Arguments) throws -> Bool {
+        try search(Query(arguments), gathering: Counting(by: arguments.valuePath("by")), for: call)
+    }
+
+    private func search(_ query: Query, gathering findings: some Findings, for call: BusCall) throws -> Bool {
+        guard try mayList(query.plugin, prefix: query.prefix, for: call) else { return false }
+        try longReads.start(Search(query, gathering: findings, ledger: ledger, indexes: indexes), for: call)
+        return true
+    }
+
     func list(_ call: BusCall, _ arguments: Arguments) throws -> Bool {
         let name = try arguments.requiredString("plugin")
         let prefix = try arguments.string("prefix") ?? Bytes()
         let after = try arguments.string("after")
         let limit = try arguments.limit()
-        let plugin = try runtime.context.catalog.require(name)
-        let topic = name + "/" + prefix
-        guard call.client.mayRead(topic: topic) else {
-            throw call.client.forbidden("read all that begins with \(topic.string.quoted)")
-        }
-        let waited = Duration.microseconds(runtime.context.uptime - call.pending.arrival)
-        if plugin.isSwift, followUps.scheduler.timers.mayHaveOverdue(in: name, at: runtime.clock.steady - waited) {
-            try runtime.requireWritable()
-            guard waited < Self.overdueWait else { throw Fault(.unavailable, "The plugin's timers are far behind.") }
-            return false
-        }
+        guard try mayList(name, prefix: prefix, for: call) else { return false }
         let range = Entity.key(plugin: name, key: prefix).asPrefix
         let start = after.map { max(Entity.key(plugin: name, key: $0).successor, range.lowerBound) } ?? range.lowerBound
         var result = Buffer()
         try appendPage(of: min(start, range.upperBound)..<range.upperBound, limit: limit, to: &result)
-        result.appendHistory(of: ledger, head: ledger.journal.end.seq, readable: [topic])
+        result.appendHistory(of: ledger, head: ledger.journal.end.seq, readable: [name + "/" + prefix])
         result.append("}")
         gate.answer(call.pending, result: result.bytes())
         return true
@@ -90,23 +140,10 @@ struct EntityQueries {
             passed += 1
             guard entity.exists else { return true }
             count += 1
-            result.element()
-            result.append("{")
-            result.member("key", string: last)
-            result.member("version", integer: entity.seq)
-            result.member("state", json: entity.view)
-            result.append("}")
+            result.appendEntity(key: last, version: entity.seq, view: entity.view)
             return true
         }
         result.append("]")
         result.member(next: isCutShort ? last : nil)
-    }
-
-    func history(_ call: BusCall, _ arguments: Arguments) throws {
-        let before = try arguments.integer("before") ?? .max
-        let limit = try arguments.limit()
-        let (plugin, key) = try namedEntity(arguments, for: call.client)
-        let history = EntityHistory(ledger: ledger, plugin: plugin.name, key: key)
-        gate.answer(call.pending, result: try history.page(before: before, limit: limit, for: call.client))
     }
 }

@@ -5,7 +5,10 @@ import BusbarStore
 /// `bus.timers`, `bus.pending` and `bus.parked`. Each returns its result, whose `next` is the id of the page's last entry.
 struct FollowUpQueries {
     let runtime: EngineRuntime
-    let scheduler: FollowUpScheduler
+    let followUps: FollowUps
+
+    /// How many of each kind `bus.inspect` shows, and how many of an entity's named timers it chooses them from.
+    private static let inspected = (shown: 100, names: 10_000)
 
     /// Merges the timers of both clocks, by the time of day at which they are due.
     func timers(_ arguments: Arguments, for client: Client) throws -> Bytes {
@@ -29,28 +32,39 @@ struct FollowUpQueries {
         }
         let merged = timers.sorted { order($0.ticket) < order($1.ticket) }
         let shown = merged.prefix(limit).prefix { timer in end.map { order(timer.ticket) <= $0 } ?? true }
-        return page("timers", shown, isCutShort: end != nil || shown.count < merged.count) { _, _ in }
+        return page("timers", shown, isCutShort: end != nil || shown.count < merged.count, for: client)
     }
 
-    func pending(_ arguments: Arguments) throws -> Bytes {
+    func pending(_ arguments: Arguments, for client: Client) throws -> Bytes {
         let end = Ticket.firstTimer.key(in: .followUps)
         let start = try cursor(in: arguments)?.key(in: .followUps).successor ?? Table.followUps.range.lowerBound
         let found = try read(min(start, end)..<end, limit: try arguments.limit()) { _ in true }
-        return page("pending", found.entries[...], isCutShort: found.isCutShort) { followUp, entry in
-            entry.appendWait(scheduler.wait(of: followUp), attempts: followUp.attempts)
-        }
+        return page("pending", found.entries[...], isCutShort: found.isCutShort, for: client)
     }
 
     func parked(_ arguments: Arguments, for client: Client) throws -> Bytes {
         let start = try cursor(in: arguments)?.key(in: .parked).successor ?? Table.parked.range.lowerBound
         let found = try read(start..<Table.parked.range.upperBound, limit: try arguments.limit()) { _ in true }
-        return page("parked", found.entries[...], isCutShort: found.isCutShort) { followUp, entry in
-            let mayRead = client.mayRead(plugin: followUp.plugin, key: followUp.key)
-            entry.member("data", json: mayRead ? RecordReader.data(of: followUp, for: client) : "{}")
-            entry.member("attempts", integer: followUp.attempts)
-            entry.member("holding", integer: Int64(scheduler.count(behind: followUp)))
-            entry.member("error", json: mayRead ? followUp.error : Self.withoutMessage(followUp.error))
-            if mayRead, !followUp.detail.isEmpty { entry.member("detail", string: followUp.detail) }
+        return page("parked", found.entries[...], isCutShort: found.isCutShort, areParked: true, for: client)
+    }
+
+    /// Appends the first `timers`, `pending` and `parked` that an entity has sent, or that are aimed at it.
+    func appendAll(of entity: Bytes, for client: Client, to result: inout Buffer) throws(StoreError) {
+        let (store, limit) = (followUps.store, Self.inspected.shown)
+        func tickets(_ sections: FollowUpIndex.Section...) throws(StoreError) -> [Ticket] {
+            try sections.map { section throws(StoreError) in try store.tickets(of: entity, in: section, limit: limit) }
+                .joined().sorted()
+        }
+        let parked = try tickets(.parked, .parkedElsewhere)
+        let timers = Set(try tickets(.timers) + store.namedTickets(of: entity, limit: Self.inspected.names))
+            .subtracting(parked).sorted { order($0) < order($1) }
+        let lists: [(StaticString, [Ticket], Table)] = [
+            ("timers", timers, .followUps), ("pending", try tickets(.pending, .pendingElsewhere), .followUps),
+            ("parked", parked, .parked),
+        ]
+        for (name, tickets, table) in lists {
+            let entries = try store.followUps(Array(tickets.prefix(limit)), in: table, bytes: Limit.pageBytes / 2)
+            append(name, entries[...], areParked: table == .parked, for: client, to: &result)
         }
     }
 
@@ -97,27 +111,59 @@ struct FollowUpQueries {
     }
 
     private func page(
-        _ name: StaticString, _ entries: ArraySlice<FollowUp>, isCutShort: Bool, more: (FollowUp, inout Buffer) -> Void
+        _ name: StaticString, _ entries: ArraySlice<FollowUp>, isCutShort: Bool, areParked: Bool = false,
+        for client: Client
     ) -> Bytes {
         Buffer.build { result in
             result.append("{")
-            result.member(name, json: "[")
-            for followUp in entries {
-                result.element()
-                result.append("{")
-                result.member("id", string: followUp.id)
-                if !followUp.name.isEmpty { result.member("name", string: followUp.name) }
-                result.member("command", string: followUp.command)
-                result.member("key", string: followUp.key)
-                if followUp.ticket.isTimer { result.member("due", time: runtime.clock.dueTime(of: followUp.ticket)) }
-                if followUp.everyMilliseconds > 0 { result.member("every_ms", integer: followUp.everyMilliseconds) }
-                if followUp.isSchedule, !followUp.client.isEmpty { result.member("client", string: followUp.client) }
-                more(followUp, &result)
-                result.append("}")
-            }
-            result.append("]")
+            append(name, entries, areParked: areParked, for: client, to: &result)
             result.member(next: isCutShort ? entries.last?.id : nil)
             result.append("}")
+        }
+    }
+
+    private func append(
+        _ name: StaticString, _ entries: ArraySlice<FollowUp>, areParked: Bool, for client: Client,
+        to result: inout Buffer
+    ) {
+        result.member(name, json: "[")
+        for followUp in entries {
+            result.element()
+            result.append("{")
+            appendMembers(of: followUp, isParked: areParked, for: client, to: &result)
+            result.append("}")
+        }
+        result.append("]")
+    }
+
+    private func appendMembers(of followUp: FollowUp, isParked: Bool, for client: Client, to entry: inout Buffer) {
+        // A command may have been made secret since it was stored.
+        let mayRead =
+            client.mayRead(plugin: followUp.plugin, key: followUp.key)
+            && !runtime.context.catalog.isSecret(CommandName(trusted: followUp.command))
+        entry.member("id", string: followUp.id)
+        if !followUp.name.isEmpty { entry.member("name", string: followUp.name) }
+        entry.member("command", string: followUp.command)
+        entry.member("key", string: followUp.key)
+        entry.member("data", json: mayRead ? RecordReader.data(of: followUp, for: client) : "{}")
+        if followUp.ticket.isTimer { entry.member("due", time: runtime.clock.dueTime(of: followUp.ticket)) }
+        if followUp.everyMilliseconds > 0 { entry.member("every_ms", integer: followUp.everyMilliseconds) }
+        if !followUp.isSchedule {
+            let source = Entity.name(ofRow: followUp.source)
+            entry.member("from", json: "{")
+            entry.member("plugin", string: source.plugin)
+            entry.member("key", string: source.key)
+            entry.append("}")
+        } else if !followUp.client.isEmpty {
+            entry.member("client", string: followUp.client)
+        }
+        if isParked {
+            entry.member("attempts", integer: followUp.attempts)
+            entry.member("holding", integer: Int64(followUps.scheduler.count(behind: followUp)))
+            entry.member("error", json: mayRead ? followUp.error : Self.withoutMessage(followUp.error))
+            if mayRead, !followUp.detail.isEmpty { entry.member("detail", string: followUp.detail) }
+        } else if !followUp.ticket.isTimer || followUp.ticket.due <= runtime.clock.milliseconds(for: followUp.ticket) {
+            entry.appendWait(followUps.scheduler.wait(of: followUp), attempts: followUp.attempts)
         }
     }
 }

@@ -18,8 +18,8 @@ struct NodeQueries {
     func standbyStats(for reader: Client) -> JSON {
         var stats = context.statistics.json(for: reader)
         stats["subscriptions"] = context.environment.subscriptionStats
-        for gauge in ["pending", "timers", "parked"] { stats[gauge] = 0 }
-        for table in ["consumers", "consumer_lag", "workers"] { stats[table] = [:] }
+        for gauge in ["pending", "timers", "parked", "erasing"] { stats[gauge] = 0 }
+        for table in ["consumers", "consumer_lag", "workers", "indexes"] { stats[table] = [:] }
         stats["role"] = "standby"
         stats["uptime_ms"] = JSON((context.environment.uptime - context.started) / 1000)
         stats["waiting_bytes"] = JSON(context.accounts.bytes)
@@ -28,7 +28,7 @@ struct NodeQueries {
 
     func leaderStats(
         for reader: Client, runtime: EngineRuntime, followUps: FollowUpStore, consumers: ConsumerOffsets,
-        broker: WorkerBroker
+        broker: WorkerBroker, indexes: Indexes
     )
         -> JSON
     {
@@ -46,6 +46,10 @@ struct NodeQueries {
         stats["head"] = JSON(journal.synced.seq)
         stats["oldest"] = JSON(journal.pruned.seq + 1)
         stats["journal_bytes"] = JSON(journal.size)
+        let usage = journal.summary.usage.plugins.filter { $0.bytes > 0 }.sorted { $0.name < $1.name }
+        stats["plugin_bytes"] = .object(JSON.Object(usage.map { ($0.name.string, JSON($0.bytes)) }))
+        stats["erasing"] = JSON(journal.erasures.count)
+        stats["indexes"] = indexes.stats
         stats["disk_full"] = .bool(runtime.phase == .full)
         return stats
     }
@@ -77,6 +81,11 @@ struct NodeQueries {
                 "on": .string(route.trigger.rawValue),
             ]
             if !routes.contains(json) { routes.append(json) }
+        }
+        for (source, targets) in context.workerRoutes.sorted(by: { $0.key < $1.key }) {
+            routes += targets.sorted().map {
+                ["from": .string(source.string), "to": .string($0.string), "on": "worker"]
+            }
         }
         return [
             "protocol": JSON(Version.wireProtocol), "version": .string(Version.release),

@@ -16,6 +16,11 @@ struct BusCall {
         self.pending = pending
     }
 
+    /// The id under which the next record stores its outcome.
+    func outcomeID(in runtime: EngineRuntime) -> Bytes {
+        request.id.isEmpty ? runtime.ids.next(at: runtime.ledger.begin().position).id : request.id
+    }
+
     func arguments() throws(Fault) -> Arguments { try Arguments(request.data, known: command.traits.arguments) }
 }
 

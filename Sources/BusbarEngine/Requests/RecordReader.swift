@@ -37,6 +37,7 @@ struct RecordReader {
             reply.member("result", json: record.result)
         }
         if isDuplicate { reply.member("duplicate", json: "true") }
+        if record.isErased { reply.member("erased", json: "true") }
         if let flow { reply.member("flow", json: flow) }
         reply.append(UInt8(ascii: "}"))
     }
@@ -46,7 +47,7 @@ struct RecordReader {
         let reply = Buffer.build { appendReply(of: record, for: reader, to: &$0) }
         let isOwn = record.client == reader.name && record.cause.isEmpty
         let mayRead =
-            record.kind == .operation || record.kind == .repair
+            record.kind == .operation || record.kind == .repair || record.kind == .erasure
             || reader.mayRead(plugin: record.plugin, key: record.key)
         return isOwn || mayRead ? reply : withoutEntity(reply: reply)
     }
@@ -55,6 +56,20 @@ struct RecordReader {
     static func appendChange(_ record: borrowing Record, data: Bytes? = nil, to change: inout Buffer) {
         appendMembers(ofChange: record, data: data, to: &change)
         change.append(UInt8(ascii: "}"))
+    }
+
+    /// Appends a refusal, or a success that changed nothing, as an entry of a history.
+    static func appendOutcome(_ record: borrowing Record, data: Bytes?, to entry: inout Buffer) {
+        entry.append("{")
+        entry.member("time", time: record.time)
+        entry.member("command", string: record.command)
+        entry.member("id", string: record.id)
+        if !record.client.isEmpty { entry.member("client", string: record.client) }
+        if let data { entry.member("data", json: data) }
+        entry.member("outcome", string: record.isFailure ? "refused" : "unchanged")
+        if record.isFailure { entry.member("error", json: record.result) }
+        if record.isErased { entry.member("erased", json: "true") }
+        entry.append("}")
     }
 
     /// Appends a change with all else that its use case was given, and all that it left.
@@ -87,6 +102,14 @@ struct RecordReader {
         if !record.flow.isEmpty { change.member("flow", string: record.flow) }
         if !record.meta.isEmpty { change.member("meta", json: record.meta) }
         if let data { change.member("data", json: data) }
+        guard !record.marks.isEmpty else { return }
+        if record.isErased { change.member("erased", json: "true") }
+        if record.marks.contains(.copied) { change.member("origin", json: record.extra) }
+        guard let batch = BatchPart(of: record) else { return }
+        change.member("batch", json: "{")
+        change.member("first", integer: batch.first)
+        change.member("last", integer: batch.last)
+        change.append("}")
     }
 
     /// The command's data as someone who may read its entity sees it, unless it is secret.

@@ -59,9 +59,11 @@ package final class Client: Sendable {
         throw forbidden("repair \(plugin.map(\.string.quoted) ?? "all plugins")")
     }
 
-    /// The client as a reader of raw changes, which may read what it may repair. Throws unless that covers the topic.
-    func asRepairer(of topic: Bytes) throws(Fault) -> Client {
-        try requireRight(toRepair: topic.firstIndex(of: UInt8(ascii: "/")).map { topic.slice(0..<$0) })
+    /// The client as a reader of raw changes, which may read what it may repair. Throws unless that covers the topics.
+    func asRepairer(of topics: [Bytes]) throws(Fault) -> Client {
+        for topic in topics {
+            try requireRight(toRepair: topic.firstIndex(of: UInt8(ascii: "/")).map { topic.slice(0..<$0) })
+        }
         let prefixes = read + repair.map { $0 == "*" ? Bytes() : $0 + "/" }
         return Client(name: name.string, send: [], read: prefixes.map(\.string), work: [], isAdmin: isAdmin)
     }
@@ -87,6 +89,14 @@ package final class Client: Sendable {
         throw forbidden("use bus.\(command.rawValue), which is for admins")
     }
 
+    func requireRight(toReadAll topic: Bytes) throws(Fault) {
+        guard mayRead(topic: topic) else { throw forbidden("read all that begins with \(topic.string.quoted)") }
+    }
+
+    func requireRight(toRead plugin: Bytes, key: Bytes) throws(Fault) {
+        guard mayRead(plugin: plugin, key: key) else { throw forbidden("read \("\(plugin)/\(key)/".quoted)") }
+    }
+
     func requireRight(toSend command: CommandName) throws(Fault) {
         guard maySend(command) else { throw forbidden("send \(command)") }
     }
@@ -94,6 +104,11 @@ package final class Client: Sendable {
     func forbidden(_ action: String) -> Fault {
         Fault(.forbidden, "\(name.isEmpty ? "This connection" : "The client \(name.string.quoted)") may not \(action).")
     }
+}
+
+extension Bytes {
+    /// Whether a topic that begins so could be that plugin's.
+    func mayCover(plugin: Bytes) -> Bool { count <= plugin.count ? plugin.hasPrefix(self) : hasPrefix(plugin + "/") }
 }
 
 /// Who may connect, and as which client. It is asked at every command, so a reload takes effect at once.

@@ -19,6 +19,8 @@ final class EngineRuntime {
     let deadlines: DeadlineQueue
     let ids: IDGenerator
     private(set) var phase = Phase.opening
+    /// The uptime until which the bus counts as busy with requests and follow-ups.
+    private var busyUntil: Int64 = 0
 
     static var diskFull: Fault { Fault(.unavailable, "The disk is full. Writes resume when there is room.") }
     static var stopping: Fault { Fault(.unavailable, "The daemon is stopping.") }
@@ -41,6 +43,18 @@ final class EngineRuntime {
 
     /// The time to give a use case. It has whole milliseconds, so that a record can keep it.
     var commandTime: Timestamp { Timestamp(milliseconds: clock.time.milliseconds) }
+
+    var isBusy: Bool { context.uptime < busyUntil }
+
+    func noteBusy() { busyUntil = context.uptime + 20_000 }
+
+    /// Does one slice of long work. Returns how long to leave the thread to others, so that they keep two thirds of it.
+    func pause(after slice: () -> Void) -> Duration {
+        let began = context.environment.uptime
+        slice()
+        let ended = context.environment.uptime
+        return isBusy ? .microseconds(ended - deadlines.now + 2 * (ended - began)) : .zero
+    }
 
     func enter(_ next: Phase) {
         precondition(next != .opening && (phase != .stopping || next == .stopping), "An engine never starts over.")

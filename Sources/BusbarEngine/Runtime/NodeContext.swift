@@ -13,6 +13,9 @@ final class NodeContext {
     let executor: EngineExecutor
     /// The uptime at which the process started.
     let started: Int64
+    var failures = FailureLog()
+    /// For each plugin, those to which its workers have sent follow-ups.
+    private(set) var workerRoutes: [Bytes: Set<Bytes>] = [:]
     private(set) var settings: Settings
     private(set) var catalog: PluginCatalog
     /// Counts the settings that there have been, so that a command can tell whether its checks still hold.
@@ -39,6 +42,11 @@ final class NodeContext {
         settingsVersion += 1
         lastCaller = nil
         catalog = PluginCatalog(registry: registry, settings: new, accounts: accounts)
+    }
+
+    func noteWorkerRoute(from source: Bytes, to target: Bytes) {
+        guard workerRoutes[source]?.contains(target) != true, let plugin = catalog[target] else { return }
+        workerRoutes[source.detached(), default: []].insert(plugin.name)
     }
 
     func readUptime() { uptime = environment.uptime }

@@ -26,6 +26,19 @@ package struct Settings: Sendable {
         package init() {}
     }
 
+    package struct Index: Equatable, Sendable {
+        package let name: Bytes
+        package let plugin: Bytes
+        package let fields: [ValuePath]
+
+        package init(name: Bytes, plugin: Bytes, fields: [ValuePath]) {
+            self.name = name
+            self.plugin = plugin
+            self.fields = fields
+        }
+    }
+
+    package var indexes: [Index] = []
     package var workers: [String: Workers] = [:]
     package var disabledPlugins: Set<String> = []
     package var retry = Retry()

@@ -163,3 +163,12 @@ struct FeedMessage {
     let sequence: UInt64?
     let received: Timestamp
 }
+
+extension RawJSON {
+    /// A string's text, or a whole number's digits.
+    var templateText: Bytes? {
+        guard kind == .number else { return string }
+        if let integer { return Buffer.build { $0.append(decimal: integer) } }
+        return text.dropFirst().allSatisfy(\.isDigit) ? text : nil
+    }
+}

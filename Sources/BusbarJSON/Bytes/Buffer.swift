@@ -115,6 +115,11 @@ package struct Buffer: ~Copyable {
         append(decimal: value % 100_000_000, width: 8)
     }
 
+    package mutating func removeLast(_ count: Int) {
+        precondition((0...used).contains(count))
+        used -= count
+    }
+
     package mutating func removeAll() {
         used = 0
         if capacity > Self.retainedCapacity { reallocate(capacity: Self.retainedCapacity) }

@@ -43,6 +43,35 @@ struct Numeral: Hashable {
         return "\(isNegative ? "-" : "+")\(parts[0])e\(exponent)e\(parts[1])"
     }
 
+    /// Appends the sign, the magnitude's power of ten, and its digits. A negative number's bytes are inverted.
+    static func appendSortKey(of text: Bytes, to key: inout Buffer) {
+        guard text.count < 100, text[0] != UInt8(ascii: "0"), text.allSatisfy(\.isDigit) else {
+            return Numeral(text).appendSortKey(to: &key)
+        }
+        var end = text.count
+        while text[end - 1] == UInt8(ascii: "0") { end -= 1 }
+        key.append(SortKey.positive.rawValue)
+        key.append(UInt8(128 + text.count))
+        key.append(text.slice(0..<end))
+        key.append(0)
+    }
+
+    private func appendSortKey(to key: inout Buffer) {
+        guard !digits.isEmpty else { return key.append(SortKey.zero.rawValue) }
+        let power = exponent + Int128(digits.count)
+        let longPower = withUnsafeBytes(of: (UInt128(bitPattern: power) ^ 1 << 127).bigEndian, Array.init)
+        var bytes: [UInt8]
+        if let isTiny = hugeExponent.first.map({ $0 == 1 }) {
+            let written = withUnsafeBytes(of: UInt32(hugeExponent.count).bigEndian, Array.init) + hugeExponent
+            bytes = (isTiny ? [1] + written.map(~) : [255] + written) + longPower
+        } else {
+            bytes = abs(power) <= 100 ? [UInt8(128 + power)] : [power < 0 ? 2 : 254] + longPower
+        }
+        bytes += digits.map { $0 + UInt8(ascii: "0") } + [0]
+        key.append((isNegative ? SortKey.negative : .positive).rawValue)
+        for byte in bytes { key.append(isNegative ? ~byte : byte) }
+    }
+
     /// The value of a valid JSON number, if it is whole and fits.
     @inline(__always)
     static func integer<Integer: FixedWidthInteger>(_ text: Bytes) -> Integer? {

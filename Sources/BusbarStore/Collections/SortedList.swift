@@ -66,19 +66,26 @@ struct SortedList<Element> {
         lasts.removeSubrange(kept..<range.upperBound)
     }
 
-    /// The elements from that place on.
-    func elements(after isBefore: (Element) -> Bool) -> Cursor {
+    /// The elements from that place on or, going `backward`, those before it.
+    func elements(after isBefore: (Element) -> Bool, backward: Bool = false) -> Cursor {
         let chunk = Self.partition(lasts, isBefore)
         return Cursor(
-            chunks: chunks, chunk: chunk, offset: chunk < chunks.count ? Self.partition(chunks[chunk], isBefore) : 0)
+            chunks: chunks, isBackward: backward, chunk: chunk,
+            offset: chunk < chunks.count ? Self.partition(chunks[chunk], isBefore) : 0)
     }
 
     struct Cursor: Sequence, IteratorProtocol {
         fileprivate let chunks: [[Element]]
+        fileprivate let isBackward: Bool
         fileprivate var chunk: Int
         fileprivate var offset: Int
 
         mutating func next() -> Element? {
+            if isBackward {
+                guard chunk > 0 || offset > 0 else { return nil }
+                (chunk, offset) = offset > 0 ? (chunk, offset - 1) : (chunk - 1, chunks[chunk - 1].count - 1)
+                return chunks[chunk][offset]
+            }
             guard chunk < chunks.count else { return nil }
             defer { (chunk, offset) = offset + 1 < chunks[chunk].count ? (chunk, offset + 1) : (chunk + 1, 0) }
             return chunks[chunk][offset]

@@ -34,8 +34,10 @@ package struct Block {
     package let count: Int64
     /// For each record with a client's id: its index in the block, and the id's fingerprint.
     let ids: Bytes
-    /// Each record as a field. Empty if only the summary was read.
+    /// Each record as a field. Where some have been removed, an empty field is followed by the numbers of those records
+    /// and of the changes among them. Empty if only the summary was read.
     let records: Bytes
+    let contents: BlockContents
 
     /// The seqs of the records that are changes. Any other has 0.
     package static let changes = 1...Int64.max
@@ -43,7 +45,8 @@ package struct Block {
     package var byteCount: Int { records.count }
     package var firstPosition: Int64 { end.position - count + 1 }
 
-    init(end: Place, count: Int64, ids: Bytes, records: Bytes) {
+    init(end: Place, count: Int64, ids: Bytes, records: Bytes, contents: BlockContents) {
+        self.contents = contents
         self.end = end
         self.count = count
         self.ids = ids
@@ -62,7 +65,13 @@ package struct Block {
         }
         let checksum = try reader.bigEndian(width: 8)
         end = try Place(from: &reader)
-        count = try reader.number()
+        // Format 1 has the count here, which is never 0, and no contents. Its stamp is the latest time of day so far.
+        let plainCount = try reader.number()
+        count = plainCount > 0 ? plainCount : try reader.number()
+        contents =
+            plainCount > 0
+            ? BlockContents(times: TimeSpan(0...end.milliseconds))
+            : BlockContents(times: try TimeSpan(from: &reader), usage: try Usage(from: &reader))
         ids = reader.rest()
         records = stored.records
         guard end.position == stored.position, end.seq == stored.seq, !withRecords || records.checksum() == checksum
@@ -75,7 +84,10 @@ package struct Block {
         let content = Buffer.build { content in
             content.append(bigEndian: records.checksum(), width: 8)
             end.encode(into: &content)
+            content.append(number: 0)
             content.append(number: count)
+            contents.times.encode(into: &content)
+            contents.usage.encode(into: &content)
             content.append(ids)
         }
         let summary = Buffer.build { summary in
@@ -95,7 +107,12 @@ package struct Block {
         while !reader.isAtEnd {
             defer { current += 1 }
             var ahead = reader
-            _ = try ahead.number()
+            guard try ahead.number() > 0 else {
+                current += try ahead.number() - 1
+                _ = try ahead.number()
+                reader = ahead
+                continue
+            }
             guard current >= position, seqs.contains(try ahead.number()) else {
                 try reader.skipField()
                 continue
@@ -108,7 +125,47 @@ package struct Block {
     func lendEachRecord(to body: (borrowing Record) throws(StoreError) -> Void) throws(StoreError) {
         defer { withExtendedLifetime(records) {} }
         var reader = BinaryReader(records.unowned)
-        while !reader.isAtEnd { try body(Record(decoding: reader.field())) }
+        while !reader.isAtEnd {
+            let encoded = try reader.field()
+            if encoded.isEmpty {
+                _ = (try reader.number(), try reader.number())
+            } else {
+                try body(Record(decoding: encoded))
+            }
+        }
+    }
+
+    /// One record as it is encoded, or a run of those that have been removed.
+    enum Entry {
+        case record(position: Int64, Bytes)
+        case removed(records: Int64, changes: Int64)
+    }
+
+    /// The bytes are lent.
+    func forEachEntry(_ body: (Entry) throws(StoreError) -> Void) throws(StoreError) {
+        defer { withExtendedLifetime(records) {} }
+        var reader = BinaryReader(records.unowned)
+        var position = firstPosition
+        while !reader.isAtEnd {
+            let encoded = try reader.field()
+            let count = encoded.isEmpty ? try reader.number() : 1
+            try body(
+                encoded.isEmpty
+                    ? .removed(records: count, changes: try reader.number()) : .record(position: position, encoded))
+            position += count
+        }
+    }
+
+    /// The seq of the latest change before the block.
+    package func seqBefore() throws(StoreError) -> Int64 {
+        var seq = end.seq
+        try forEachEntry { entry in
+            switch entry {
+            case .record(_, let encoded): if encoded[0] != 0 { seq -= 1 }
+            case .removed(_, let changes): seq -= changes
+            }
+        }
+        return seq
     }
 
     func forEachID(_ body: (_ position: Int64, _ fingerprint: UInt32) -> Void) throws(StoreError) {

@@ -9,7 +9,7 @@ package struct Entity: Equatable {
     /// The whole state, if the view is not that.
     package let hidden: Bytes
 
-    init(seq: Int64 = 0, schemaVersion: Int64 = 0, view: Bytes = Bytes(), hidden: Bytes = Bytes()) {
+    package init(seq: Int64 = 0, schemaVersion: Int64 = 0, view: Bytes = Bytes(), hidden: Bytes = Bytes()) {
         self.seq = seq
         self.schemaVersion = schemaVersion
         self.view = view
@@ -24,6 +24,8 @@ package struct Entity: Equatable {
             seq: seq, schemaVersion: schemaVersion, view: row.slice(end - count..<end),
             hidden: reader.isAtEnd ? Bytes() : row.slice(from: end))
     }
+
+    package static var absent: Entity { Entity() }
 
     package var exists: Bool { !view.isEmpty }
     package var version: Int64 { exists ? seq : 0 }

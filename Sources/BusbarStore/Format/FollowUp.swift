@@ -38,6 +38,10 @@ package struct FollowUp {
     package var expiry: Int64 = 0
     /// JSON for its `then` command.
     package var context = Bytes()
+    /// A schedule's cron expression, the zone that it is read in, and when its last firing was due.
+    package var cron = Bytes()
+    package var zone = Bytes()
+    package var lastDue: Int64 = 0
 
     package init(ticket: Ticket, id: Bytes, command: Bytes, key: Bytes, data: Bytes) {
         self.ticket = ticket
@@ -74,6 +78,10 @@ package struct FollowUp {
         attemptLimit = try reader.number()
         expiry = try reader.number()
         context = try reader.field()
+        guard !reader.isAtEnd else { return }
+        cron = try reader.field()
+        zone = try reader.field()
+        lastDue = try reader.number()
     }
 
     package var row: Bytes {
@@ -97,18 +105,32 @@ package struct FollowUp {
             row.append(number: everyMilliseconds)
             row.append(number: attempts)
             row.append(number: crashes)
-            guard firings > 0 || givesUp || !context.isEmpty else { return }
+            guard firings > 0 || givesUp || !context.isEmpty || !cron.isEmpty else { return }
             row.append(number: firings)
             row.append(number: attemptLimit)
             row.append(number: expiry)
             row.append(field: context)
+            guard !cron.isEmpty else { return }
+            row.append(field: cron)
+            row.append(field: zone)
+            row.append(number: lastDue)
         }
     }
 
     package var plugin: Bytes { command.slice(0..<(command.firstIndex(of: UInt8(ascii: ".")) ?? command.count)) }
+    /// The row key of the entity that it is aimed at.
+    package var target: Bytes { Entity.key(plugin: plugin, key: key) }
     package var isSchedule: Bool { source.isEmpty }
+    package var repeats: Bool { everyMilliseconds > 0 || !cron.isEmpty }
     /// Whether it gives up where another would be parked.
     package var givesUp: Bool { attemptLimit > 0 || expiry > 0 }
+
+    /// The follow-up as it runs when its sender is to hear nothing of it.
+    package var withoutReply: FollowUp {
+        var followUp = self
+        (followUp.then, followUp.context) = (Bytes(), Bytes())
+        return followUp
+    }
 
     package func hasExpired(by clock: BusClock) -> Bool { expiry > 0 && expiry < clock.steady.milliseconds }
 
@@ -131,6 +153,14 @@ package struct FollowUp {
             key.append(0)
             key.append(name)
         }
+    }
+}
+
+extension RowWrite {
+    /// The follow-up that it stores, if it stores one.
+    package func followUp() throws(StoreError) -> FollowUp? {
+        guard let value, [.followUps, .parked, .clockTimers].contains(key.first.flatMap(Table.init)) else { return nil }
+        return try FollowUp(key: key, value: value)
     }
 }
 

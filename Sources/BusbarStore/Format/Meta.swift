@@ -95,14 +95,18 @@ struct Pruned: MetaRow {
     static let name: Bytes = "pruned"
 
     var place = Place()
+    /// The latest time of day in the records up to there, in milliseconds, or -1.
+    var time: Int64 = -1
 
     func encode(into buffer: inout Buffer) {
         place.encode(into: &buffer)
+        buffer.append(number: time + 1)
     }
 }
 
 extension Pruned {
     init(from reader: inout BinaryReader) throws(StoreError) {
-        self.init(place: try Place(from: &reader))
+        let place = try Place(from: &reader)
+        self.init(place: place, time: reader.isAtEnd ? place.milliseconds : try reader.number() - 1)
     }
 }

@@ -30,12 +30,13 @@ package struct Migration: Sendable {
 
     /// The first step leads from format 1 to format 2, and so on.
     package static let chain = [
-        // Format 2 adds kinds of row, and fields at the ends of rows. What lacks them reads as it did, so the
-        // step only tries a recovery. A store that is damaged thus keeps its format.
-        Migration { store, _, _ throws(StoreError) in
-            var entropy = SystemRandomNumberGenerator()
-            let epoch = ClockSample(boot: Bytes(), uptime: 0, time: Timestamp(milliseconds: 0))
-            _ = try Ledger(store: store, now: epoch, entropy: &entropy)
+        // Format 2 adds kinds of row, and fields at the ends of rows. What lacks them reads as it did. The step first
+        // tries a recovery, so that a store which is damaged keeps its format.
+        Migration { store, _, commit throws(StoreError) in
+            let ledger = try Ledger(inspecting: store)
+            guard ledger.journal.end.position > 0 else { return nil }
+            commit.rows = JournalSummary.rows(forUnsummarizedUpTo: try store.end() ?? ledger.journal.end)
+            commit.rows.append(Row(checksumming: Table.followUps.range.lowerBound, at: FollowUpIndex.backlogKey))
             return nil
         }
     ]
@@ -66,5 +67,19 @@ package struct Migration: Sendable {
             try writer.commit(commit)
             progress(format)
         }
+    }
+}
+
+extension StoreReader {
+    /// The end of the journal as it was stamped, if any block is left.
+    fileprivate func end() throws(StoreError) -> Place? {
+        var end: Place?
+        let checkpoint = try Checkpoint.read(from: self)?.place.position ?? 0
+        let pruned = try Pruned.read(from: self)?.place.position ?? 0
+        try forEachBlock(after: max(checkpoint - 1, pruned), withRecords: false) { block in
+            end = block.end
+            return true
+        }
+        return end
     }
 }

@@ -20,12 +20,41 @@ package struct Record {
         case gaveUp
         /// The change of a `bus.put`. `command` is `PLUGIN.put`, so that it names the plugin as any change's does.
         case repair
+        /// The change of a `bus.erase`, whose `command` is `PLUGIN.erase`.
+        case erasure
+        /// A `bus.batch` succeeded. Its steps are the next records.
+        case batch
 
         /// The one that Swift would supply is generic code, which looks up metadata at each call.
         package static func == (left: Kind, right: Kind) -> Bool { left.rawValue == right.rawValue }
     }
 
+    /// What few records are. It is stored above the kind, in the same number.
+    package struct Marks: OptionSet, Sendable {
+        package let rawValue: Int64
+
+        package init(rawValue: Int64) {
+            self.rawValue = rawValue
+        }
+
+        fileprivate static var hasEarlierOutcome: Marks { Marks(rawValue: 1) }
+        /// It is a step of a batch, or its refusal. `extra` is a ``BatchPart``.
+        package static var batched: Marks { Marks(rawValue: 2) }
+        /// It copies a change on another bus. `extra` is the JSON of its origin.
+        package static var copied: Marks { Marks(rawValue: 4) }
+        /// Its entity has been erased, and it has lost all that told of that.
+        package static var erased: Marks { Marks(rawValue: 8) }
+        /// Before it was erased, it left its entity in existence.
+        static var existed: Marks { Marks(rawValue: 16) }
+
+        fileprivate var hasExtra: Bool { rawValue & 6 != 0 }
+    }
+
     package var kind: Kind
+    package var marks = Marks(rawValue: 0)
+    /// On a refusal or a success that changed nothing, the position of its entity's last such record.
+    package var earlierOutcome: Int64 = 0
+    package var extra = Bytes()
     package var seq: Int64
     /// The seq of the entity's latest change before this record.
     package var prev: Int64
@@ -79,8 +108,10 @@ package struct Record {
     package init(decoding bytes: Bytes) throws(StoreError) {
         var reader = BinaryReader(bytes)
         seq = try reader.number()
-        guard let kind = Kind(rawValue: try reader.number()) else { throw BinaryReader.malformed }
+        let marked = try reader.number()
+        guard let kind = Kind(rawValue: marked & 15) else { throw BinaryReader.malformed }
         self.kind = kind
+        marks = Marks(rawValue: marked >> 4)
         prev = try reader.number()
         milliseconds = try reader.number()
         flowPosition = try reader.number()
@@ -97,12 +128,14 @@ package struct Record {
         hidden = try reader.field()
         notices = try reader.field()
         result = try reader.field()
+        if marks.contains(.hasEarlierOutcome) { earlierOutcome = try reader.number() }
+        if marks.hasExtra { extra = try reader.field() }
         encodedWrites = reader.rest()
     }
 
     func encode(with writes: [RowWrite], into buffer: inout Buffer) {
         buffer.append(number: seq)
-        buffer.append(number: kind.rawValue)
+        buffer.append(number: kind.rawValue | (marks.rawValue | (earlierOutcome == 0 ? 0 : 1)) << 4)
         buffer.append(number: prev)
         buffer.append(number: milliseconds)
         buffer.append(number: flowPosition)
@@ -119,6 +152,8 @@ package struct Record {
         buffer.append(field: hidden)
         buffer.append(field: notices)
         buffer.append(field: result)
+        if earlierOutcome != 0 { buffer.append(number: earlierOutcome) }
+        if marks.hasExtra { buffer.append(field: extra) }
         for write in writes {
             buffer.append(field: write.key)
             buffer.append(number: write.value == nil ? 0 : 1)
@@ -143,7 +178,7 @@ package struct Record {
         var copy = self
         let fields: [WritableKeyPath<Record, Bytes>] = [
             \.command, \.key, \.id, \.client, \.data, \.meta, \.cause, \.flow, \.view, \.hidden, \.notices, \.result,
-            \.encodedWrites,
+            \.extra, \.encodedWrites,
         ]
         for field in fields { copy[keyPath: field] = self[keyPath: field].detached() }
         return copy
@@ -155,15 +190,24 @@ package struct Record {
     package var plugin: Bytes { command.slice(0..<(command.firstIndex(of: UInt8(ascii: ".")) ?? 0)) }
 
     /// The command as clients know it.
-    package var commandName: Bytes { kind == .repair ? "bus.put" : command }
+    package var commandName: Bytes { kind == .repair ? "bus.put" : kind == .erasure ? "bus.erase" : command }
+    package var isErased: Bool { marks.contains(.erased) }
+    /// Whether `command` and `key` name an entity.
+    package var hasEntity: Bool { kind != .housekeeping && kind != .operation && kind != .batch }
     /// Whether `result` is an error.
     package var isFailure: Bool { kind == .refusal || kind == .gaveUp }
 
     /// The entity's version after this record.
-    package var version: Int64 { view.isEmpty ? 0 : isChange ? seq : prev }
+    package var version: Int64 { view.isEmpty && !marks.contains(.existed) ? 0 : isChange ? seq : prev }
 
     /// Whether a client chose the id. The daemon's own ids say where their records are, and need no index.
-    var hasClientID: Bool { !id.isEmpty && id[0] != UInt8(ascii: "~") }
+    var hasClientID: Bool { !id.isEmpty && id[0] != UInt8(ascii: "~") && !isStep }
+
+    /// Whether it is one of the commands of a batch that succeeded.
+    package var isStep: Bool { marks.contains(.batched) && kind == .success }
+
+    /// Whether it has the id of a whole batch.
+    package var isBatch: Bool { kind == .batch || marks.contains(.batched) && kind == .refusal }
 
     /// The keys of all the rows that the record writes.
     func writtenKeys() throws(StoreError) -> [Bytes] {
@@ -172,6 +216,9 @@ package struct Record {
         if isChange, view.isEmpty { keys.append(Table.key(ofDeletion: seq)) }
         return keys
     }
+
+    /// The entity as this change leaves it.
+    package var entity: Entity { Entity(seq: seq, schemaVersion: schemaVersion, view: view, hidden: hidden) }
 
     /// Appends the row of the entity that this change leaves.
     func appendEntityRow(to buffer: inout Buffer) {

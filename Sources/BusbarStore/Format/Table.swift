@@ -23,6 +23,22 @@ package enum Table: UInt8, CaseIterable {
     /// Like `followUps` and `endings`, for timers that are due at a time of day.
     case clockTimers
     case clockEndings
+    /// An entity to the position of its latest refusal, or success that changed nothing.
+    case outcomes
+    /// See ``FollowUpIndex``.
+    case followUpsByEntity
+    /// See ``IndexDefinition``.
+    case indexEntries
+    /// An entity to the position of its erasure, until the bytes are gone.
+    case erasures
+    /// The end of a stretch of the journal to the times of its records.
+    case stretches
+    /// A group's name to its topic and place.
+    case groups
+    /// A group and an entity to what has become of its oldest change that is not handled.
+    case groupLines
+    /// A group, an entity and a seq to the seqs up to there that are not handled.
+    case groupBacklog
 
     package func key(_ body: (inout Buffer) -> Void) -> Bytes {
         Buffer.build {
@@ -32,6 +48,19 @@ package enum Table: UInt8, CaseIterable {
     }
 
     package func key(_ name: Bytes) -> Bytes { key { $0.append(name) } }
+
+    /// The key of this kind for the entity with that row key.
+    package func key(ofEntity rowKey: Bytes) -> Bytes { key(rowKey.slice(from: 1)) }
+
+    /// Whether a stored row of this kind is worth its room in the cache. The others are seldom read again, and would
+    /// crowd out the entities.
+    @inline(__always)
+    static func isWorthKeeping(_ key: Bytes) -> Bool {
+        switch key.first.flatMap(Table.init) {
+        case .endings, .clockEndings, .followUpsByEntity, .indexEntries, .stretches, .groupBacklog: false
+        default: true
+        }
+    }
 
     static func key(ofDeletion seq: Int64) -> Bytes { deletions.key { $0.append(bigEndian: UInt64(seq), width: 8) } }
 
@@ -52,6 +81,12 @@ package enum Table: UInt8, CaseIterable {
 extension Bytes {
     /// The keys that begin with these bytes and go on in UTF-8, which never has the byte 0xFF.
     package var asPrefix: Range<Bytes> { self..<self + Bytes([0xFF]) }
+
+    /// The least key above all that begin with these bytes, of which one must be below 0xFF.
+    package var prefixEnd: Bytes {
+        let last = lastIndex { $0 < 0xFF } ?? 0
+        return slice(0..<last) + Bytes([self[last] &+ 1])
+    }
 
     /// The least key above this one.
     package var successor: Bytes { self + Bytes([0]) }

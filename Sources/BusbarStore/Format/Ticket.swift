@@ -51,11 +51,13 @@ package struct Ticket: Hashable, Comparable, Sendable {
     package func key(in table: Table) -> Bytes {
         var table = table
         if followsClock, table != .parked { table = table == .endings ? .clockEndings : .clockTimers }
-        return table.key { key in
-            key.append(bigEndian: UInt64(due), width: 6)
-            key.append(bigEndian: UInt64(position), width: 6)
-            key.append(bigEndian: UInt64(serial), width: 4)
-        }
+        return table.key(append)
+    }
+
+    func append(to key: inout Buffer) {
+        key.append(bigEndian: UInt64(due), width: 6)
+        key.append(bigEndian: UInt64(position), width: 6)
+        key.append(bigEndian: UInt64(serial), width: 4)
     }
 
     /// The id. `term` is random at each start, so that a store that was rewound never repeats one.

@@ -9,47 +9,60 @@ package final class Journal {
     package private(set) var synced: Place
     /// After the last record that is gone.
     package internal(set) var pruned: Place
+    /// The latest time of day in the records that are pruned, in milliseconds, or -1.
+    package internal(set) var prunedTime: Int64
+    /// What has been removed of each plugin's records, ahead of the others.
+    package internal(set) var removals: Removals
+    /// Every block that is read has been through these, though the store may still have the bytes.
+    package internal(set) var erasures = Erasures() { didSet { readAhead = [] } }
+    package let summary: JournalSummary
 
     private var openRecords = Buffer()
     private var openIDs = Buffer()
     private var openCount: Int64 = 0
+    private var openContents = BlockContents()
     /// Every block that is not yet durable, and a few before them, which live readers are likely to ask for.
     private var recent = Queue<Block>()
     private var recentBytes = 0
     /// After the last record that was handed over in a commit.
     package private(set) var sealed: Place
-    private var lastRead: Block?
+    /// The blocks that were last read from the store, in order.
+    private var readAhead: [Block] = []
 
-    private static let blockBytes = 32 << 10
+    static let blockBytes = 32 << 10
     private static let recentLimit = 2 << 20
     /// About what a database spends on a row besides its values.
-    private static let blockOverhead = 64
+    static let blockOverhead = 64
 
-    init(store: any StoreReader, end: Place, pruned: Place) {
+    init(store: any StoreReader, end: Place, pruned: Pruned) throws(StoreError) {
         self.store = store
+        summary = try JournalSummary(store: store, pruned: pruned.place)
+        removals = try Removals.read(from: store) ?? Removals()
+        prunedTime = pruned.time
         self.end = end
         synced = end
         sealed = end
-        self.pruned = pruned
+        self.pruned = pruned.place
     }
 
     /// The bytes that the next commit will carry.
     package var unsealedBytes: Int { Int(end.offset - sealed.offset) + openRecords.count }
     package var hasUnsealedRecords: Bool { end.position > sealed.position }
     /// The bytes retained.
-    package var size: Int64 { synced.offset - pruned.offset }
+    package var size: Int64 { max(synced.offset - pruned.offset - summary.usage.freed, 0) }
 
     // MARK: Appending
 
-    func append(_ encoded: Bytes, isChange: Bool, milliseconds: Int64, idFingerprint: UInt32?) {
+    func append(_ encoded: Bytes, of record: borrowing Record, milliseconds: Int64, idFingerprint: UInt32?) {
         openRecords.append(field: encoded)
+        openContents.add(record, bytes: encoded.count)
         if let idFingerprint {
             openIDs.append(number: openCount)
             openIDs.append(bigEndian: UInt64(idFingerprint), width: 4)
         }
         openCount += 1
         end.position += 1
-        if isChange { end.seq += 1 }
+        if record.isChange { end.seq += 1 }
         end.milliseconds = max(end.milliseconds, milliseconds)
         if openRecords.count >= Self.blockBytes { closeBlock() }
     }
@@ -57,7 +70,10 @@ package final class Journal {
     private func closeBlock() {
         guard openCount > 0 else { return }
         end.offset += Int64(openRecords.count + openIDs.count + Self.blockOverhead)
-        recent.append(Block(end: end, count: openCount, ids: openIDs.bytes(), records: openRecords.bytes()))
+        recent.append(
+            Block(
+                end: end, count: openCount, ids: openIDs.bytes(), records: openRecords.bytes(),
+                contents: exchange(&openContents, with: BlockContents())))
         recentBytes += openRecords.count + 4 * Self.blockOverhead
         openRecords.removeAll()
         openIDs.removeAll()
@@ -79,7 +95,17 @@ package final class Journal {
             recentBytes -= oldest.records.count + 4 * Self.blockOverhead
             recent.popFirst()
         }
-        return blocks
+        // They have not left memory, so reading them cannot fail.
+        return erasures.isEmpty ? blocks : blocks.compactMap { try? erasures.apply(to: $0) }
+    }
+
+    /// Hears that the store's blocks up to a position are no longer as they were.
+    func forgetBlocks(through position: Int64) {
+        readAhead = []
+        while let oldest = recent.first, oldest.end.position <= position {
+            recentBytes -= oldest.records.count + 4 * Self.blockOverhead
+            recent.popFirst()
+        }
     }
 
     private func recentBlocks(after position: Int64) -> [Block] {
@@ -93,8 +119,8 @@ package final class Journal {
     /// The record at a position, unless it is pruned or yet to come.
     package func record(at position: Int64) throws(StoreError) -> Record? {
         var found: Record?
-        try block(at: position)?.forEachRecord(from: position) { _, record in
-            found = record
+        try block(at: position)?.forEachRecord(from: position) { first, record in
+            if first == position { found = record }
             return false
         }
         return found
@@ -110,53 +136,80 @@ package final class Journal {
         return found
     }
 
-    /// Whether a change is recent enough to be read without the store.
-    package func isInMemory(change seq: Int64) -> Bool { recent.first.map { seq > $0.end.seq - $0.count } ?? false }
+    /// Whether a change can be read without the store.
+    package func isInMemory(change seq: Int64) -> Bool {
+        recent.first.map { seq > $0.end.seq - $0.count } == true
+            || readAhead.first.map { seq > $0.end.seq - $0.count && seq <= readAhead[readAhead.count - 1].end.seq }
+                == true
+    }
 
-    private func block(at position: Int64) throws(StoreError) -> Block? {
+    package func block(at position: Int64) throws(StoreError) -> Block? {
         guard position > pruned.position, position <= end.position else { return nil }
         if position > end.position - openCount { closeBlock() }
-        if let first = recent.first, position >= first.firstPosition { return firstRecent { $0.position >= position } }
-        if let lastRead, (lastRead.firstPosition...lastRead.end.position).contains(position) { return lastRead }
-        let block = try check(store.blocks(from: position, limit: 1, withRecords: true).first)
+        if let first = recent.first, position >= first.firstPosition {
+            return try erasures.apply(to: Self.first(in: recent) { $0.position >= position })
+        }
+        if let first = readAhead.first, let last = readAhead.last,
+            (first.firstPosition...last.end.position).contains(position)
+        {
+            return Self.first(in: readAhead) { $0.position >= position }
+        }
+        let block = try keep(store.blocks(from: position, limit: 1, withRecords: true))
         guard block.firstPosition <= position else { throw Self.gap }
         return block
     }
 
-    package func block(withChange seq: Int64) throws(StoreError) -> Block? {
+    /// The block that has that change, or had it. With `readsOn`, the next ones are fetched with it.
+    package func block(withChange seq: Int64, readsOn: Bool = false) throws(StoreError) -> Block? {
         guard seq > pruned.seq, seq <= end.seq else { return nil }
         if seq > max(recent.last?.end.seq ?? 0, sealed.seq) { closeBlock() }
-        // Where the first block in memory ends at or after the change, only that block can tell whether it has it.
-        for known in [recent.first, lastRead] {
-            if let known, known.end.seq >= seq, known.end.seq - known.count < seq, try has(seq, known) { return known }
+        if let block = try Self.block(withChange: seq, in: recent) { return try erasures.apply(to: block) }
+        if let block = try Self.block(withChange: seq, in: readAhead) { return block }
+        if readsOn, let last = readAhead.last?.end, last.seq == seq - 1, last.position >= pruned.position {
+            _ = try keep(store.blocks(from: last.position + 1, limit: 256, bytes: 256 << 10, withRecords: true))
+            if let block = try Self.block(withChange: seq, in: readAhead) { return block }
         }
-        if let first = recent.first, seq > first.end.seq { return firstRecent { $0.seq >= seq } }
-        return try check(store.block(reaching: seq))
+        return try keep(store.block(reaching: seq).map { [$0] } ?? [])
     }
 
-    private func has(_ seq: Int64, _ block: Block) throws(StoreError) -> Bool {
+    private static func block(withChange seq: Int64, in blocks: some RandomAccessCollection<Block>) throws(StoreError)
+        -> Block?
+    {
+        guard let first = blocks.first, let last = blocks.last, seq <= last.end.seq else { return nil }
+        guard seq <= first.end.seq else { return Self.first(in: blocks) { $0.seq >= seq } }
+        // Only the first block itself can tell whether it has the change.
+        guard first.end.seq - first.count < seq else { return nil }
         var found = false
-        try block.forEachRecord(seqs: Block.changes) { _, first in
-            found = first.seq <= seq
+        try first.forEachRecord(seqs: Block.changes) { _, record in
+            found = record.seq <= seq
             return false
         }
-        return found
+        return found ? first : nil
     }
 
-    private func firstRecent(where isReached: (Place) -> Bool) -> Block {
-        var (low, high) = (0, recent.count - 1)
+    private static func first(in blocks: some RandomAccessCollection<Block>, where isReached: (Place) -> Bool) -> Block
+    {
+        func block(_ offset: Int) -> Block { blocks[blocks.index(blocks.startIndex, offsetBy: offset)] }
+        var (low, high) = (0, blocks.count - 1)
         while low < high {
             let middle = (low + high) / 2
-            if isReached(recent[middle].end) { high = middle } else { low = middle + 1 }
+            if isReached(block(middle).end) { high = middle } else { low = middle + 1 }
         }
-        return recent[low]
+        return block(low)
     }
 
-    private func check(_ stored: StoredBlock?) throws(StoreError) -> Block {
-        guard let stored else { throw Self.gap }
-        let block = try Block(stored)
-        lastRead = block
-        return block
+    /// Checks and keeps blocks that have been read, and returns the first.
+    private func keep(_ stored: [StoredBlock]) throws(StoreError) -> Block {
+        readAhead = []
+        for each in stored {
+            // Damage further on is an error only to whoever asks for that block.
+            guard let block = readAhead.isEmpty ? try Block(each) : try? Block(each),
+                readAhead.last.map({ $0.end.position + 1 == block.firstPosition }) != false
+            else { break }
+            readAhead.append(try erasures.apply(to: block))
+        }
+        guard let first = readAhead.first else { throw Self.gap }
+        return first
     }
 
     static var gap: StoreError { StoreError(.damaged, "Part of the journal is missing. Run verify.") }

@@ -26,19 +26,24 @@ package final class MemoryStore: StoreReader, StoreWriter {
         table.elements { $0.key < key }.first { _ in true }.flatMap { $0.key == key ? $0.value : nil }
     }
 
-    package func rows(from key: Bytes, below end: Bytes, limit: Int, bytes: Int) -> [Row] {
+    package func rows(from key: Bytes, below end: Bytes, descending: Bool, limit: Int, bytes: Int) -> [Row] {
         var rows: [Row] = []
         var size = 0
-        for row in table.elements(after: { $0.key < key }) {
-            guard row.key < end, rows.count < limit, size < bytes else { break }
+        for row in table.elements(after: { $0.key < (descending ? end : key) }, backward: descending) {
+            guard descending ? row.key >= key : row.key < end, rows.count < limit, size < bytes else { break }
             rows.append(row)
             size += row.value.count
         }
         return rows
     }
 
-    package func blocks(from position: Int64, limit: Int, withRecords: Bool) -> [StoredBlock] {
-        journal.elements { $0.position < position }.prefix(limit).map {
+    package func blocks(from position: Int64, limit: Int, bytes: Int, withRecords: Bool) -> [StoredBlock] {
+        var room = bytes
+        let blocks = journal.elements { $0.position < position }.prefix(limit).prefix { block in
+            defer { if withRecords { room -= block.records.count } }
+            return room > 0
+        }
+        return blocks.map {
             withRecords ? $0 : StoredBlock(position: $0.position, seq: $0.seq, summary: $0.summary, records: Bytes())
         }
     }
@@ -57,7 +62,12 @@ package final class MemoryStore: StoreReader, StoreWriter {
         for range in commit.trims {
             while table.remove(after: { $0.key < range.lowerBound }, if: { $0.key < range.upperBound }) {}
         }
-        for block in commit.blocks { journal.insert(block) { $0.position < block.position } }
+        for (first, block) in commit.replacements {
+            while journal.remove(after: { $0.position < first }, if: { $0.position <= block.position }) {}
+        }
+        for block in commit.replacements.map(\.block) + commit.blocks {
+            journal.insert(block) { $0.position < block.position }
+        }
         for key in commit.removals + commit.rows.map(\.key) {
             table.remove(after: { $0.key < key }, if: { $0.key == key })
         }

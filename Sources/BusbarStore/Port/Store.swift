@@ -1,4 +1,5 @@
 import BusbarJSON
+import Synchronization
 
 /// What a database must offer to be a store: a journal of blocks, and one table of rows in byte order of their keys.
 ///
@@ -9,12 +10,13 @@ package protocol StoreReader: AnyObject {
 
     func value(at key: Bytes) throws(StoreError) -> Bytes?
 
-    /// Rows from `key` on and below `end`, in order: at most `limit`, and no more once they have `bytes` bytes.
-    func rows(from key: Bytes, below end: Bytes, limit: Int, bytes: Int) throws(StoreError) -> [Row]
+    /// Rows from `key` on and below `end`, in order or in reverse: at most `limit`, and no more once they have `bytes`
+    /// bytes.
+    func rows(from key: Bytes, below end: Bytes, descending: Bool, limit: Int, bytes: Int) throws(StoreError) -> [Row]
 
-    /// Up to `limit` blocks in order, from the first that ends at `position` or later. Without `withRecords`, their
-    /// `records` are left empty.
-    func blocks(from position: Int64, limit: Int, withRecords: Bool) throws(StoreError) -> [StoredBlock]
+    /// Up to `limit` blocks in order, from the first that ends at `position` or later, and no more once their
+    /// records have `bytes` bytes. Without `withRecords`, their `records` are left empty.
+    func blocks(from position: Int64, limit: Int, bytes: Int, withRecords: Bool) throws(StoreError) -> [StoredBlock]
 
     /// The first block whose `seq` is at least this: the one that holds that change.
     func block(reaching seq: Int64) throws(StoreError) -> StoredBlock?
@@ -32,6 +34,14 @@ package protocol StoreReader: AnyObject {
 
 extension StoreReader {
     package var isDistant: Bool { false }
+
+    package func rows(from key: Bytes, below end: Bytes, limit: Int, bytes: Int) throws(StoreError) -> [Row] {
+        try rows(from: key, below: end, descending: false, limit: limit, bytes: bytes)
+    }
+
+    package func blocks(from position: Int64, limit: Int, withRecords: Bool) throws(StoreError) -> [StoredBlock] {
+        try blocks(from: position, limit: limit, bytes: .max, withRecords: withRecords)
+    }
 
     package func rows(in ranges: [Range<Bytes>], limit: Int, bytes: Int) throws(StoreError) -> [[Row]?] {
         var room = bytes
@@ -82,6 +92,8 @@ package struct Commit: Sendable {
     package var pruneThrough: Int64?
     /// Removes the rows whose keys lie in these ranges.
     package var trims: [Range<Bytes>] = []
+    /// Each takes the place of the blocks that end from `first` up to its own position.
+    package var replacements: [(first: Int64, block: StoredBlock)] = []
     package var blocks: [StoredBlock] = []
     package var removals: [Bytes] = []
     package var rows: [Row] = []
@@ -89,15 +101,32 @@ package struct Commit: Sendable {
     package var format: Int64?
     /// Whether it leads toward freeing space, and so may use what a store holds back for a full disk.
     package var mayUseReserve = false
+    /// Asks for one step of a wipe besides.
+    package var wipe: Wipe?
 
     package init() {}
 
     package var isEmpty: Bool {
         pruneThrough == nil && trims.isEmpty && blocks.isEmpty && removals.isEmpty && rows.isEmpty && format == nil
+            && replacements.isEmpty && wipe == nil
     }
 
     package var byteCount: Int {
         blocks.reduce(0) { $0 + $1.records.count } + rows.reduce(0) { $0 + $1.key.count + $1.value.count }
+            + replacements.reduce(0) { $0 + $1.block.records.count }
+    }
+}
+
+/// The overwriting of all that a store's files still hold of what was removed before it began. A store that can do that
+/// takes a step with each commit that has it, and says whether more are needed.
+package final class Wipe: Sendable {
+    private let needsMore = Atomic(false)
+
+    package init() {}
+
+    package var isUnfinished: Bool {
+        get { needsMore.load(ordering: .acquiring) }
+        set { needsMore.store(newValue, ordering: .releasing) }
     }
 }
 

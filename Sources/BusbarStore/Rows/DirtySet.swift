@@ -46,8 +46,9 @@ struct DirtySet {
             count, after: { $0.isBefore(start, key: key, in: cache) }, where: { cache[statusAt: $0.slot] == .clean })
     }
 
-    func slots(from key: Bytes) -> some Sequence<RowCache.Slot> {
+    /// Those from the key on or, going `backward`, those before it.
+    func slots(from key: Bytes, backward: Bool = false) -> some Sequence<RowCache.Slot> {
         let start = Member(key, slot: 0)
-        return members.elements { $0.isBefore(start, key: key, in: cache) }.lazy.map(\.slot)
+        return members.elements(after: { $0.isBefore(start, key: key, in: cache) }, backward: backward).lazy.map(\.slot)
     }
 }

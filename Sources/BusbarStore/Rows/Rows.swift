@@ -7,7 +7,7 @@ package final class Rows {
     private let store: any StoreReader
     private let cache: RowCache
     private var dirty: DirtySet
-    private let budget: Int
+    let budget: Int
     /// Whether the cache has every row that is worth keeping, so that a miss need not ask the store.
     private var isComplete = false
     /// The last row looked up. A command reads its entity and then writes it, and need not hash its key twice.
@@ -32,7 +32,7 @@ package final class Rows {
         var fits = true
         var isSound = true
         let noteDamage = { (_: StoreError) in isSound = false }
-        for table in Table.allCases where Self.isWorthKeeping(table.range.lowerBound) && fits {
+        for table in Table.allCases where Table.isWorthKeeping(table.range.lowerBound) && fits {
             try scan(table.range, onDamage: noteDamage) { key, value in
                 _ = cache.add(key, fingerprint: cache.fingerprint(of: key), value: value)
                 fits = cache.byteCount < min(Self.preloadBytes, budget)
@@ -41,11 +41,6 @@ package final class Rows {
         }
         // A damaged row is an error to whoever asks for it, so it must not look absent.
         isComplete = fits && isSound
-    }
-
-    /// Every follow-up leaves an ending, which only a trace reads. Kept once stored, they would crowd out the entities.
-    private static func isWorthKeeping(_ key: Bytes) -> Bool {
-        key.first != Table.endings.rawValue && key.first != Table.clockEndings.rawValue
     }
 
     /// The key of an entity's row, for a command that drops it when it ends.
@@ -73,7 +68,7 @@ package final class Rows {
             lastSlot = slot
             return cache.value(at: slot)
         }
-        if isComplete, Self.isWorthKeeping(key) { return nil }
+        if isComplete, Table.isWorthKeeping(key) { return nil }
         return try load(key, fingerprint: fingerprint)
     }
 
@@ -86,14 +81,14 @@ package final class Rows {
     private func load(_ key: Bytes, fingerprint: UInt32) throws(StoreError) -> Bytes? {
         var value: Bytes?
         if let stored = try storedValue(at: key) { value = try Row(key: key, value: stored).checkedValue() }
-        guard Self.isWorthKeeping(key) else { return value }
+        guard Table.isWorthKeeping(key) else { return value }
         makeRoom(after: value?.count ?? 0)
         lastSlot = cache.add(key, fingerprint: fingerprint, value: value)
         return value
     }
 
     private func storedValue(at key: Bytes) throws(StoreError) -> Bytes? {
-        guard store.isDistant, Self.isWorthKeeping(key), let rows = try readAhead(UpcomingReads.range(holding: key))
+        guard store.isDistant, Table.isWorthKeeping(key), let rows = try readAhead(UpcomingReads.range(holding: key))
         else { return try store.value(at: key) }
         return rows.first { $0.key == key }?.value
     }
@@ -103,7 +98,12 @@ package final class Rows {
     private func readAhead(_ range: Range<Bytes>) throws(StoreError) -> [Row]? {
         if let known = rangesAhead[range.lowerBound] { return known }
         let upcoming = upcomingReads()
-        let missing = isComplete ? [] : upcoming.keys.filter { slot(of: $0) == nil }
+        var keys = upcoming.keys
+        // One refusal is likely to be followed by more.
+        if range.lowerBound.first == Table.outcomes.rawValue {
+            keys += keys.filter { $0.first == Table.entities.rawValue }.map(Table.outcomes.key(ofEntity:))
+        }
+        let missing = isComplete ? [] : keys.filter { slot(of: $0) == nil }
         let others = missing.map(UpcomingReads.range) + upcoming.timerOwners.map(UpcomingReads.timerNames)
         var seen: Set = [range]
         let ranges = [range] + others.filter { seen.insert($0).inserted }
@@ -122,21 +122,49 @@ package final class Rows {
     ///
     /// A damaged row ends the scan with an error. With `onDamage`, that is told instead, and the scan goes on.
     package func scan(
-        _ range: Range<Bytes>, onDamage: ((StoreError) -> Void)? = nil,
+        _ range: Range<Bytes>, descending: Bool = false, expected: Int? = nil, onDamage: ((StoreError) -> Void)? = nil,
         _ body: (_ key: Bytes, _ value: Bytes) throws(StoreError) -> Bool
     ) throws(StoreError) {
-        let isShort = store.isDistant && UpcomingReads.isTimerNames(range)
-        var stored = StoredRows(store, in: range, known: isShort ? try readAhead(range) : nil, onDamage: onDamage)
+        let isShort = store.isDistant && !descending && UpcomingReads.isTimerNames(range)
+        var stored = StoredRows(
+            store, in: range, known: isShort ? try readAhead(range) : nil, descending: descending, expected: expected,
+            onDamage: onDamage)
         var row = try stored.next()
-        for slot in dirty.slots(from: range.lowerBound) {
-            guard cache.compareKey(at: slot, with: range.upperBound) < 0 else { break }
-            while let earlier = row, case let order = cache.compareKey(at: slot, with: earlier.key), order >= 0 {
+        let (start, end) = descending ? (range.upperBound, range.lowerBound) : (range.lowerBound, range.upperBound)
+        let sign = descending ? -1 : 1
+        for slot in dirty.slots(from: start, backward: descending) {
+            guard (cache.compareKey(at: slot, with: end) < 0) != descending else { break }
+            while let earlier = row, case let order = sign * cache.compareKey(at: slot, with: earlier.key), order >= 0 {
                 if order > 0, try !body(earlier.key, earlier.value) { return }
                 row = try stored.next()
             }
             if let value = cache.value(at: slot), try !body(cache.key(at: slot), value) { return }
         }
         while let later = row, try body(later.key, later.value) { row = try stored.next() }
+    }
+
+    /// The values of the first few keys, as many as fill about `bytes` but at least one. They are read in one trip, and
+    /// not kept.
+    package func values(at keys: [Bytes], bytes: Int) throws(StoreError) -> [Bytes?] {
+        let slots = keys.map(slot)
+        let isUnknown = { (index: Int) in slots[index] == nil && !(self.isComplete && Table.isWorthKeeping(keys[index]))
+        }
+        let missing = store.isDistant ? keys.indices.filter(isUnknown).map { keys[$0]..<keys[$0].successor } : []
+        var fetched = (missing.isEmpty ? [] : try store.rows(in: missing, limit: 1, bytes: bytes))[...]
+        var values: [Bytes?] = []
+        var size = 0
+        for index in keys.indices where size < bytes {
+            var value = slots[index].flatMap(cache.value)
+            if isUnknown(index) {
+                let rows = fetched.popFirst() ?? nil
+                guard rows != nil || values.isEmpty || !store.isDistant else { break }
+                let stored = rows == nil ? try store.value(at: keys[index]) : rows?.first?.value
+                if let stored { value = try Row(key: keys[index], value: stored).checkedValue() }
+            }
+            values.append(value)
+            size += value?.count ?? 0
+        }
+        return values
     }
 
     func write(_ key: Bytes, value: Bytes?, isFirst: Bool = false) {
@@ -147,7 +175,7 @@ package final class Rows {
             found = cache.slot(of: key, fingerprint: fingerprint)
         }
         guard let slot = found else {
-            let isUnstored = isFirst || isComplete && Self.isWorthKeeping(key)
+            let isUnstored = isFirst || isComplete && Table.isWorthKeeping(key)
             if isUnstored, value == nil { return }
             makeRoom(after: value?.count ?? 0)
             return markDirty(cache.add(key, fingerprint: fingerprint, value: value), key: key, isUnstored: isUnstored)
@@ -215,7 +243,7 @@ package final class Rows {
         dirty.removeClean(writing.count, from: first.key)
         for (slot, key) in writing {
             dirtyBytes -= cache.cost(at: slot)
-            if !cache.hasValue(at: slot) || !Self.isWorthKeeping(key) { cache.remove(at: slot) }
+            if !cache.hasValue(at: slot) || !Table.isWorthKeeping(key) { cache.remove(at: slot) }
         }
     }
 

@@ -3,23 +3,26 @@ import BusbarJSON
 /// Reads a range of the store's rows in pages, which start small since most scans stop early.
 struct StoredRows {
     private let store: any StoreReader
-    private let end: Bytes
+    private let isDescending: Bool
     private let onDamage: ((StoreError) -> Void)?
-    /// Where the next page begins, or `nil` if there is none.
-    private var start: Bytes?
+    /// What is left to read, if anything is.
+    private var rest: Range<Bytes>?
     private var page: ArraySlice<Row>
     private var limit: Int
 
     private static let pageBytes = 1 << 20
 
-    /// `known` is all of the range, where that has been read already.
-    init(_ store: any StoreReader, in range: Range<Bytes>, known: [Row]?, onDamage: ((StoreError) -> Void)?) {
+    /// `known` is all of the range, where that has been read already. `expected` is how many rows will be wanted.
+    init(
+        _ store: any StoreReader, in range: Range<Bytes>, known: [Row]?, descending: Bool = false, expected: Int? = nil,
+        onDamage: ((StoreError) -> Void)?
+    ) {
         self.store = store
         self.onDamage = onDamage
-        start = known == nil ? range.lowerBound : nil
-        end = range.upperBound
+        isDescending = descending
+        rest = known == nil ? range : nil
         page = (known ?? [])[...]
-        limit = store.isDistant ? 256 : 16
+        limit = expected ?? (store.isDistant ? 256 : 16)
     }
 
     /// The next row, checked, and without its checksum.
@@ -35,11 +38,20 @@ struct StoredRows {
     }
 
     private mutating func readPage() throws(StoreError) {
-        guard let from = start.take() else { return }
-        page = try store.rows(from: from, below: end, limit: limit, bytes: Self.pageBytes)[...]
+        guard let range = rest.take() else { return }
+        page = try store.rows(
+            from: range.lowerBound, below: range.upperBound, descending: isDescending, limit: limit,
+            bytes: Self.pageBytes)[...]
         guard page.count >= limit || page.reduce(0, { $0 + $1.value.count }) >= Self.pageBytes else { return }
         // A damaged key says nothing of where to go on.
-        start = page.last(where: \.isSound)?.key.successor
+        rest = page.last(where: \.isSound).map { range.rest(after: $0.key, descending: isDescending) }
         limit = min(limit * 4, 4096)
+    }
+}
+
+extension Range<Bytes> {
+    /// What is left of the range once a scan has passed that key.
+    package func rest(after key: Bytes, descending: Bool = false) -> Range<Bytes> {
+        descending ? lowerBound..<Swift.max(key, lowerBound) : Swift.min(key.successor, upperBound)..<upperBound
     }
 }

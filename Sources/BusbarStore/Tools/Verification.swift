@@ -18,8 +18,10 @@ package struct Verification {
     }
 
     private var latest: [Bytes: Latest] = [:]
+    private var hasIndexes = false
     private var pruned = Place()
     private var checkpoint = Place()
+    private var removals = Removals()
 
     /// `progress` is told how many records and rows have been read.
     package init(of store: any StoreReader, progress: (Int64) -> Void = { _ in }) throws(StoreError) {
@@ -28,8 +30,10 @@ package struct Verification {
             _ = try store.identity()
             pruned = try Pruned.read(from: store)?.place ?? Place()
             checkpoint = try Checkpoint.read(from: store)?.place ?? Place()
+            removals = try Removals.read(from: store) ?? Removals()
             try checkJournal(of: store, progress: progress)
             try checkRows(of: store, progress: progress)
+            if damage.isEmpty, hasIndexes { try checkIndexes(of: store) }
         } catch  where error.kind == .damaged {
             note(error.description)
         }
@@ -49,9 +53,11 @@ package struct Verification {
                     if block.firstPosition != position + 1 {
                         note("The journal lacks the records \(position + 1) to \(block.firstPosition - 1).")
                     }
-                    try block.forEachRecord { position, record throws(StoreError) in
-                        try check(record, at: position)
-                        return true
+                    try block.forEachEntry { entry throws(StoreError) in
+                        switch entry {
+                        case .record(let position, let encoded): try check(Record(decoding: encoded), at: position)
+                        case .removed(_, let changes): head += changes
+                        }
                     }
                 } catch {
                     note("\(error) It held the changes after seq \(head), up to \(stored.seq).")
@@ -69,12 +75,15 @@ package struct Verification {
     private mutating func check(_ record: Record, at position: Int64) throws(StoreError) {
         records += 1
         let isCheckpointed = position <= checkpoint.position
-        for write in try record.writes() where write.key.first == Table.entities.rawValue { latest[write.key] = nil }
+        for write in try record.writes() {
+            if write.key.first == Table.entities.rawValue { latest[write.key] = nil }
+            if write.key == IndexDefinition.rowKey { hasIndexes = true }
+        }
         guard record.isChange else { return }
         if record.seq != head + 1 { note("The change with seq \(record.seq) follows seq \(head).") }
         head = record.seq
         let key = Entity.key(plugin: record.plugin, key: record.key)
-        let isChained = latest[key].map { $0.seq == record.prev } ?? (record.prev <= pruned.seq)
+        let isChained = latest[key].map { $0.seq == record.prev } ?? (record.prev <= lastGone(of: key))
         if !isChained, damage.isEmpty {
             note("The change with seq \(record.seq) names the wrong prev, \(record.prev).")
         }
@@ -88,12 +97,13 @@ package struct Verification {
         try store.forEachPageOfRows { page throws(StoreError) in
             for row in page {
                 let expected = latest.removeValue(forKey: row.key)
+                if row.key == IndexDefinition.rowKey { hasIndexes = true }
                 do throws(StoreError) {
                     let value = try row.checkedValue()
                     guard row.key.first == Table.entities.rawValue else { continue }
                     let entity = try Entity(row: value)
                     entities += 1
-                    if isJournalWhole, !agrees(entity, value, with: expected) {
+                    if isJournalWhole, !agrees(entity, value, at: row.key, with: expected) {
                         note("\(Table.describe(row.key)), at seq \(entity.seq), differs from the journal.")
                     }
                 } catch {
@@ -109,9 +119,34 @@ package struct Verification {
         }
     }
 
+    /// The seq up to which an entity's changes may have been pruned or removed.
+    private func lastGone(of entityKey: Bytes) -> Int64 {
+        removals.marks.isEmpty ? pruned.seq : max(pruned.seq, removals[Entity.name(ofRow: entityKey).plugin].seq)
+    }
+
+    /// Compares the sum of each index's entries' checksums with that of the entries which its entities call for.
+    private mutating func checkIndexes(of store: any StoreReader) throws(StoreError) {
+        let rows = try Ledger(inspecting: store).rows
+        for index in try IndexDefinition.all(in: rows) where index.stage == .ready {
+            var difference: UInt64 = 0
+            try rows.scan(Entity.key(plugin: index.plugin, key: Bytes()).asPrefix) { key, row throws(StoreError) in
+                guard case let entity = try Entity(row: row), entity.exists else { return true }
+                let entry = index.entry(key: Entity.name(ofRow: key).key, view: entity.view)
+                difference &+= entry.key.checksum(seed: entry.value.checksum())
+                return true
+            }
+            try rows.scan(index.range) { key, value in
+                difference &-= key.checksum(seed: value.checksum())
+                return true
+            }
+            guard difference != 0 else { continue }
+            note("The index \(index.name.string.quoted) differs from its entities. Drop it, reload, and add it again.")
+        }
+    }
+
     /// A row may lag behind the journal only where the journal's change is after the checkpoint.
-    private func agrees(_ entity: Entity, _ value: Bytes, with expected: Latest?) -> Bool {
-        guard let expected else { return entity.seq <= pruned.seq }
+    private func agrees(_ entity: Entity, _ value: Bytes, at key: Bytes, with expected: Latest?) -> Bool {
+        guard let expected else { return entity.seq <= lastGone(of: key) }
         return entity.seq == expected.seq
             ? value.checksum() == expected.checksum : entity.seq < expected.seq && !expected.isCheckpointed
     }

@@ -3,16 +3,34 @@ import BusbarKit
 import BusbarProtocol
 import BusbarStore
 
-/// `bus.put`, which stores a state with no use case, route or middleware.
-struct RepairCommand {
+/// `bus.put` and `bus.erase`, which change an entity with no use case, route or middleware.
+struct RepairCommands {
     let runtime: EngineRuntime
     let pipeline: Pipeline
+    let indexes: Indexes
+    let eraser: Eraser
 
-    func perform(_ call: BusCall, _ arguments: Arguments) throws {
+    private func namedEntity(_ arguments: Arguments, for client: Client) throws(Fault) -> (RegisteredPlugin, key: Bytes)
+    {
         let name = try arguments.requiredString("plugin")
-        try call.client.requireRight(toRepair: name)
-        let plugin = try runtime.context.catalog.require(name)
-        let key = try arguments.requiredString("key", .key)
+        try client.requireRight(toRepair: name)
+        return (try runtime.context.catalog.require(name), try arguments.requiredString("key", .key))
+    }
+
+    /// Returns `false` if it is not done, and must be asked again in a moment.
+    func erase(_ call: BusCall, _ arguments: Arguments) throws -> Bool {
+        let (plugin, key) = try namedEntity(arguments, for: call.client)
+        let entityKey = Entity.key(plugin: plugin.name, key: key)
+        if pipeline.waitIfInUse(call, entityKey: entityKey) { return true }
+        guard try eraser.prepare(entityKey, didAppend: call.pending.noteRecord) else { return false }
+        append(
+            .erasure, .absent, for: call, plugin: plugin.name, key: key,
+            old: try runtime.ledger.rows.entity(at: entityKey))
+        return true
+    }
+
+    func put(_ call: BusCall, _ arguments: Arguments) throws {
+        let (plugin, key) = try namedEntity(arguments, for: call.client)
         guard let expected = try arguments.integer("expect") else { throw arguments.fault("expect", "is missing") }
         guard let state = try Self.value("state", in: arguments) else {
             throw arguments.fault("state", "is missing, or null")
@@ -28,11 +46,13 @@ struct RepairCommand {
         let old = try runtime.ledger.rows.entity(at: entityKey)
         if let conflict = Fault.conflict(expected: expected, version: old.version) { throw conflict }
         let version = (givenVersion ?? (old.exists ? old.schemaVersion : nil)).map { Int($0) }
-        var new = try Self.state(
-            state, view: view, version: version, of: plugin, hidesState: try hidesState(old), in: arguments)
+        if view == nil, !plugin.isSwift, try hidesState(old) {
+            throw arguments.fault(
+                "view", "is missing, and the entity has a view. To stop hiding, give a view equal to the state")
+        }
+        var new = try Self.state(state, view: view, version: version, of: plugin, in: arguments)
         if new.whole.isEquivalent(to: RawJSON(trusted: new.view)) { new.hidden = Bytes() }
-        append(new, for: call, plugin: plugin.name, key: key, prev: old.seq)
-        pipeline.didRepair(entityKey, to: try runtime.ledger.rows.entity(at: entityKey))
+        append(.repair, new, for: call, plugin: plugin.name, key: key, old: old)
     }
 
     /// Whether the entity has a view, or had one before a deletion that is still retained.
@@ -52,14 +72,9 @@ struct RepairCommand {
     }
 
     private static func state(
-        _ state: RawJSON, view: RawJSON?, version: Int?, of plugin: RegisteredPlugin, hidesState: Bool,
-        in arguments: Arguments
+        _ state: RawJSON, view: RawJSON?, version: Int?, of plugin: RegisteredPlugin, in arguments: Arguments
     ) throws(Fault) -> EncodedState {
         guard case .swift(let host) = plugin.service else {
-            guard view != nil || !hidesState else {
-                throw arguments.fault(
-                    "view", "is missing, and the entity has a view. To stop hiding, give a view equal to the state")
-            }
             return EncodedState(state: state, view: view, schemaVersion: version ?? 1)
         }
         var new = EncodedState(state: state, view: state, schemaVersion: version ?? host.schemaVersion)
@@ -73,20 +88,28 @@ struct RepairCommand {
     }
 
     /// The data is kept as a secret command's is, since it has the hidden state.
-    private func append(_ state: EncodedState, for call: BusCall, plugin: Bytes, key: Bytes, prev: Int64) {
-        let transaction = runtime.ledger.begin()
+    private func append(
+        _ kind: Record.Kind, _ state: EncodedState, for call: BusCall, plugin: Bytes, key: Bytes, old: Entity
+    ) {
+        var transaction = runtime.ledger.begin()
         let position = transaction.position
         let request = call.request
-        let id = request.id.isEmpty ? runtime.ids.next(at: position).id : request.id
-        let record = Record(
-            .repair, time: runtime.clock.time, seq: transaction.seq, prev: prev,
+        let id = call.outcomeID(in: runtime)
+        var record = Record(
+            kind, time: runtime.clock.time, seq: transaction.seq, prev: old.seq,
             schemaVersion: Int64(state.schemaVersion),
-            command: plugin + ".put", key: key, id: id, client: call.client.name,
+            command: plugin + (kind == .repair ? ".put" : ".erase"), key: key, id: id, client: call.client.name,
             data: request.id.isEmpty ? Bytes() : runtime.context.environment.secretDigest(request.data, id: id),
             meta: request.meta, view: state.view, hidden: state.hidden,
             result: (["seq": JSON(transaction.seq)] as JSON).raw.text)
-        runtime.ledger.append(record, with: transaction)
+        indexes.update(plugin: plugin, key: key, from: old.view, to: state.view, in: &transaction)
+        if kind == .erasure {
+            eraser.append(&record, with: transaction)
+        } else {
+            runtime.ledger.append(record, with: transaction)
+        }
         call.pending.name(id)
         pipeline.replies.answer(call.pending, as: call.client, with: record, at: position, isDuplicate: false)
+        pipeline.didRepair(Entity.key(plugin: plugin, key: key), to: record.entity)
     }
 }

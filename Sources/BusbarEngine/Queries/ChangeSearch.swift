@@ -1,0 +1,56 @@
+import BusbarJSON
+import BusbarStore
+
+/// Finds an entity's last change below a seq. It searches from both sides at once: back along the entity's own changes,
+/// which is quick if it has few, and back through the journal, which is quick if it has many.
+struct ChangeSearch {
+    enum Result: Equatable {
+        /// Its seq, or 0 if none is known. It need not be retained.
+        case found(Int64)
+        /// There may be one, but it is not retained.
+        case gone
+    }
+
+    private let plugin: Bytes
+    private let key: Bytes
+    private let before: Int64
+    private var own: Int64
+    /// The journal has none of the entity's changes between this seq and `before`.
+    private(set) var unsearched: Int64
+
+    init(plugin: Bytes, key: Bytes, before: Int64, in ledger: Ledger) throws(StoreError) {
+        self.plugin = plugin
+        self.key = key
+        self.before = before
+        own = try ledger.rows.entity(at: Entity.key(plugin: plugin, key: key)).seq
+        unsearched = before
+    }
+
+    /// Whether all that is retained below `before` has been gone through.
+    func hasExhausted(_ journal: Journal) -> Bool {
+        unsearched <= max(journal.pruned.seq, journal.removals[plugin].seq)
+    }
+
+    /// Reads up to so many blocks. Returns `nil` if that was not enough.
+    mutating func step(in journal: Journal, blocks: Int, untilExhausted: Bool) throws(StoreError) -> Result? {
+        for _ in 0..<blocks / 2 {
+            guard own >= before else { return .found(own) }
+            if hasExhausted(journal) {
+                guard !untilExhausted else { return .gone }
+            } else if let block = try journal.block(withChange: unsearched) {
+                var found: Int64?
+                try block.forEachRecord(seqs: 1...unsearched) { _, record in
+                    if record.key == key, record.plugin == plugin {
+                        found = record.seq < before ? record.seq : record.prev
+                    }
+                    return true
+                }
+                if let found { return .found(found) }
+                unsearched = try block.seqBefore()
+            }
+            guard let change = try journal.change(own) else { return .gone }
+            own = change.prev
+        }
+        return nil
+    }
+}
