@@ -23,6 +23,12 @@ static const struct {
     {"chart.js", (Text){
 #embed "site/chart.js" suffix(, 0)
     }},
+    {"concerns.js", (Text){
+#embed "site/concerns.js" suffix(, 0)
+    }},
+    {"consumers.js", (Text){
+#embed "site/consumers.js" suffix(, 0)
+    }},
     {"dom.js", (Text){
 #embed "site/dom.js" suffix(, 0)
     }},
@@ -32,14 +38,26 @@ static const struct {
     {"entities.js", (Text){
 #embed "site/entities.js" suffix(, 0)
     }},
+    {"entity.js", (Text){
+#embed "site/entity.js" suffix(, 0)
+    }},
     {"feeds.js", (Text){
 #embed "site/feeds.js" suffix(, 0)
+    }},
+    {"filters.js", (Text){
+#embed "site/filters.js" suffix(, 0)
+    }},
+    {"flow.js", (Text){
+#embed "site/flow.js" suffix(, 0)
     }},
     {"flows.js", (Text){
 #embed "site/flows.js" suffix(, 0)
     }},
     {"format.js", (Text){
 #embed "site/format.js" suffix(, 0)
+    }},
+    {"history.js", (Text){
+#embed "site/history.js" suffix(, 0)
     }},
     {"icon.svg", (Text){
 #embed "site/icon.svg" suffix(, 0)
@@ -62,8 +80,14 @@ static const struct {
     {"overview.js", (Text){
 #embed "site/overview.js" suffix(, 0)
     }},
+    {"plot.js", (Text){
+#embed "site/plot.js" suffix(, 0)
+    }},
     {"plugins.js", (Text){
 #embed "site/plugins.js" suffix(, 0)
+    }},
+    {"query.js", (Text){
+#embed "site/query.js" suffix(, 0)
     }},
     {"queues.js", (Text){
 #embed "site/queues.js" suffix(, 0)
@@ -71,14 +95,26 @@ static const struct {
     {"routes.js", (Text){
 #embed "site/routes.js" suffix(, 0)
     }},
+    {"storage.js", (Text){
+#embed "site/storage.js" suffix(, 0)
+    }},
     {"tables.css", (Text){
 #embed "site/tables.css" suffix(, 0)
+    }},
+    {"tail.js", (Text){
+#embed "site/tail.js" suffix(, 0)
+    }},
+    {"traces.js", (Text){
+#embed "site/traces.js" suffix(, 0)
     }},
     {"widgets.css", (Text){
 #embed "site/widgets.css" suffix(, 0)
     }},
     {"widgets.js", (Text){
 #embed "site/widgets.js" suffix(, 0)
+    }},
+    {"workers.js", (Text){
+#embed "site/workers.js" suffix(, 0)
     }},
 };
 

@@ -1,16 +1,23 @@
 // The live feed of changes.
 
 import { here } from "./address.js";
-import { read } from "./api.js";
 import { html } from "./dom.js";
+import { choice, chosenPlugins, filter, pluginChoice } from "./filters.js";
 import { count, counted } from "./format.js";
 import { inline } from "./json.js";
 import { monitor } from "./monitor.js";
-import { badge, card, code, empty, entityLink, filter, flowLink, moment, muted, notice, table } from "./widgets.js";
+import { Tail } from "./tail.js";
+import { badge, card, empty, entityLink, flowLink, moment, muted, notice, table } from "./widgets.js";
 
-const [CHANGES_A_READ, ENTRIES_KEPT] = [50, 200];
-/** How far back a new feed looks for changes that match its filter. */
-const LOOK_BACK = 10_000;
+/** The daemon filters by topic only, so a filter by status reads more. */
+const CHANGES_A_READ_BY_STATUS = 500;
+const STATUSES = {
+  new: { label: "New", holds: ({ prev, state }) => prev === 0 && state !== null },
+  changed: { label: "Changed", holds: ({ prev, state }) => prev > 0 && state !== null },
+  deleted: { label: "Deleted", holds: ({ state, erased }) => state === null && !erased },
+  erased: { label: "Erased", holds: ({ erased }) => erased },
+  announced: { label: "With notices", holds: ({ notices }) => notices.length > 0 },
+};
 const COLUMNS = {
   Seq: "number.tight",
   Time: "tight",
@@ -21,60 +28,27 @@ const COLUMNS = {
   Flow: "tight",
 };
 
-/** Follows the journal at a bounded cost, however busy the bus is: two small reads a poll at most. */
-class Feed {
-  /** Newest first: changes, and gaps as `{skipped, seq}`. */
-  entries = [];
-  isSampling = false;
-  #after;
-  #store;
-
-  constructor(topic) {
-    this.topic = topic;
-  }
-
-  async poll() {
-    const { head = 0, oldest = 1, store } = monitor.stats;
-    const isNew = this.#after === undefined || store !== this.#store;
-    if (isNew) [this.entries, this.#store] = [[], store];
-    const start = isNew ? head - (this.topic ? LOOK_BACK : CHANGES_A_READ) : this.#after;
-    const after = Math.max(start, oldest - 1);
-
-    let page = await this.#read(after);
-    let fresh = page.changes;
-    this.isSampling = false;
-    if (page.next < page.head) {
-      // Jump to where about one page is left, going by how many seqs this one took.
-      const resume = Math.max(page.next, page.head - (page.next - after));
-      const gap = resume > page.next ? [{ skipped: resume - page.next, seq: resume }] : [];
-      page = await this.#read(resume);
-      fresh = [...fresh, ...gap, ...page.changes];
-      this.isSampling = gap.length > 0 && !isNew;
-    }
-    if (!isNew && after > start) fresh.unshift({ skipped: after - start, seq: after });
-    this.#after = page.next;
-    this.entries = [...fresh.reverse(), ...this.entries].slice(0, ENTRIES_KEPT);
-  }
-
-  async #read(after) {
-    try {
-      return await read("changes", { after, topic: this.topic, limit: CHANGES_A_READ });
-    } catch (error) {
-      // Pruning or a restore has overtaken the stats, and the next poll will know of it.
-      if (error.code === "gone") Object.assign(error, { retry: true });
-      throw error;
-    }
-  }
+/** The tail that the filters in the URL call for, unless they exclude each other. */
+function chosenTail() {
+  const { topic = "", status } = here().query;
+  const options = Object.hasOwn(STATUSES, status)
+    ? { limit: CHANGES_A_READ_BY_STATUS, keeps: STATUSES[status].holds }
+    : {};
+  const plugins = chosenPlugins().map((plugin) => `${plugin}/`);
+  if (plugins.length === 0 || plugins.some((prefix) => topic.startsWith(prefix))) return new Tail(topic, options);
+  const topics = plugins.filter((prefix) => prefix.startsWith(topic));
+  return topics.length > 0 ? new Tail(topics, options) : undefined;
 }
 
 export function changes(_path, refresh) {
-  let feed;
+  let tail, tailAddress;
   let isPaused = false;
   const toggle = ({ target }) => {
     isPaused = !isPaused;
     target.textContent = isPaused ? "Resume" : "Pause";
     refresh();
   };
+  const statuses = Object.entries(STATUSES).map(([name, { label }]) => [name, label]);
   return {
     title: "Changes",
     summary: "The journal as it grows, newest first.",
@@ -82,19 +56,23 @@ export function changes(_path, refresh) {
       filter("topic", "Topic prefix, such as kv/site-1", refresh),
       html("button.pause", { type: "button", "aria-keyshortcuts": "p", onclick: toggle }, "Pause"),
     ],
+    filters: [choice("status", "Status", [["", "Any status"], ...statuses], refresh), pluginChoice(refresh)],
     async load() {
-      const { topic = "" } = here().query;
-      const isNew = feed?.topic !== topic;
-      if (isNew) feed = new Feed(topic);
-      if (isNew || !isPaused) await feed.poll();
+      const isNew = tailAddress !== location.hash;
+      if (isNew) [tail, tailAddress] = [chosenTail(), location.hash];
+      if (!tail)
+        return card(null, empty("No change can match", "The topic is of none of the plugins that are ticked."));
+      if (isNew || !isPaused) await tail.poll();
 
-      const head = Math.max(monitor.stats.head ?? 0, feed.entries[0]?.seq ?? 0);
-      const state = isPaused ? badge("Paused") : feed.isSampling ? badge("Sampling", "warn") : badge("Live", "good");
-      const hint = topic
-        ? ["None of the last ", count(LOOK_BACK), " has a topic that begins with ", code(topic), "."]
-        : "They appear here as they commit.";
-      const content = feed.entries.length > 0 ? table(COLUMNS, feed.entries.map(row)) : empty("No changes yet", hint);
-      return card(state, content, muted(`head ${count(head)}`));
+      const { entries, isSampling, start } = tail;
+      const head = Math.max(monitor.stats.head ?? 0, entries[0]?.seq ?? 0);
+      const live = isSampling ? badge("Sampling", "warn") : badge("Live", "good");
+      const hint = [
+        start > 0 && `None of the last ${count(head - start)} matches. `,
+        "They appear here as they commit.",
+      ];
+      const content = entries.length > 0 ? table(COLUMNS, entries.map(row)) : empty("No changes yet", hint);
+      return card(isPaused ? badge("Paused") : live, content, muted(`head ${count(head)}`));
     },
   };
 }
@@ -108,7 +86,7 @@ function row(entry) {
     html("code.command", command),
     entityLink(plugin, key),
     [notices.slice(0, 2).map((each) => notice(each)), notices.length > 2 && muted(`+${notices.length - 2}`)],
-    state === null ? badge("deleted", "bad") : inline(state, 120),
+    state === null ? badge(entry.erased ? "erased" : "deleted", "bad") : inline(state, 120),
     flowLink(entry),
   ];
   return { key: seq, cells };

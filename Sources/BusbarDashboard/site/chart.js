@@ -5,7 +5,7 @@ import { clock, duration, sum } from "./format.js";
 import { monitor, recent, WINDOW_MS } from "./monitor.js";
 import { card } from "./widgets.js";
 
-const [WIDTH, HEIGHT] = [1200, 200];
+export const [WIDTH, HEIGHT] = [1200, 200];
 const COLOURS = 8;
 
 export const colour = (index) => `series-${index % COLOURS}`;
@@ -32,33 +32,38 @@ export function chart({ title, series, format, least, isStacked = false, whenEmp
     const tip = svg("title", [clock(samples[index].end), ...lines].join("\n"));
     return svg("rect.tip", { "data-key": samples[index].end, x: left, width: right - left, height: HEIGHT }, tip);
   });
-  const plot = svg(
-    "svg",
-    { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, preserveAspectRatio: "none", role: "img", "aria-label": title },
-    svg("path.grid", { d: [0, HEIGHT / 2, HEIGHT].map((y) => `M0 ${y}H${WIDTH}`).join("") }),
-    series.map(({ colour }, index) =>
-      svg(`path.${isStacked ? "bars" : "line"}.${colour}`, { d: (isStacked ? bars : line)(slots, index) }),
-    ),
-    svg("g", tips),
+  const paths = series.map(({ colour }, index) =>
+    svg(`path.${isStacked ? "bars" : "line"}.${colour}`, { d: (isStacked ? bars : line)(slots, index) }),
   );
   const legend = series.map(({ name, colour, measure }) =>
     html("li", html(`i.swatch.${colour}`), name, html("b", format(measure(recent())))),
   );
+  return card(title, [
+    frame({
+      title,
+      scale: [format(top), format(top / 2), "0"],
+      times: [`${duration(WINDOW_MS)} ago`, `${duration(WINDOW_MS / 2)} ago`, "now"],
+      content: [paths, svg("g", tips)],
+    }),
+    html("ul.legend", legend.length > 0 ? legend : html("li", whenEmpty)),
+  ]);
+}
+
+/** A grid with three labels on each axis, around `content` that is drawn in `WIDTH` by `HEIGHT`. */
+export function frame({ title, scale, times, content }) {
   const axis = (kind, labels) =>
     html(
       `div.${kind}`,
       { "aria-hidden": "true" },
       labels.map((text) => html("span", text)),
     );
-  return card(title, [
-    html(
-      "div.chart",
-      axis("scale", [format(top), format(top / 2), "0"]),
-      plot,
-      axis("times", [`${duration(WINDOW_MS)} ago`, `${duration(WINDOW_MS / 2)} ago`, "now"]),
-    ),
-    html("ul.legend", legend.length > 0 ? legend : html("li", whenEmpty)),
-  ]);
+  const plot = svg(
+    "svg",
+    { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, preserveAspectRatio: "none", role: "img", "aria-label": title },
+    svg("path.grid", { d: [0, HEIGHT / 2, HEIGHT].map((y) => `M0 ${y}H${WIDTH}`).join("") }),
+    content,
+  );
+  return html("div.chart", axis("scale", scale), plot, axis("times", times));
 }
 
 function roundUp(value) {

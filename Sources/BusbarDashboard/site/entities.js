@@ -1,58 +1,63 @@
-// What is this entity's state, and how did it get there?
+// The entities of a plugin: filtered, sorted and counted.
 
-import { address, here } from "./address.js";
-import { read } from "./api.js";
+import { address, amended, here } from "./address.js";
+import { Fault, read } from "./api.js";
 import { html } from "./dom.js";
-import { counted, shellWord } from "./format.js";
-import { block, differences, inline, isObject } from "./json.js";
+import { entity } from "./entity.js";
+import { filter, setQuery } from "./filters.js";
+import { count, counted } from "./format.js";
+import { inline, print } from "./json.js";
 import { monitor } from "./monitor.js";
-import {
-  badge,
-  card,
-  code,
-  empty,
-  entityLink,
-  facts,
-  filter,
-  flowLink,
-  moment,
-  muted,
-  notice,
-  pager,
-  table,
-  terminal,
-} from "./widgets.js";
+import { leaves, narrowed, parseFilter } from "./query.js";
+import { card, code, empty, entityLink, failure, field, muted, pager, table } from "./widgets.js";
 
-const [ENTITIES_A_PAGE, CHANGES_A_PAGE, DIFFERENCES_SHOWN] = [50, 25, 20];
+const [ENTITIES_A_PAGE, FIELDS_SHOWN, GROUPS_SHOWN] = [50, 8, 50];
+/** A search that looked at more entities than this is repeated only when the user asks. */
+const CHEAP_SEARCH = 10_000;
 
 export const entities = ([plugin, key], refresh) =>
-  key === undefined ? browser(plugin, refresh) : entity(plugin, key);
+  key === undefined ? browser(plugin, refresh) : entity(plugin, key, refresh);
 
 function browser(plugin, refresh) {
+  let last;
+  const progress = html("span.muted", { role: "status" });
+  const onsubmit = (event) => {
+    event.preventDefault();
+    setQuery(Object.fromEntries(new FormData(event.target)));
+    last = undefined;
+    refresh();
+  };
+  const form = html(
+    "form.query",
+    { role: "search", onsubmit },
+    field("Filter, such as status=open total>=10", { name: "where", value: here().query.where }),
+    field("Count by a field", { name: "by", value: here().query.by }),
+    html("button", "Search"),
+    progress,
+  );
   return {
     title: "Entities",
-    summary: "Every entity of a plugin, in the order of their keys.",
+    summary: "A plugin's entities as they are now. A column's heading sorts by it.",
     controls: filter("prefix", "Keys that begin with…", refresh),
+    filters: form,
     everyMs: 2000,
     async load() {
-      const { prefix, after } = here().query;
       const names = (await read("describe")).plugins.map(({ name }) => name);
       if (names.length === 0) return card(null, empty("No plugins", "The configuration turns them all off."));
       plugin ??= busiest(names);
-      const { entities, next } = await read("list", { plugin, prefix, after, limit: ENTITIES_A_PAGE });
+      if (last?.hash !== location.hash || !last.isCostly) {
+        if (last?.hash !== location.hash) progress.textContent = "Searching…";
+        last = {
+          hash: location.hash,
+          ...(await search(plugin, here().query).finally(() => progress.replaceChildren())),
+        };
+      }
       const tabs = names.map((name) =>
         html("a", { href: address(["entities", name]), "aria-current": name === plugin && "true" }, name),
       );
-      const rows = entities.map(({ key, version, state }) => ({
-        key,
-        cells: [entityLink(plugin, key), String(version), inline(state, 200)],
-      }));
-      const hint = prefix ? ["No key of ", code(plugin), " begins with ", code(prefix), "."] : "A command creates one.";
-      const none = next ? empty("Only deleted entities here", "The next page goes on.") : empty("No entities", hint);
       return [
         html("nav.tabs", { "aria-label": "Plugins" }, tabs),
-        card(null, rows.length > 0 ? table({ Key: "name", Version: "number.tight", State: "rest" }, rows) : none),
-        pager("after", next),
+        last.hash === location.hash && results(plugin, last),
       ];
     },
   };
@@ -63,97 +68,103 @@ function busiest(plugins) {
   return plugins.reduce((best, plugin) => (done(plugin) > done(best) ? plugin : best));
 }
 
-function entity(plugin, key) {
-  return {
-    title: key,
-    trail: [
-      ["Entities", address(["entities"])],
-      [plugin, address(["entities", plugin])],
-    ],
-    controls: html("a.button", { href: address(["changes"], { topic: `${plugin}/${key}/` }) }, "Follow its changes"),
-    everyMs: 2000,
-    async load() {
-      const before = Number(here().query.before) || undefined;
-      // The oldest change on the page is compared with one more.
-      const [{ version, state }, history] = await Promise.all([
-        read("get", { plugin, key }),
-        read("history", { plugin, key, before, limit: CHANGES_A_PAGE + 1 }),
-      ]);
-      const { changes } = history;
-      const shown = history.next && changes.length > 1 ? changes.slice(0, -1) : changes;
-      const next = history.next && (shown.at(-1)?.seq ?? history.next);
-      const timeline = html(
-        "ol.timeline",
-        shown.map((change, index) => entry(change, changes[index + 1])),
-      );
-      const noHistory = empty("No changes here", version > 0 ? "The journal no longer has them." : "None is recorded.");
-      const present = version > 0 ? block(state) : empty("It does not exist", "It was deleted, or never created.");
-      const command = terminal(`busbar get ${shellWord(plugin)} ${shellWord(key)}`);
-      return html(
-        "div.split",
-        card("State", [present, html("div.padded", command)], muted(`version ${version}`)),
-        html(
-          "div.stack",
-          card(before ? `History before seq ${before}` : "History", shown.length > 0 ? timeline : noHistory),
-          pager("before", next, ["Newest", "Older"]),
-        ),
-      );
-    },
-  };
+/** `{page, totals?, isCostly}`, or `{error, isCostly}` for a query that is malformed or too large. */
+async function search(plugin, { prefix, where: text, sort, descending, by, after }) {
+  try {
+    const where = parseFilter(text);
+    const paging = { plugin, prefix, after, limit: ENTITIES_A_PAGE };
+    const [page, totals] = await Promise.all([
+      where || sort || descending
+        ? read("find", { ...paging, where, order: sort, descending: Boolean(descending) })
+        : read("list", paging),
+      (where || by) && read("count", { plugin, prefix, where, by }),
+    ]);
+    return { page, totals, isCostly: Math.max(page.examined ?? 0, totals?.examined ?? 0) > CHEAP_SEARCH };
+  } catch (error) {
+    if (error instanceof Fault && ["bad_data", "too_large"].includes(error.code)) return { error, isCostly: true };
+    throw error;
+  }
 }
 
-function entry(change, previous) {
-  const { seq, prev, time, command, state, notices, data, id, client, cause, meta } = change;
-  const before = prev === 0 ? null : previous?.state;
-  const [label, tone] =
-    state === null && before !== null
-      ? ["deleted", "bad"]
-      : before === null && state !== null
-        ? ["created", "good"]
-        : [];
-  const particulars = facts([
-    ["Id", code(id)],
-    ["Client", client],
-    ["Cause", cause && flowLink({ id: cause }, code(cause))],
-    ["Meta", meta && inline(meta, Infinity)],
-    ["Data", data && block(data)],
-    ["State after", block(state)],
-  ]);
-  return html(
-    `li.${tone ? `is-${tone}` : ""}`,
-    { "data-key": seq },
-    html(
-      "header",
-      html("code.command", command),
-      label && badge(label, tone),
-      html("span.aside", muted(`seq ${seq}`), moment(time, { precise: true }), flowLink(change)),
-    ),
-    before === undefined ? html("p.muted", "The state before this is not at hand.") : comparison(before, state),
-    notices.length > 0 &&
-      html(
-        "p.chips",
-        notices.map((each) => notice(each, { withData: true })),
-      ),
-    html("details", html("summary", "Command and whole state"), particulars),
+function results(plugin, { page, totals, error, isCostly }) {
+  if (error) {
+    const reset = html("p", html("a", { href: address(["entities", plugin]) }, "Show all entities"));
+    return card("This search cannot be made", html("div.padded.stack", failure(error), reset));
+  }
+  const { entities, next } = page;
+  const { prefix, where } = here().query;
+  const hint = where
+    ? "None matches the filter."
+    : prefix
+      ? ["No key of ", code(plugin), " begins with ", code(prefix), "."]
+      : "A command creates one.";
+  const none = next ? empty("Only deleted entities here", "The next page goes on.") : empty("No entities", hint);
+  const title = totals && `${count(totals.count)} ${totals.count === 1 ? "entity" : "entities"}`;
+  return [
+    totals?.groups?.length > 0 && groupsCard(totals),
+    card(title, entities.length > 0 ? entityTable(plugin, entities) : none, cost(page)),
+    isCostly && html("p.muted", "This search is large, so it does not refresh by itself. Search runs it again."),
+    pager("after", next),
+  ];
+}
+
+function cost({ examined, index }) {
+  return (
+    examined !== undefined &&
+    muted(`${count(examined)} examined, `, index ? ["by the index ", code(index)] : "with no index")
   );
 }
 
-function comparison(before, after) {
-  // An entity that comes or goes is shown member by member too.
-  const side = (state, other) => state ?? (isObject(other) ? {} : undefined);
-  const found = [...differences(side(before, after), side(after, before))];
-  if (found.length === 0) return html("p.muted", "No difference in the public state.");
-  const lines = found
-    .slice(0, DIFFERENCES_SHOWN)
-    .map(({ path, before, after }) => [
-      html("dt", code(path || "state")),
-      html(
-        "dd",
-        before !== undefined && html("del", inline(before)),
-        before !== undefined && after !== undefined && muted(" → "),
-        after !== undefined && html("ins", inline(after)),
-      ),
-    ]);
-  const more = found.length - lines.length;
-  return [html("dl.differences", lines), more > 0 && html("p.muted", `And ${counted(more, "more difference")}.`)];
+function groupsCard(totals) {
+  const { where, by } = here().query;
+  const { groups } = totals;
+  const rows = groups.slice(0, GROUPS_SHOWN).map(({ value, count: size }) => {
+    // No one condition takes in both `null` and a missing value, as this group does.
+    const href = value !== null && amended({ where: narrowed(where, by, value), after: undefined });
+    const share = html("progress", { max: totals.count, value: size, "aria-label": "Share" });
+    const cells = [href ? html("a", { href }, inline(value, 100)) : muted("null or missing"), count(size), share];
+    return { key: print(value), cells };
+  });
+  const more = groups.length - rows.length;
+  if (more > 0) rows.push({ key: "more", note: `And ${counted(more, "smaller group")}.` });
+  const columns = { Value: "name.fifth", Entities: "number.tight", Share: "" };
+  const section = card(["Counted by ", code(by)], table(columns, rows), cost(totals));
+  section.dataset.key = "groups";
+  return section;
+}
+
+/** A column for each of the commonest fields, and one with the whole state if those leave anything out. */
+function entityTable(plugin, entities) {
+  const fields = entities.map(({ state }) => new Map(leaves(state)));
+  const uses = Map.groupBy(
+    fields.flatMap((own) => [...own.keys()]),
+    (path) => path,
+  );
+  const { sort } = here().query;
+  const paths = [...uses.keys()].filter(Boolean);
+  const commonest = paths
+    .toSorted((one, other) => uses.get(other).length - uses.get(one).length)
+    .slice(0, FIELDS_SHOWN);
+  const shown = [...new Set([...paths.filter((path) => commonest.includes(path)), sort])].filter(Boolean);
+  const hasRest = [...uses.keys()].some((path) => !shown.includes(path));
+
+  const columns = [
+    ["Key", "name", sorter("Key", undefined)],
+    ["Version", "number.tight"],
+    ...shown.map((path) => [path, "field", sorter(code(path), path)]),
+    ...(hasRest ? [["State", "rest"]] : []),
+  ];
+  const rows = entities.map(({ key, version, state }, index) => {
+    const values = shown.map((path) => fields[index].has(path) && inline(fields[index].get(path), 40));
+    return { key, cells: [entityLink(plugin, key), muted(String(version)), ...values, inline(state, 200)] };
+  });
+  return table(columns, rows);
+}
+
+/** A heading that sorts by a path, or by key without one. A second click turns the order round. */
+function sorter(label, path) {
+  const { sort, descending } = here().query;
+  const order = sort === path && (descending ? "descending" : "ascending");
+  const href = amended({ sort: path, descending: order === "ascending" && "1", after: undefined });
+  return { order, content: html("a", { href }, label) };
 }

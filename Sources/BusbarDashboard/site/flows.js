@@ -1,157 +1,127 @@
-// A flow as a tree: a command, and every follow-up that came of it.
+// The latest flows, and how each of them stands.
 
-import { address, here } from "./address.js";
-import { read } from "./api.js";
+import { here } from "./address.js";
+import { Fault, read } from "./api.js";
 import { html } from "./dom.js";
-import { count, counted, shellWord } from "./format.js";
-import { monitor } from "./monitor.js";
-import {
-  badge,
-  card,
-  code,
-  empty,
-  entityLink,
-  failure,
-  field,
-  flowLink,
-  moment,
-  obstacle,
-  pluginOf,
-  table,
-  terminal,
-} from "./widgets.js";
+import { choice, chosenPlugins, pluginChoice, pluginNames } from "./filters.js";
+import { attemptsLink, finder, flow } from "./flow.js";
+import { counted } from "./format.js";
+import { Tail } from "./tail.js";
+import { culprit, FLOW_STATUSES, isOver, readFlow, verdict } from "./traces.js";
+import { card, empty, failure, flowLink, moment, muted, obstacle, pluginOf, table, targetLink } from "./widgets.js";
 
-const TONES = { done: "good", refused: "warn", pending: "info", parked: "bad", gave_up: "warn", discarded: "muted" };
-/** A flow that loops can have thousands of steps, each inside the last. */
-const [DONE_STEPS_SHOWN, STEPS_SHOWN, DEEPEST] = [200, 400, 10];
-const [CHANGES_SEARCHED, FLOWS_LISTED] = [200, 25];
+const [FLOWS_LISTED, FLOWS_SEARCHED, TIMER_FLOWS_READ] = [25, 200, 3];
+const COLUMNS = { Time: "tight", Flow: "tight", Key: "name", Status: "tight", "Went on to": "" };
+/** The lists whose follow-ups lead to flows of a status, however long ago those began. */
+const LISTS = { stuck: "parked", running: "pending" };
 
-export const flows = ([id]) => (id === undefined ? latestFlows() : flow(id));
+export const flows = ([id], refresh) => (id === undefined ? latestFlows(refresh) : flow(id));
 
-function finder(id) {
-  const onsubmit = (event) => {
-    event.preventDefault();
-    const { flow, client } = Object.fromEntries(new FormData(event.target));
-    location.hash = address(["flows", flow], { client });
-  };
-  return html(
-    "form",
-    { role: "search", onsubmit },
-    field("The id of any command", { name: "flow", value: id, required: true }),
-    monitor.stats.lists_clients && field("Its client", { name: "client", value: here().query.client }),
-    html("button", "Trace"),
-  );
-}
-
-function latestFlows() {
+function latestFlows(refresh) {
+  const search = new FlowSearch();
+  const statuses = Object.entries(FLOW_STATUSES).map(([name, { label }]) => [name, label]);
   return {
     title: "Flows",
     summary: "A flow is a command with all the follow-ups that came of it.",
     controls: finder(),
+    filters: [choice("status", "Status", [["", "Any status"], ...statuses], refresh), pluginChoice(refresh)],
     everyMs: 5000,
     async load() {
-      const { head = 0, oldest = 1 } = monitor.stats;
-      const after = Math.max(head - CHANGES_SEARCHED, oldest - 1);
-      const { changes } = await read("changes", { after, limit: CHANGES_SEARCHED });
-      const groups = [...Map.groupBy(changes, ({ flow, id }) => flow ?? id)].reverse().slice(0, FLOWS_LISTED);
-      const rows = groups.map(([id, [first, ...rest]]) => {
-        const later = [...new Set(rest.map(({ command }) => command))].map((command) => html("code.chip", command));
-        const cells = [
-          moment(first.time),
-          flowLink(first, html("code.command", first.command)),
-          entityLink(first.plugin, first.key),
-          html("span.chips", later),
-        ];
-        return { key: id, cells };
-      });
-      const columns = { Time: "tight", Flow: "tight", Key: "name.fifth", "Went on to": "" };
-      const none = empty("No flows yet", "Those that make a change appear here.");
-      return card("Latest flows", rows.length > 0 ? table(columns, rows) : none);
+      const plugins = chosenPlugins();
+      const status = Object.keys(FLOW_STATUSES).find((name) => name === here().query.status);
+      const { found, searched } = await search.run(plugins, status);
+      const hint = "A command that changed nothing, such as one that was refused, is in its entity's history.";
+      const none = empty(status || plugins.length > 0 ? "No such flow lately" : "No flows yet", hint);
+      const scope = status && muted(`among ${counted(searched, "recent flow")}`);
+      return card("Latest flows", found.length > 0 ? table(COLUMNS, found.map(row)) : none, scope);
     },
   };
 }
 
-function flow(id) {
-  return {
-    title: id,
-    trail: [["Flows", address(["flows"])]],
-    controls: finder(id),
-    everyMs: 2000,
-    async load() {
-      const { settled, steps, truncated } = await read("trace", { id, client: here().query.client });
-      const isStuck = steps.some(({ status, waits_for }) => status === "parked" || waits_for === "parked");
-      const state = settled ? badge("Settled", "good") : isStuck ? badge("Stuck", "bad") : badge("Running", "info");
-      const { roots, shown, isFlattened } = grow(steps, id);
-      const cause = steps[0]?.cause;
-      return card(
-        counted(steps.length, "step") + (truncated ? " or more" : ""),
-        [
-          cause && html("p.padded.muted", "Set off by ", flowLink({ id: cause }, code(cause)), "."),
-          html(
-            "div.scroller",
-            html(
-              "ul.tree",
-              roots.map((root) => branch(root, id)),
-            ),
-          ),
-          isFlattened && html("p.padded.muted", `Steps more than ${DEEPEST} deep are drawn side by side.`),
-          shown < steps.length && html("p.padded.muted", `${count(steps.length - shown)} of the steps are left out.`),
-        ],
-        state,
-      );
-    },
-  };
-}
+/** Finds flows by their changes. Each plugin has its own tail, so that a busy one does not hide the others. */
+class FlowSearch {
+  #tails = new Map();
+  /** The flows of the last run that are over, by the id that they were read by. */
+  #finished = new Map();
 
-/** Steps come after their causes. One whose cause is left out, or too deep, hangs from the nearest that will do. */
-function grow(steps, chosen) {
-  const top = { depth: 0, children: [] };
-  const holders = new Map();
-  let [shown, isFlattened] = [0, false];
-  for (const step of steps) {
-    const holder = holders.get(step.cause) ?? top;
-    const node = { step, depth: holder.depth + 1, children: [] };
-    const isShown = step.id === chosen || shown < (step.status === "done" ? DONE_STEPS_SHOWN : STEPS_SHOWN);
-    if (isShown) {
-      holder.children.push(node);
-      shown += 1;
-      isFlattened ||= node.depth === DEEPEST && holder.step.id !== step.cause;
+  async run(plugins, status) {
+    const matches = (flow) =>
+      (plugins.length === 0 || flow.steps.some(({ command }) => plugins.includes(pluginOf(command)))) &&
+      (!status || FLOW_STATUSES[status].holds(flow));
+    // A plugin that refuses makes no change, so a search by status goes by the changes of all.
+    const topics = (status ? pluginNames() : plugins).map((plugin) => `${plugin}/`);
+    const leads = [...(await this.#waiting(status)), ...(await this.#leads(topics.length > 0 ? topics : [""]))];
+
+    const [found, finished] = [new Map(), new Map()];
+    let searched = 0;
+    for (const { id, client } of leads.slice(0, FLOWS_SEARCHED)) {
+      const flow = this.#finished.get(id) ?? (await flowIfRetained(id, client));
+      if (!flow) continue;
+      searched += 1;
+      if (isOver(flow)) finished.set(id, flow);
+      if (matches(flow)) found.set(flow.steps[0].id, { flow, lead: { id, client } });
+      if (found.size === FLOWS_LISTED) break;
     }
-    holders.set(step.id, isShown && node.depth < DEEPEST ? node : holder);
+    this.#finished = finished;
+    const began = ({ flow }) => Date.parse(flow.steps[0].time ?? flow.steps[0].due) || Date.now();
+    return { found: [...found.values()].sort((one, other) => began(other) - began(one)), searched };
   }
-  return { roots: top.children, shown, isFlattened };
+
+  async #waiting(status) {
+    const list = LISTS[status];
+    return list ? (await read(list, { limit: FLOWS_LISTED }))[list].map(({ id }) => ({ id })) : [];
+  }
+
+  /** A change of each flow, newest first. Of a plugin's changes that stand alone, such as readings, only the latest. */
+  async #leads(topics) {
+    this.#tails = new Map(topics.map((topic) => [topic, this.#tails.get(topic) ?? new Tail(topic, { limit: 200 })]));
+    const tails = [...this.#tails.values()];
+    await Promise.all(tails.map((tail) => tail.poll()));
+    const changes = tails.flatMap(({ entries }) => entries.filter(({ skipped }) => !skipped));
+    changes.sort((one, other) => other.seq - one.seq);
+    const leads = [...Map.groupBy(changes, ({ flow, id }) => flow ?? id).values()];
+    const isKept = (group, index) => index < FLOWS_LISTED || group.some(({ flow, cause }) => flow ?? cause);
+    const byPlugin = Map.groupBy(leads, ([{ plugin }]) => plugin);
+    const kept = new Set([...byPlugin.values()].flatMap((groups) => groups.filter(isKept)));
+    return leads.filter((group) => kept.has(group)).map((group) => group.at(-1));
+  }
 }
 
-function branch({ step, children }, chosen) {
-  const { id, command, key, status, seq, time, error, waits_for, attempts } = step;
-  const plugin = pluginOf(command);
-  // The step of a `bus.put` does not name its entity's plugin.
-  const change = seq && plugin !== "bus" && address(["entities", plugin, key], { before: seq + 1 });
-  const box = html(
-    `div.step.is-${TONES[status]}`,
-    { "aria-current": id === chosen && "true" },
+async function flowIfRetained(id, client) {
+  try {
+    const flow = await readFlow(id, client, TIMER_FLOWS_READ);
+    return flow.steps.length > 0 ? flow : undefined;
+  } catch (error) {
+    if (error instanceof Fault && error.code === "not_found") return undefined;
+    throw error;
+  }
+}
+
+function row({ flow, lead }) {
+  const [first, ...rest] = flow.steps;
+  const later = [...new Set(rest.map(({ command }) => command))].map((command) => html("code.chip", command));
+  const step = culprit(flow);
+  const why =
+    step &&
     html(
-      "header",
-      html("code.command", command),
-      plugin !== "bus" && entityLink(plugin, key),
-      html("span.aside", badge(status.replace("_", " "), TONES[status])),
-    ),
-    html(
-      "p.muted",
-      code(id),
-      seq && [" · ", html("a", { href: change }, `seq ${seq}`)],
-      time && [" · ", moment(time, { precise: true })],
-    ),
-    waits_for &&
-      html("p.wait", "Waits for ", obstacle(step), attempts > 0 && `, after ${counted(attempts, "attempt")}`, "."),
-    error && failure(error),
-    status === "parked" && terminal(`busbar retry ${shellWord(id)}`),
-  );
-  const below =
-    children.length > 0 &&
-    html(
-      "ul",
-      children.map((child) => branch(child, chosen)),
+      "div.culprit",
+      html(
+        "p",
+        html("code.command", step.command),
+        " ",
+        targetLink(step),
+        step.waits_for && [" waits for ", obstacle(step)],
+      ),
+      step.error && failure(step.error),
+      attemptsLink(step),
     );
-  return html("li", { "data-key": id }, box, below);
+  const time = first.time ?? first.due;
+  const cells = [
+    time && moment(time),
+    flowLink(lead, html("code.command", first.command)),
+    targetLink(first),
+    verdict(flow),
+    [html("span.chips", later), why],
+  ];
+  return { key: first.id, cells };
 }

@@ -48,11 +48,16 @@ export function relative(time) {
   return ahead > 0 ? `in ${duration(ahead)}` : `${duration(-ahead)} ago`;
 }
 
+/** In the form of ISO 8601, less the zone. */
+export function localTime(time) {
+  const date = new Date(time);
+  return new Date(date - date.getTimezoneOffset() * 60_000).toISOString().slice(0, -1);
+}
+
 /** Local time, with the date unless that is today. */
 export function clock(time, { precise = false } = {}) {
   const date = new Date(time);
-  const local = new Date(date - date.getTimezoneOffset() * 60_000);
-  const [day, hour] = local.toISOString().split("T");
+  const [day, hour] = localTime(date).split("T");
   const text = hour.slice(0, precise ? 12 : 8);
   return date.toDateString() === new Date().toDateString() ? text : `${day} ${text}`;
 }

@@ -15,6 +15,10 @@ class Numeral {
   valueOf() {
     return Number(this.text);
   }
+
+  toJSON() {
+    return JSON.rawJSON(this.text);
+  }
 }
 
 export function parse(text) {
@@ -24,6 +28,9 @@ export function parse(text) {
 }
 
 export const isObject = (value) => value instanceof Object && Object.getPrototypeOf(value) === Object.prototype;
+
+export const isNumber = (value) => typeof value === "number" || value instanceof Numeral;
+export const isEmpty = (value) => isObject(value) && Object.keys(value).length === 0;
 
 /** Yields `[kind, text]` for each piece of a value's text. Without a `margin` it is all on one line. */
 function* tokens(value, margin) {

@@ -1,12 +1,13 @@
 // The frame around the views: navigation, refreshing, the keyboard, the theme, and the notice of an outage.
 //
 // A view is a function of the URL's arguments and of `refresh`, which asks for a load now. It returns
-// `{title, trail?, summary?, controls?, everyMs?, load}`. The controls are built once. `load` gives the rest of the
-// page, and is called again every `everyMs`, though never twice at once.
+// `{title, trail?, summary?, controls?, filters?, everyMs?, load}`. The controls and filters are built once. `load`
+// gives the rest of the page, and is called again every `everyMs`, though never twice at once.
 
 import { address, here } from "./address.js";
 import { Fault, Outage } from "./api.js";
 import { changes } from "./changes.js";
+import { consumers } from "./consumers.js";
 import { html, update } from "./dom.js";
 import { entities } from "./entities.js";
 import { feeds, rejected } from "./feeds.js";
@@ -15,8 +16,9 @@ import { clock, rate } from "./format.js";
 import { health, monitor, watch } from "./monitor.js";
 import { overview } from "./overview.js";
 import { plugins } from "./plugins.js";
-import { consumers, parked, pending, timers, workers } from "./queues.js";
+import { parked, pending, timers } from "./queues.js";
 import { card, empty } from "./widgets.js";
+import { workers } from "./workers.js";
 
 const SECTIONS = [
   { path: "", label: "Overview", view: overview },
@@ -56,7 +58,8 @@ function show() {
   const heading = html("h1", { tabindex: -1 }, page.title);
   const titles = html("div", trail && html("p.trail", trail), heading, page.summary && html("p.muted", page.summary));
   const body = html("div.stack");
-  find("main").replaceChildren(html("header", titles, html("div.controls", page.controls)), body);
+  const header = html("header", titles, html("div.controls", page.controls));
+  find("main").replaceChildren(header, html("div.filters", page.filters), body);
   document.title = `${page.title} · Busbar`;
   drawFrame();
 
@@ -106,8 +109,8 @@ function drawFrame() {
 
 function onKey(event) {
   if (event.ctrlKey || event.metaKey || event.altKey) return;
-  if (event.target.matches("input")) return;
-  const target = event.key === "/" ? find("main input") : find(`[aria-keyshortcuts="${CSS.escape(event.key)}"]`);
+  if (event.target.matches("input:not([type=checkbox]), select")) return;
+  const target = find(event.key === "/" ? "main [type=search]" : `[aria-keyshortcuts="${CSS.escape(event.key)}"]`);
   if (!target) return;
   event.preventDefault();
   if (target.matches("input")) target.select();

@@ -2,9 +2,11 @@
 
 import { address } from "./address.js";
 import { chart, colour } from "./chart.js";
+import { concerns, refusedFlows } from "./concerns.js";
 import { html } from "./dom.js";
 import { count, counted, duration, latency, rate, size, sum } from "./format.js";
-import { health, isStaffed, monitor, perSecond, quantile, recent } from "./monitor.js";
+import { monitor, perSecond, quantile, recent } from "./monitor.js";
+import { storage } from "./storage.js";
 import { alarming, card, code, empty, facts, muted, table } from "./widgets.js";
 
 export function overview() {
@@ -19,33 +21,10 @@ export function overview() {
         throughput(stats),
         html("div.pair", latencies(), errors()),
         html("div.pair", outcomes(stats), daemon(stats)),
+        storage(stats),
       ];
     },
   };
-}
-
-function concerns(stats) {
-  const concern = (tone, text, view, action) =>
-    html(`p.concern.${tone}`, html("span", text), view && html("a", { href: address([view]) }, action));
-  const { tone, advice } = health();
-  const unstaffed = Object.entries(stats.workers).filter(([, pool]) => pool.waiting > 0 && !isStaffed(pool));
-  const away = Object.entries(stats.subscriptions ?? {}).filter(([, { connected }]) => !connected);
-  return [
-    advice !== undefined && concern(tone, advice),
-    stats.parked > 0 &&
-      concern("bad", `${counted(stats.parked, "parked follow-up")} will not run without you.`, "parked", "See why"),
-    unstaffed.map(([plugin, { waiting }]) =>
-      concern(
-        "warn",
-        `No worker serves ${plugin}, which has ${counted(waiting, "task")} waiting.`,
-        "workers",
-        "See workers",
-      ),
-    ),
-    away.length > 0 &&
-      stats.role === "leader" &&
-      concern("warn", `No publisher is connected to ${away.map(([name]) => name).join(", ")}.`, "feeds", "See feeds"),
-  ];
 }
 
 function tiles(stats) {
@@ -118,7 +97,7 @@ function outcomes(stats) {
       [html(`i.swatch.${pluginColour(stats, plugin)}`), name],
       rate(perSecond(recent(), "commands", plugin)),
       count(ok),
-      alarming(refused, "warn"),
+      refused > 0 ? html("a.warn", { href: refusedFlows([plugin]) }, count(refused)) : muted("0"),
       html("span", { title: breakdown.join("\n") }, alarming(sum(Object.values(failures)), "bad")),
     ];
     return { key: plugin, cells };

@@ -15,7 +15,7 @@ const server = ({ served_by }) => (served_by === "workers" ? badge("workers", "i
 function allPlugins() {
   return {
     title: "Plugins",
-    summary: "What this bus serves. A route turns one plugin's notice or refusal into a follow-up for another.",
+    summary: "What this bus serves. A route is a way by which one plugin sends follow-ups to another.",
     everyMs: 5000,
     async load() {
       const { plugins, routes, version, protocol } = await read("describe");
@@ -29,7 +29,7 @@ function allPlugins() {
       });
       const noRoutes = empty(
         "No routes",
-        "An application's coordinator declares them. Workers send follow-ups directly.",
+        "A coordinator declares them. A worker's appear once it has sent a follow-up.",
       );
       return [
         card("Routes", routes.length > 0 ? routeDrawing(routes) : noRoutes),

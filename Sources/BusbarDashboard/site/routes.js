@@ -44,7 +44,9 @@ function drawing(routes) {
       svg("text", { x: centre(index) }, name),
     ),
   );
-  const description = routes.map(({ from, to, on }) => `${from} to ${to} on a ${on}`).join("; ");
+  const description = routes
+    .map(({ from, to, on }) => `${from} to ${to} ${on === "worker" ? "by" : "on"} a ${on}`)
+    .join("; ");
   const frame = { width, height, viewBox: `0 ${-reach(-1)} ${width} ${height}` };
   return html(
     "div.scroller",
@@ -68,7 +70,7 @@ function arrow({ start, end, side, rise, triggers }) {
   const neck = edge + side * 9;
   const pull = edge + (side * rise * 4) / 3;
   return svg(
-    `g.arrow.${triggers.includes("notice") ? "" : "dashed"}`,
+    `g.arrow.${triggers.every((on) => on === "refusal") ? "dashed" : ""}`,
     svg("path.shaft", { d: `M${start} ${edge}C${start} ${pull} ${end} ${pull} ${end} ${neck}` }),
     svg("path.head", { d: `M${end} ${edge + side}L${end - 4.5} ${neck + side}h9z` }),
     svg("text", { x: (start + end) / 2, y: edge + side * (rise + 11) }, triggers.join(", ")),

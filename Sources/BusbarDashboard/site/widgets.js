@@ -2,8 +2,8 @@
 
 import { address, amended, here } from "./address.js";
 import { html } from "./dom.js";
-import { clock, count } from "./format.js";
-import { inline, isObject } from "./json.js";
+import { clock, count, counted } from "./format.js";
+import { inline, isEmpty } from "./json.js";
 
 export const badge = (text, tone = "") => html(`span.badge.${tone}`, text);
 export const muted = (...content) => html("span.muted", content);
@@ -24,12 +24,17 @@ export function facts(pairs) {
   );
 }
 
-/** `columns` maps each heading to the class of its cells. A row is `{key, cells}`, or `{key, note}` to span them. */
+/**
+ * `columns` maps each heading to the class of its cells, or lists `[heading, class, sorter?]`, where a sorter is
+ * `{order, content}`. A row is `{key, cells}`, or `{key, note}` to span them.
+ */
 export function table(columns, rows) {
-  const headings = Object.entries(columns);
+  const headings = Array.isArray(columns) ? columns : Object.entries(columns);
   const head = html(
     "tr",
-    headings.map(([heading, kind]) => html(`th.${kind}`, { scope: "col" }, heading)),
+    headings.map(([heading, kind, sorter]) =>
+      html(`th.${kind}`, { scope: "col", "aria-sort": sorter?.order }, sorter?.content ?? heading),
+    ),
   );
   const body = rows.map(({ key, cells, note }) => {
     const content = cells
@@ -40,6 +45,10 @@ export function table(columns, rows) {
   return html("div.scroller", html("table", html("thead", head), html("tbody", body)));
 }
 
+/** A card with a table, or with `empty(...whenEmpty)` if there are no rows. */
+export const listing = (columns, rows, ...whenEmpty) =>
+  card(null, rows.length > 0 ? table(columns, rows) : empty(...whenEmpty));
+
 /** Links to the first page and the next. `cursor` is the query's name for where a page starts. */
 export function pager(cursor, next, [firstLabel, nextLabel] = ["First page", "Next page"]) {
   const links = [
@@ -47,15 +56,6 @@ export function pager(cursor, next, [firstLabel, nextLabel] = ["First page", "Ne
     next && html("a.button", { href: amended({ [cursor]: next }), rel: "next" }, nextLabel),
   ].filter(Boolean);
   return links.length > 0 && html("div.pager", links);
-}
-
-/** A field that keeps its text in the query under `name`. Typing goes back to the first page. */
-export function filter(name, label, onChange) {
-  const oninput = ({ target }) => {
-    history.replaceState(null, "", amended({ [name]: target.value, after: undefined }));
-    onChange();
-  };
-  return field(label, { name, value: here().query[name], oninput });
 }
 
 export function field(label, attributes) {
@@ -87,24 +87,36 @@ function toast(text) {
 
 export const pluginOf = (command) => command.split(".")[0];
 
-export function entityLink(plugin, key, query) {
-  return html("a.key", { href: address(["entities", plugin, key], query) }, key);
+export const entityLink = (plugin, key) => html("a.key", { href: address(["entities", plugin, key]) }, key);
+
+/** The plugin that a step or follow-up is aimed at. The name of a command such as `bus.put` does not tell it. */
+export const targetOf = ({ plugin, command }) =>
+  plugin ?? (pluginOf(command) === "bus" ? undefined : pluginOf(command));
+
+/** A link to the entity that a step or follow-up is aimed at, by default with its key as the text. */
+export function targetLink(step, text) {
+  const plugin = targetOf(step);
+  if (!plugin) return undefined;
+  return text ? html("a", { href: address(["entities", plugin, step.key]) }, text) : entityLink(plugin, step.key);
 }
+
+/** The entity that sent a follow-up, if one did. */
+export const sender = ({ from }) =>
+  from && html("span.sender", `from ${from.plugin} `, entityLink(from.plugin, from.key));
 
 export function flowLink({ id, client }, text = "Trace") {
   return html("a", { href: address(["flows", id], { client }), title: `The flow of ${id}` }, text);
 }
 
 export function notice({ name, data }, { withData = false } = {}) {
-  const hasData = !isObject(data) || Object.keys(data).length > 0;
-  return html("span.notice", badge(name, "info"), withData && hasData && inline(data));
+  return html("span.notice", badge(name, "info"), withData && !isEmpty(data) && inline(data));
 }
 
-/** An error object of the protocol. */
-export function failure({ code: errorCode, reason, message }) {
+/** An error object of the protocol. Where there is a `detail`, the message only points to the log, and is left out. */
+export function failure({ code: errorCode, reason, message }, detail) {
   const label = reason ? `${errorCode}: ${reason}` : errorCode;
   const tone = ["refused", "gave_up"].includes(errorCode) ? "warn" : "bad";
-  return html("p.failure", html(`code.${tone}`, label), " ", message);
+  return html("p.failure", html(`code.${tone}`, label), " ", detail ? html("span.detail", detail) : message);
 }
 
 const WAITS = {
@@ -116,6 +128,12 @@ const WAITS = {
 
 /** What a pending follow-up waits for. */
 export const obstacle = ({ waits_for, behind }) => WAITS[waits_for]?.(behind) ?? waits_for;
+
+/** The same as a sentence, if the follow-up or timer waits at all. */
+export function waiting(followUp) {
+  const tries = followUp.attempts > 0 && `, after ${counted(followUp.attempts, "attempt")}`;
+  return followUp.waits_for && html("p.wait", "Waits for ", obstacle(followUp), tries, ".");
+}
 
 /** A number that is drawn to the eye unless it is zero. */
 export const alarming = (number, tone) => html(`span.${number > 0 ? tone : "muted"}`, count(number));

@@ -1,0 +1,76 @@
+// What needs attention, the most pressing first. Each concern leads to its cause.
+
+import { address } from "./address.js";
+import { html } from "./dom.js";
+import { count, counted, relative } from "./format.js";
+import { health, isStaffed } from "./monitor.js";
+
+/** For how long a rejected input stays a concern, and from how many unread changes a reader is one. */
+const [REJECTION_MS, FAR_BEHIND] = [600_000, 1000];
+
+export const refusedFlows = (plugins = []) => address(["flows"], { status: "refused", plugins: plugins.join(",") });
+
+const concern = (kind, tone, text, href, action) =>
+  html(`p.concern.${tone}`, { "data-key": kind }, html("span", text), href && html("a", { href }, action));
+
+export const concerns = (stats) =>
+  [daemon, parked, workers, feeds, rejections, readers, givingUp, erasures, refusals].map((check) => check(stats));
+
+function daemon() {
+  const { tone, advice } = health();
+  return advice !== undefined && concern("daemon", tone, advice);
+}
+
+function parked({ parked: total }) {
+  const text = `${counted(total, "parked follow-up")} will not run without you.`;
+  return total > 0 && concern("parked", "bad", text, address(["parked"]), "See why");
+}
+
+function workers(stats) {
+  const unstaffed = Object.entries(stats.workers).filter(([, pool]) => pool.waiting > 0 && !isStaffed(pool));
+  return unstaffed.map(([plugin, { waiting }]) => {
+    const text = `No worker serves ${plugin}, which has ${counted(waiting, "task")} waiting.`;
+    return concern(`worker ${plugin}`, "bad", text, address(["workers"]), "See workers");
+  });
+}
+
+function feeds({ subscriptions = {}, role }) {
+  const away = Object.keys(subscriptions).filter((name) => !subscriptions[name].connected);
+  const text = `No publisher is connected to ${away.join(", ")}.`;
+  return away.length > 0 && role === "leader" && concern("feeds", "warn", text, address(["feeds"]), "See feeds");
+}
+
+function rejections({ latest_rejections: [latest] = [], rejected_inputs: total }) {
+  if (!latest || Date.now() - new Date(latest.time) > REJECTION_MS) return undefined;
+  const text = `${counted(total, "input")} rejected, the latest from ${latest.source} ${relative(latest.time)}.`;
+  return concern("rejected", "warn", text, address(["rejected"]), "See why");
+}
+
+function readers({ consumer_lag: lags = {} }) {
+  const behind = Object.entries(lags).filter(([, lag]) => lag >= FAR_BEHIND);
+  if (behind.length === 0) return undefined;
+  const [name, lag] = behind.reduce((worst, next) => (next[1] > worst[1] ? next : worst));
+  const others = behind.length > 1 ? `, and ${count(behind.length - 1)} more are far behind` : "";
+  const text = `The reader ${name} is ${counted(lag, "change")} behind${others}.`;
+  return concern("readers", "warn", text, address(["consumers"]), "See readers");
+}
+
+function givingUp({ gave_up: total }) {
+  const text = `${counted(total, "follow-up")} gave up since the start.`;
+  return total > 0 && concern("gave up", "warn", text, address(["flows"], { status: "gave_up" }), "See flows");
+}
+
+function erasures({ erasing }) {
+  return (
+    erasing > 0 &&
+    concern("erasing", "info", `The bytes of ${counted(erasing, "erasure")} are still being overwritten.`)
+  );
+}
+
+/** Refusals are part of many applications' normal work, so this one has no colour. */
+function refusals({ outcomes }) {
+  const refusing = Object.entries(outcomes).filter(([, { refused }]) => refused > 0);
+  const tallies = refusing.map(([plugin, { refused }]) => `${count(refused)} by ${plugin}`);
+  const text = `Refusals since the start: ${tallies.join(", ")}.`;
+  return refusing.length > 0 && concern("refused", "plain", text, refusedFlows(), "See flows");
+}
