@@ -10,7 +10,7 @@ VENV := .build/venv
 DINER_FLAGS := --package-path $(DINER) --scratch-path .build/diner
 SWIFT_FLAGS := -Xswiftc -warnings-as-errors
 SWIFT_SOURCES := Package.swift Sources Tests $(DINER)/Package.swift $(DINER)/Sources $(DINER)/Tests
-PYTHON_SOURCES := clients/python/src docs/recipes scripts
+PYTHON_SOURCES := clients/python/src docs/recipes scripts Examples/Greenhouse
 
 .PHONY: build run demo test test-swift test-daemon lint format bench simulate fuzz test-threads test-systemd deb install clean
 
