@@ -255,7 +255,7 @@ def test_trace_draws_a_tree(stuck):
         "oven.bake left  done  id bake",
         "├─ counter.reset loaves  done  seq 1",
         '└─ bell.ring hall  parked  There is no plugin "bell".',
-        "The flow has not settled.",
+        "The flow is stuck: something is parked, and waits for retry or discard.",
     ]
 
 

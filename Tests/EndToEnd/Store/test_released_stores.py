@@ -11,7 +11,9 @@ from contextlib import closing
 from datetime import datetime, timezone
 
 import pytest
-from harness import ROOT, assert_succeeded
+from erasing import erase, traces
+from harness import ROOT, assert_succeeded, wait_until
+from query_model import index, wait_for_indexes
 
 ERAS = ("rows", "tail")
 FORMATS = sorted((ROOT / "Tests/Stores").glob("format-*"))
@@ -117,6 +119,83 @@ def test_the_work_left_in_a_released_store_can_be_finished(copy, answers, kind):
     assert_succeeded(copy.tool("verify"))
     stats = copy.up().connect_once_leading().read("stats")
     assert (stats["pending"], stats["parked"], stats["timers"], stats["head"]) == (0, 0, 0, reply["seq"])
+
+
+def test_a_released_stores_entities_can_be_inspected_and_their_flows_mended(copy, answers, kind):
+    client = copy.up().connect_once_leading()
+    for era in ERAS:
+        oven = {"plugin": "oven", "key": f"{era}/oven"}
+        seen = client.read("inspect", **oven)
+        (timer,), (ring,), (parked,) = seen["timers"], seen["pending"], seen["parked"]
+        assert (timer["name"], ring["data"], parked["data"]) == ("cool", {"times": 2}, {"amount": "many"})
+        assert timer["from"] == ring["from"] == parked["from"] == oven
+        assert client.read("inspect", plugin="bell", key=era)["pending"] == [ring]
+        assert client.read("inspect", plugin="counter", key=f"{era}/till")["timers"][0]["name"] == era
+        trace = client.read("trace", id=parked["id"])
+        assert trace["stuck"] and [each["status"] for each in trace["steps"][0]["timers"]] == ["set"]
+        for entry in (timer, ring, parked):
+            client.read("discard", id=entry["id"])
+        rung = client.take()
+        assert (rung["key"], rung["data"]["error"]["reason"]) == (oven["key"], "discarded")
+        client.report(rung)
+
+        till = {"plugin": "counter", "key": f"{era}/till"}
+        client.ask("counter.add", till["key"], {"amount": 8})
+        refusal, *older = client.read("history", **till, all=True)["entries"]
+        assert refusal["error"]["reason"] == "overflow"
+        assert [each for each in older if "seq" in each] == client.read("history", **till)["changes"]
+    assert_succeeded(copy.tool("verify"))
+
+
+def test_a_released_store_can_be_indexed_searched_and_read_as_it_was(copy, answers, kind):
+    copy.config.write_text(copy.config.read_text() + index("value", "value", plugin="counter"))
+    client = copy.up().connect_once_leading()
+    wait_for_indexes(client)
+    result = client.read("find", plugin="counter", where={"value": {"gt": 1}}, order="value")
+    assert ([each["key"] for each in result["entities"]], result["index"]) == (
+        ["pruned", "rows/till", "tail/till"],
+        "value",
+    )
+    for era in ERAS:
+        entity = {"plugin": "kv", "key": f"{era}/deleted"}
+        deletion, creation = client.read("history", **entity)["changes"]
+        assert client.read("get", **entity, at=creation["time"]) == {"version": creation["seq"], "state": {"value": 1}}
+        assert (
+            client.read("changes", since=deletion["time"], topic=f"kv/{era}/deleted/")["changes"][-1]["seq"]
+            == deletion["seq"]
+        )
+    assert_succeeded(copy.tool("verify"))
+
+
+def test_what_a_released_version_stored_can_be_erased(request, copy, answers, kind):
+    texts = {"x" * 600, '"pin"', "traceparent", '"many"'}
+    client = copy.up().connect_once_leading()
+    assert traces(request, copy, texts) == texts
+    for era in ERAS:
+        for topic in ["kv/large", "oven/oven", "counter/till", "counter/parked"]:
+            plugin, key = topic.split("/")
+            erase(client, plugin, f"{era}/{key}")
+    assert traces(request, copy, texts) == set()
+    assert_succeeded(copy.tool("verify"))
+    copy.crash()
+    client = copy.up().connect_once_leading()
+    repeats = [client.ask("counter.add", "rows/till", {"amount": 1}, id=f"rows-{number}") for number in (1, 2)]
+    assert [(each["ok"], each["erased"]) for each in repeats] == [(True, True), (False, True)]
+    assert {timer["command"] for timer in client.read("timers")["timers"]} == {"kv.expire", "lease.expire"}
+    assert (client.take("bell")["data"], client.read("stats")["parked"]) == ({"times": 2}, 0)
+
+
+def test_a_plugins_own_age_reaches_what_a_released_version_stored(copy, answers, kind):
+    client = copy.up().connect_once_leading()
+    kept = client.read("changes", topic="counter/")["changes"]
+    for consumer in ("audit", *ERAS):
+        client.read("forget", consumer=consumer)
+    copy.config.write_text(copy.config.read_text() + 'plugins.kv.age = "1ms"')
+    client.read("reload")
+    wait_until(lambda: client.read("changes", topic="kv/")["changes"] == [])
+    assert client.read("changes", topic="counter/")["changes"] == kept
+    assert client.state("kv", "tail/large") == {"value": "x" * 600}
+    assert_succeeded(copy.tool("verify"))
 
 
 @pytest.mark.parametrize("kind", ["sqlite"])
