@@ -62,6 +62,7 @@ let package = Package(
         .systemLibrary(name: "CBusbarMemory", path: "Sources/C/CBusbarMemory"),
         .target(name: "CBusbarTOML", path: "Sources/C/CBusbarTOML", linkerSettings: [.linkedLibrary("tomlplusplus")]),
 
+        .target(name: "CBusbarZones", path: "Sources/C/CBusbarZones", linkerSettings: [.linkedLibrary("cctz")]),
         .target(name: "CBusbarPeerHooks", path: "Sources/C/CBusbarPeerHooks"),
 
         module("BusbarJSON"),
@@ -71,7 +72,8 @@ let package = Package(
         module("KVPlugin", in: "Plugins/KV", ["BusbarKit"]),
         module("LeasePlugin", in: "Plugins/Lease", ["BusbarKit"]),
         module("BusbarStore", ["BusbarJSON", "CBusbarMemory", "CBusbarSodium", "CBusbarXXHash"]),
-        module("BusbarEngine", ["BusbarJSON", "BusbarKit", "BusbarProtocol", "BusbarStore"]),
+        module("BusbarCron", ["BusbarJSON", "CBusbarZones"]),
+        module("BusbarEngine", ["BusbarCron", "BusbarJSON", "BusbarKit", "BusbarProtocol", "BusbarStore"]),
         module("BusbarFeeds", ["BusbarJSON", "BusbarProtocol", "CBusbarCBOR", "CBusbarMessagePack", "CBusbarZlib"]),
         module("BusbarSystem", ["BusbarJSON", "CBusbarLinux"]),
         module("BusbarZeroMQ", ["BusbarJSON", "CBusbarZeroMQ"]),
@@ -91,7 +93,8 @@ let package = Package(
         module(
             "Busbar",
             [
-                "BusbarClient", "BusbarDaemon", "BusbarFeeds", "BusbarJSON", "BusbarKit", "BusbarPostgres",
+                "BusbarClient", "BusbarCron", "BusbarDaemon", "BusbarFeeds", "BusbarJSON", "BusbarKit",
+                "BusbarPostgres",
                 "BusbarProtocol",
                 "BusbarSoak", "BusbarSQLite", "BusbarStore", "BusbarSystem", "BusbarZeroMQ", "CBusbarLinux",
                 "CounterPlugin",

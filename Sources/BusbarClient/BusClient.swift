@@ -89,7 +89,21 @@ public final class BusClient: Sendable {
     /// Sends a command without waiting. Commands to one entity run in the order submitted, unless one has to be
     /// retried.
     public func submit(_ command: String, key: String, data: JSON = [:], options: SendOptions = SendOptions()) -> Call {
-        var request: JSON = ["command": .string(command), "key": .string(key), "data": data]
+        submit(["command": .string(command), "key": .string(key), "data": data], options: options)
+    }
+
+    /// Runs up to 1,000 commands in order, commits all of them or none, and returns their replies.
+    ///
+    /// - Throws: A ``BusError``, whose `index` tells which command it is of.
+    @discardableResult
+    public func batch(_ commands: [BatchCommand], options: SendOptions = SendOptions()) async throws -> [Reply] {
+        let call = submit(
+            ["command": "bus.batch", "data": ["commands": .array(commands.map(\.json))]], options: options)
+        return try await (reply(to: call).result["replies"]?.array ?? []).map(Reply.init)
+    }
+
+    private func submit(_ fields: JSON, options: SendOptions) -> Call {
+        var request = fields
         request["id"] = options.id.map(JSON.string)
         request["expect"] = options.expect.map { JSON($0) }
         request["expires"] = options.expires.map(JSON.init(time:))

@@ -69,6 +69,8 @@ public struct BusError: Error, CustomStringConvertible {
     public var message: String { reply["error"]?["message"]?.string ?? "" }
     /// A refusal's own code, or why changes are gone.
     public var reason: String? { reply["error"]?["reason"]?.string }
+    /// In a batch, the place of the command that failed, from 0.
+    public var index: Int? { reply["error"]?["index"]?.int }
     /// The command's id, under which it can safely be sent again.
     public var id: String? { reply["id"]?.string }
     /// Whether the same request may yet succeed. The client has already tried until its time-out.

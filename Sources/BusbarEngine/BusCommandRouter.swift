@@ -14,13 +14,14 @@ final class BusCommandRouter {
     private let feed: FeedCommands
     private let followUps: FollowUpCommands
     private let work: WorkCommand
+    private let groups: GroupCommands
     private let repairs: RepairCommands
     /// Those that were not ready, and are asked again in a moment.
     private var postponed: [BusCall] = []
 
     init(
         runtime: EngineRuntime, gate: ReplyGate, pipeline: Pipeline, followUps: FollowUps, broker: WorkerBroker,
-        feed: ChangeFeed, consumers: ConsumerOffsets, indexes: Indexes, maintenance: Maintenance
+        feed: ChangeFeed, consumers: ConsumerOffsets, groups: Groups, indexes: Indexes, maintenance: Maintenance
     ) {
         let longReads = LongReads(runtime: runtime, gate: gate)
         self.runtime = runtime
@@ -31,7 +32,8 @@ final class BusCommandRouter {
             runtime: runtime, gate: gate, followUps: followUps, pipeline: pipeline, indexes: indexes,
             longReads: longReads)
         let eraser = Eraser(
-            runtime: runtime, followUps: followUps, replies: pipeline.replies, feed: feed, longReads: longReads,
+            runtime: runtime, followUps: followUps, replies: pipeline.replies, feed: feed, groups: groups,
+            longReads: longReads,
             maintenance: maintenance)
         repairs = RepairCommands(runtime: runtime, pipeline: pipeline, indexes: indexes, eraser: eraser)
         commands = CommandQueries(
@@ -39,14 +41,16 @@ final class BusCommandRouter {
         listings = FollowUpQueries(runtime: runtime, followUps: followUps)
         self.feed = FeedCommands(
             runtime: runtime, gate: gate, feed: feed, consumers: consumers, deduplicator: pipeline.deduplicator)
-        self.followUps = FollowUpCommands(runtime: runtime, followUps: followUps, replies: pipeline.replies)
+        self.followUps = FollowUpCommands(
+            runtime: runtime, followUps: followUps, groups: groups, replies: pipeline.replies)
+        self.groups = GroupCommands(runtime: runtime, gate: gate, groups: groups)
         work = WorkCommand(runtime: runtime, broker: broker)
     }
 
     func stats(for reader: Client) -> JSON {
         node.leaderStats(
             for: reader, runtime: runtime, followUps: followUps.followUps.store, consumers: feed.consumers,
-            broker: work.broker, indexes: entities.indexes)
+            broker: work.broker, indexes: entities.indexes, groups: groups.groups)
     }
 
     func perform(_ request: Request, from pending: PendingRequest) {
@@ -93,8 +97,11 @@ final class BusCommandRouter {
         case .trace: gate.answer(pending, result: try commands.trace(arguments, for: call.client))
         case .timers: gate.answer(pending, result: try listings.timers(arguments, for: call.client))
         case .pending: gate.answer(pending, result: try listings.pending(arguments, for: call.client))
-        case .parked: gate.answer(pending, result: try listings.parked(arguments, for: call.client))
+        case .parked: gate.answer(pending, result: try listings.parked(arguments, and: groups.groups, for: call.client))
         case .changes: try feed.changes(call, arguments)
+        case .consume: try groups.consume(call, arguments)
+        case .batch: pipeline.start(try Batch(call, arguments, catalog: runtime.context.catalog), from: pending)
+        case .forget where try arguments.value("group") != nil: try groups.forget(call, arguments)
         case .forget: try feed.forget(call, arguments)
         case .schedule: try followUps.schedule(call, arguments)
         case .unschedule: try followUps.unschedule(call, arguments)

@@ -22,6 +22,7 @@ final class Engine {
     private let broker: WorkerBroker
     private let consumers: ConsumerOffsets
     private let feed: ChangeFeed
+    private let groups: Groups
     private let indexes: Indexes
     private let maintenance: Maintenance
     private let router: BusCommandRouter
@@ -43,12 +44,14 @@ final class Engine {
         broker = WorkerBroker(runtime: runtime, gate: gate)
         consumers = try ConsumerOffsets(ledger: ledger)
         feed = ChangeFeed(runtime: runtime, gate: gate, consumers: consumers)
+        groups = try Groups(runtime: runtime, gate: gate)
         indexes = try Indexes(runtime: runtime)
-        maintenance = Maintenance(runtime: runtime, followUps: followUps.store, indexes: indexes, consumers: consumers)
+        maintenance = Maintenance(
+            runtime: runtime, followUps: followUps.store, indexes: indexes, consumers: consumers, groups: groups)
         pipeline = try Pipeline(runtime: runtime, gate: gate, followUps: followUps, broker: broker, indexes: indexes)
         router = BusCommandRouter(
             runtime: runtime, gate: gate, pipeline: pipeline, followUps: followUps, broker: broker, feed: feed,
-            consumers: consumers, indexes: indexes, maintenance: maintenance)
+            consumers: consumers, groups: groups, indexes: indexes, maintenance: maintenance)
         pipeline.onBusCommand { [unowned router] in router.perform($0, from: $1) }
         maintenance.isCommitting = { [unowned self] in isCommitting }
         if runtime.clock.wasSetBack { runtime.deadlines.after(.zero) { [followUps] in followUps.clockWasSetBack() } }
@@ -71,7 +74,7 @@ final class Engine {
     var timeUntilWork: Duration? {
         if committing == nil, dueOpening != nil || ledger.hasWorkToSeal && phase != .opening { return .zero }
         guard phase != .opening else { return nil }
-        if pipeline.hasWork || broker.hasPollsToServe || feed.hasPollsToServe { return .zero }
+        if pipeline.hasWork || broker.hasPollsToServe || feed.hasPollsToServe || groups.hasPollsToServe { return .zero }
         let sinceTurn = Duration.microseconds(runtime.context.environment.uptime - runtime.deadlines.now)
         let waits = [
             runtime.deadlines.next.map { .microseconds($0 - runtime.deadlines.now) - sinceTurn },
@@ -99,6 +102,7 @@ final class Engine {
         pipeline.run()
         broker.servePolls(areTasksComing: pipeline.hasResumable)
         feed.servePolls()
+        groups.servePolls()
         ledger.finishReading()
     }
 
@@ -107,6 +111,7 @@ final class Engine {
         pipeline.settingsDidChange()
         broker.settingsDidChange()
         feed.settingsDidChange()
+        groups.settingsDidChange()
         indexes.followSettings()
         maintenance.wake()
     }
@@ -154,6 +159,7 @@ final class Engine {
             let blocks = ledger.didCommit()
             gate.release()
             feed.announce(blocks)
+            groups.announce(blocks)
             followUps.scheduler.releaseDurable()
             pipeline.didCommit()
             // Large commits could take the journal far past its size before the next routine look.
@@ -201,6 +207,7 @@ final class Engine {
         pipeline.replies.answerAll()
         broker.answerThoseThatReported()
         feed.answerThoseThatMoved()
+        groups.answerThoseThatReported()
         for request in unrun + removeWaitingRequests() { gate.fail(request, EngineRuntime.stopping) }
     }
 
@@ -217,6 +224,6 @@ final class Engine {
 
     private func removeWaitingRequests() -> [PendingRequest] {
         defer { runtime.deadlines.removeAll() }
-        return router.removeAll() + feed.removeAll() + broker.removeAll()
+        return router.removeAll() + feed.removeAll() + broker.removeAll() + groups.removeAll()
     }
 }

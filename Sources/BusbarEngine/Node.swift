@@ -194,8 +194,8 @@ package final class Node {
     // MARK: Without a store
 
     private func account(for command: CommandName?, plugin: RegisteredPlugin?) -> RequestAccount {
-        plugin?.account
-            ?? (command?.isBusCommand == true ? context.accounts.busCommands : context.accounts.unattributed)
+        guard command?.isBusCommand == true else { return plugin?.account ?? context.accounts.unattributed }
+        return command?.text == "bus.batch" ? context.accounts.batches : context.accounts.busCommands
     }
 
     /// Answers a request that no engine takes.

@@ -4,7 +4,7 @@ import BusbarJSON
 package enum BusCommand: String, CaseIterable, Sendable {
     case ping, describe, stats, reload
     case get, put, erase, list, find, count, history, inspect, changes, forget, status, trace
-    case schedule, unschedule, timers, pending, parked, retry, discard, work
+    case schedule, unschedule, timers, pending, parked, retry, discard, work, consume, batch
 
     /// What a command does to the store.
     package enum Effect: Sendable {
@@ -53,15 +53,20 @@ package enum BusCommand: String, CaseIterable, Sendable {
                     "raw",
                 ],
                 overHTTP: true)
-        case .forget: Traits(arguments: ["consumer", "client"], effect: .writes)
+        case .forget: Traits(arguments: ["consumer", "client", "group"], effect: .writes)
         case .status, .trace: Traits(arguments: ["id", "client"], overHTTP: true)
         case .schedule:
-            Traits(arguments: ["name", "command", "key", "data", "at", "after_ms", "every_ms"], effect: .storesOutcome)
+            Traits(
+                arguments: ["name", "command", "key", "data", "at", "after_ms", "every_ms", "cron", "zone"],
+                effect: .storesOutcome)
         case .unschedule: Traits(arguments: ["name", "client"], effect: .storesOutcome)
         case .timers, .pending, .parked: Traits(arguments: ["after", "limit"], right: .admin, overHTTP: true)
         case .retry, .discard: Traits(arguments: ["id"], right: .admin, effect: .storesOutcome)
         case .work:
             Traits(arguments: ["plugin", "limit", "wait_ms", "done", "commands", "worker", "release"], effect: .writes)
+        case .consume:
+            Traits(arguments: ["group", "topic", "start", "limit", "wait_ms", "lease_ms", "done"], effect: .writes)
+        case .batch: Traits(arguments: ["commands"], effect: .storesOutcome)
         }
     }
 

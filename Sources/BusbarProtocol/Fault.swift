@@ -30,6 +30,13 @@ package struct Fault: Error, CustomStringConvertible {
         }
     }
 
+    /// The fault as that of a batch's command.
+    package func at(index: Int) -> Fault {
+        var details = details
+        details["index"] = JSON(index)
+        return Fault(code, message, details)
+    }
+
     package var description: String { "\(code.rawValue): \(message)" }
 
     package var json: JSON {

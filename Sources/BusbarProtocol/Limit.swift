@@ -32,6 +32,8 @@ package enum Limit {
     package static let useCaseTime = Duration.seconds(30)
     package static let flowWait = Duration.seconds(30)
 
+    package static let groups = 1000
+    package static let batchCommands = 1000
     package static let topics = 64
     package static let conditions = 16
     package static let conditionValues = 1000

@@ -72,6 +72,14 @@ public final class TestBus {
         ])
     }
 
+    /// Commits all of the commands or none, and returns their replies.
+    ///
+    /// - Throws: The first `Refusal`, or a ``Failure``.
+    @discardableResult
+    public func batch(_ commands: [BatchCommand]) async throws -> [JSON] {
+        try await bus("batch", ["commands": .array(commands.map(\.json))])["replies"]?.array ?? []
+    }
+
     /// An entity's view, or `null` if it does not exist.
     public func state(of plugin: some Addressable, key: String) async throws -> JSON {
         try await bus("get", ["plugin": .string(plugin.pluginName), "key": .string(key)])["state"] ?? .null

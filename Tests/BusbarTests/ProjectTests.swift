@@ -14,7 +14,9 @@ struct ProjectTests {
     /// What each folder of Sources may import, besides Synchronization and FoundationEssentials.
     private static let arrows: [String: Set<String>] = [
         "BusbarJSON": ["Glibc"], "BusbarKit": ["BusbarJSON"], "BusbarProtocol": ["BusbarJSON"],
-        "BusbarStore": ["BusbarJSON", "CBusbarMemory", "CBusbarSodium", "CBusbarXXHash"], "BusbarEngine": core,
+        "BusbarStore": ["BusbarJSON", "CBusbarMemory", "CBusbarSodium", "CBusbarXXHash"],
+        "BusbarEngine": core.union(["BusbarCron"]),
+        "BusbarCron": ["BusbarJSON", "CBusbarZones"],
         "BusbarFeeds": ["BusbarJSON", "BusbarProtocol", "CBusbarCBOR", "CBusbarMessagePack", "CBusbarZlib"],
         "BusbarSystem": ["BusbarJSON", "CBusbarLinux", "Glibc"],
         "BusbarZeroMQ": ["BusbarJSON", "CBusbarZeroMQ", "Glibc"],
@@ -30,7 +32,7 @@ struct ProjectTests {
             "Glibc",
         ]),
         "Busbar": core.union(plugins).union([
-            "BusbarClient", "BusbarDaemon", "BusbarFeeds", "BusbarPostgres", "BusbarSoak", "BusbarSQLite",
+            "BusbarClient", "BusbarCron", "BusbarDaemon", "BusbarFeeds", "BusbarPostgres", "BusbarSoak", "BusbarSQLite",
             "BusbarSystem",
             "BusbarZeroMQ", "CBusbarLinux", "Glibc",
         ]),
@@ -62,7 +64,10 @@ struct ProjectTests {
     }
 
     @Test func `no layer of the engine names a type of a later one`() throws {
-        let layers = ["Runtime", "Requests", "Workers", "Feed", "FollowUps", "Execution", "Queries", "BusCommands"]
+        let layers = [
+            "Runtime", "Requests", "Indexes", "Workers", "Feed", "Groups", "FollowUps", "Execution", "Queries",
+            "BusCommands",
+        ]
         var declared: [Substring: Int] = [:]
         var used: [(file: String, layer: Int, names: Set<Substring>)] = []
         for file in swiftFiles(in: "Sources/BusbarEngine") {
@@ -77,7 +82,7 @@ struct ProjectTests {
             let words = code.flatMap { $0.split { !$0.isLetter && $0 != "." && $0 != "\"" } }
             used.append((file, layer, Set(words.map { $0.prefix { $0 != "." } })))
         }
-        try #require(declared["Pipeline"] == 5 && declared["Node"] == layers.count)
+        try #require(declared["Pipeline"] == 7 && declared["Node"] == layers.count)
         for (file, layer, names) in used {
             #expect(names.filter { declared[$0] ?? 0 > layer } == [], "in \(file)")
         }
@@ -91,7 +96,8 @@ struct ProjectTests {
 
     @Test func `the configuration reference has exactly the keys that the code knows`() throws {
         let text: Bytes =
-            "[[subscribe]]\nconnect = 'ipc://@a'\nclient = 'NAME'\n[workers.name]\n[plugins.name]\n[clients.NAME]"
+            "[[subscribe]]\nconnect = 'ipc://@a'\nclient = 'NAME'\n[workers.name]\n[plugins.name]\n[clients.NAME]\n"
+            + "[retention.plugins.name]\n[[index]]\nname = 'a'\nplugin = 'kv'\nfields = 'a'"
         let known = try Configuration(Document(text: text, path: nil), flags: .init()).knownKeys.map {
             $0.replacing("[0]", with: "[]").replacing(".name.", with: ".NAME.")
         }

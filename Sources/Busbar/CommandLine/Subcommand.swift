@@ -24,7 +24,8 @@ struct Subcommand: Sendable {
     }
 
     static let all: [Subcommand] = [
-        .serve, .check, .sniff, .send, .get, .put, .erase, .list, .count, .inspect, .history, .watch, .describe,
+        .serve, .check, .sniff, .send, .get, .put, .erase, .list, .count, .inspect, .history, .watch, .consume,
+        .describe,
         .status, .trace, .stats, .top,
         .timers,
         .schedule,

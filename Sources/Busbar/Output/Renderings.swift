@@ -15,6 +15,18 @@ extension Output {
         return lines.joined(separator: "\n")
     }
 
+    func batch(_ reply: JSON) -> String {
+        let replies = reply["result"]?["replies"]?.array ?? []
+        let seqs = replies.compactMap { $0["seq"] }
+        let facts = [
+            "\(replies.count) command\(replies.count == 1 ? "" : "s")",
+            seqs.first.map { "seq \($0) to \(seqs[seqs.count - 1])" } ?? "no change",
+            reply["duplicate"] == true ? "duplicate" : nil, "id \(reply.cell("id"))",
+        ]
+        let line = paint("ok", .green) + "  " + paint(facts.compactMap(\.self).joined(separator: ", "), .dim)
+        return line + (reply["flow"].map { "\n" + tree($0) } ?? "")
+    }
+
     /// A change on one line.
     func change(_ change: JSON) -> String {
         let parts = [

@@ -6,6 +6,11 @@ extension Flag {
     fileprivate static let at = Flag("--at", "TIME", help: "When to run it, in RFC 3339.")
     fileprivate static let delay = Flag("--after", "DURATION", help: "How long from now to run it.")
     fileprivate static let every = Flag("--every", "DURATION", help: "Run it again at this interval.")
+    fileprivate static let cron = Flag(
+        "--cron", "EXPRESSION", help: #"Run it at these times, such as "30 6 * * mon-fri"."#)
+    fileprivate static let zone = Flag(
+        "--zone", "NAME", help: "The time zone of --cron, such as Europe/Berlin. Default: UTC.")
+    fileprivate static let group = Flag("--group", help: "NAME is a consumer group.")
     fileprivate static let all = Flag("--all", help: "Retry all that is parked.")
     fileprivate static let command = Flag(
         "--command", "NAME", help: "With --all, only the follow-ups with this command.")
@@ -15,7 +20,17 @@ extension Subcommand {
     static let timers = client("timers", summary: "Lists the timers and schedules, soonest first.", flags: [.limit]) {
         input, client, output in
         try await client.printPages(
-            "timers", items: "timers", columns: ["due", "command", "key", "name", "every_ms", "id"], input, output)
+            "timers", items: "timers", columns: ["due", "command", "key", "name", "repeats", "id"], input, output
+        ) { timer in
+            let firings = timer.firings(in: timer.cell("zone"))
+            let cron = timer["cron"].map { _ in
+                "\(timer.cell("cron")) in \(timer.cell("zone")), then \(firings.dropFirst().first ?? "never")"
+            }
+            let interval = timer["every_ms"]?.int.map { "every \(Quantity.text(.milliseconds($0)))" }
+            return [firings.first ?? timer.localTime("due")] + ["command", "key", "name"].map(timer.cell) + [
+                cron ?? interval ?? "", timer.cell("id"),
+            ]
+        }
     }
 
     static let pending = client(
@@ -27,31 +42,48 @@ extension Subcommand {
             output)
     }
 
-    static let parked = client("parked", summary: "Lists the follow-ups that wait for an operator.", flags: [.limit]) {
+    static let parked = client(
+        "parked", summary: "Lists the follow-ups, and the groups' changes, that wait for an operator.", flags: [.limit]
+    ) {
         input, client, output in
         try await client.printPages(
             "parked", items: "parked", columns: ["id", "command", "key", "attempts", "holding", "error"], input, output
         ) {
-            ["id", "command", "key", "attempts", "holding"].map($0.cell) + [
-                $0["detail"]?.string ?? $0["error"]?.cell("message") ?? ""
-            ]
+            let change = $0["group"] == nil ? "" : "seq \($0.cell("seq")) in the group \($0.cell("group")): "
+            return ["id", "command", "key", "attempts", "holding"].map($0.cell) + [change + $0.cause]
         }
     }
 
     static let schedule = client(
         "schedule", "NAME COMMAND KEY [JSON | NAME=VALUE...]",
-        summary: "Has a command run later, once or again and again.", flags: [.at, .delay, .every]
+        summary: "Has a command run later, once or again and again.", flags: [.at, .delay, .every, .cron, .zone]
     ) { input, client, output in
         let every = try input.duration(.every)
         let delay = try input.duration(.delay) ?? (input.has(.at) ? nil : every)
-        guard input.has(.at) == (delay == nil) else { throw input.misuse("Say when, with either --at or --after.") }
+        guard !input.has(.cron) || every == nil && delay == nil else {
+            throw input.misuse("--cron cannot stand beside --after or --every.")
+        }
+        guard input.has(.cron) || !input.has(.zone) else { throw input.misuse("--zone needs --cron.") }
+        guard input.has(.cron) || input.has(.at) == (delay == nil) else {
+            throw input.misuse("Say when, with either --at or --after, or with --cron.")
+        }
         var data: JSON = ["data": JSON(try input.data(from: input.operands.dropFirst(3)))]
         for (name, operand) in zip(["name", "command", "key"], input.operands) { data[name] = .string(operand) }
         data["at"] = input[.at].map(JSON.string)
         data["after_ms"] = delay.map { JSON($0.milliseconds) }
         data["every_ms"] = every.map { JSON($0.milliseconds) }
+        data["cron"] = input[.cron].map(JSON.string)
+        data["zone"] = input[.zone].map(JSON.string)
         let result = try await client.bus("schedule", data)
-        if output.isJSON { output.json([result]) } else { output.line("Due at \(result.cell("due")).") }
+        if output.isJSON {
+            output.json([result])
+        } else if input.has(.cron) {
+            let zone = input[.zone] ?? "UTC"
+            output.line(
+                (["The next firings, in \(output.paint(zone)):"] + result.firings(in: zone)).joined(separator: "\n  "))
+        } else {
+            output.line("Due at \(result.localTime("due")).")
+        }
         if let warning = result["warning"]?.string { output.note("warning: \(warning)") }
     }
 
@@ -76,9 +108,15 @@ extension Subcommand {
     static let discard = simple(
         "discard", "ID", as: "id", summary: "Drops a follow-up or timer for good, and tells its sender.",
         done: "Discarded.")
-    static let forget = simple(
-        "forget", "CONSUMER", as: "consumer", summary: "Forgets a consumer, and frees its backlog.", flags: [.owner],
-        done: "Forgotten.")
+
+    static let forget = client(
+        "forget", "NAME", summary: "Forgets a consumer or a group, and frees its backlog.", flags: [.owner, .group]
+    ) { input, client, output in
+        var data: JSON = [input.has(.group) ? "group" : "consumer": .string(input.operands[0])]
+        data["client"] = input[.owner].map(JSON.string)
+        let result = try await client.bus("forget", data)
+        if output.isJSON { output.json([result]) } else { output.line("Forgotten.") }
+    }
 
     static let reload = client("reload", summary: "Has the daemon read its configuration again.") { _, client, output in
         let result = try await client.bus("reload")

@@ -6,6 +6,8 @@ import FoundationEssentials
 extension Flag {
     fileprivate static let file = Flag(
         "--file", "FILE", help: "Send the requests in a file of JSON Lines; - is standard input.")
+    fileprivate static let atomic = Flag(
+        "--atomic", help: "With --file, commit all of its commands or none, under one id.")
     static let id = Flag("--id", "ID", help: "The command's id, which makes a repeat harmless.")
     static let expect = Flag(
         "--expect", "VERSION", help: "Run only at this version of the entity; 0 if it must not exist.")
@@ -20,26 +22,28 @@ extension Flag {
 extension Subcommand {
     static let send = client(
         "send", "[COMMAND KEY [JSON | NAME=VALUE...]]", summary: "Sends a command, or a file of them.",
-        flags: [.file, .id, .expect, .expires, .meta, .wait]
+        flags: [.file, .atomic, .id, .expect, .expires, .meta, .wait]
     ) { input, client, shared in
         var output = shared
         output.outlivesReader = true
-        if let path = input[.file] {
-            guard input.operands.isEmpty, ![Flag.id, .expect, .expires, .meta, .wait].contains(where: input.has) else {
-                throw input.misuse("With --file, each line says all about its command.")
-            }
-            return try await FileSender(
-                file: path == "-" ? .standardInput : File(reading: path), client: client, output: output
-            ).send()
+        let file = try input[.file].map { $0 == "-" ? .standardInput : try File(reading: $0) }
+        guard file != nil || !input.has(.atomic) else { throw input.misuse("--atomic needs --file.") }
+        let perLine: [Flag] = input.has(.atomic) ? [.expect] : [.id, .expect, .expires, .meta, .wait]
+        guard file == nil || input.operands.isEmpty && !perLine.contains(where: input.has) else {
+            throw input.misuse("With --file, each line says all about its command.")
         }
-        guard input.operands.count >= 2 else {
+        if let file, !input.has(.atomic) {
+            return try await FileSender(file: file, client: client, output: output).send()
+        }
+        guard file != nil || input.operands.count >= 2 else {
             throw input.misuse("\(input.operands.isEmpty ? "COMMAND" : "KEY") is missing.")
         }
+        let batch = try file.map(AtomicFile.init)
         let waitsForFlow = try input.value(.wait, "commit or flow") { ["commit": false, "flow": true][$0] } ?? false
         var fields: JSON = [
-            "command": .string(input.operands[0]), "key": .string(input.operands[1]),
-            "wait": waitsForFlow ? "flow" : "commit",
+            "command": .string(input.operands.first ?? "bus.batch"), "wait": waitsForFlow ? "flow" : "commit",
         ]
+        fields["key"] = input.operands.dropFirst().first.map(JSON.string)
         fields["expect"] = try input.number(.expect).map { JSON($0) }
         fields["expires_ms"] = try input.duration(.expires).map { JSON($0.milliseconds) }
         for pair in input.all(.meta) {
@@ -54,7 +58,7 @@ extension Subcommand {
             fields["meta"] = meta
         }
         // The data goes as it was written, so that the daemon sees any repeated name.
-        let data = try input.data(from: input.operands.dropFirst(2))
+        let data = try batch?.data ?? input.data(from: input.operands.dropFirst(2))
         let id = input[.id] ?? UUID().uuidString.lowercased()
         fields["id"] = .string(id)
         let head = fields.raw.text
@@ -64,9 +68,16 @@ extension Subcommand {
             let request = RawJSON(trusted: head.slice(0..<head.count - 1) + #","data":"# + data.text + "}")
             let reply = try await client.submit(request).reply.json
             withExtendedLifetime(client) {}
-            if output.isJSON { output.json([reply]) } else { output.line(output.reply(reply)) }
+            if output.isJSON {
+                output.json([reply])
+            } else {
+                output.line(batch == nil ? output.reply(reply) : output.batch(reply))
+            }
         } catch let error as BusError {
             if output.isJSON, error.code != .noAnswer { output.json([error.reply]) }
+            if let line = error.index.flatMap({ batch?.lines.dropFirst($0).first }) {
+                output.note("The command on line \(line) failed, so none is applied.")
+            }
             if error.isRetryable { output.note(advice) }
             throw error
         }

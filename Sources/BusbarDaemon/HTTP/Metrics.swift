@@ -51,12 +51,21 @@ struct Metrics {
         single(
             "busbar_follow_ups_pending", "Follow-ups that are yet to finish, without timers and parked ones.",
             stats["pending"])
-        single("busbar_follow_ups_parked", "Follow-ups and timers that wait for an operator.", stats["parked"])
+        single(
+            "busbar_follow_ups_parked", "Follow-ups, timers and groups' changes that wait for an operator.",
+            stats["parked"])
         single("busbar_follow_ups_given_up_total", "Follow-ups and timers that gave up.", stats["gave_up"])
         single("busbar_timers", "Timers that are yet to finish.", stats["timers"])
         family(
             "busbar_consumer_lag", "The head less a consumer's place.",
             (stats["consumer_lag"] ?? [:]).members.map { (["consumer": $0.name], $0.value) })
+        for (name, field, help) in [
+            ("busbar_group_lag", "lag", "The head less the seq before a group's oldest change that is not handled."),
+            ("busbar_group_deliveries_out", "out", "Deliveries that a member has taken and not reported on."),
+            ("busbar_group_changes_parked", "parked", "A group's changes that wait for an operator."),
+        ] {
+            family(name, help, (stats["groups"] ?? [:]).members.map { (["group": $0.name], $0.value[field]) })
+        }
         single("busbar_connections", "Connections to the commands socket.", stats["connections"])
         single("busbar_waiting_bytes", "The memory held by commands that have no reply yet.", stats["waiting_bytes"])
         single(

@@ -8,6 +8,7 @@ struct Eraser {
     let followUps: FollowUps
     let replies: OutcomeReplies
     let feed: ChangeFeed
+    let groups: Groups
     let longReads: LongReads
     let maintenance: Maintenance
 
@@ -16,7 +17,11 @@ struct Eraser {
         guard runtime.ledger.journal.erasures.count < Limit.unfinishedErasures else {
             throw Fault(.busy, "\(Limit.unfinishedErasures) erasures are already unfinished.")
         }
-        return try followUps.store.isIndexed(in: runtime) && !followUps.cutOff(entityKey, didAppend: didAppend)
+        guard try followUps.store.isIndexed(in: runtime), try !followUps.cutOff(entityKey, didAppend: didAppend) else {
+            return false
+        }
+        try groups.forgetDetails(of: entityKey)
+        return true
     }
 
     /// Appends the change that erases its entity.

@@ -1,3 +1,4 @@
+import BusbarCron
 import BusbarJSON
 import BusbarKit
 import BusbarProtocol
@@ -7,6 +8,7 @@ import BusbarStore
 struct FollowUpCommands {
     let runtime: EngineRuntime
     let followUps: FollowUps
+    let groups: Groups
     let replies: OutcomeReplies
 
     func schedule(_ call: BusCall, _ arguments: Arguments) throws {
@@ -16,14 +18,17 @@ struct FollowUpCommands {
             data: try arguments.value("data", .object) ?? .emptyObject)
         send.name = try arguments.requiredString("name", .label)
         send.client = call.client.name
-        let start = try Self.start(in: arguments)
-        let every = try arguments.integer("every_ms", in: 1...Int64(Milliseconds.longest)) ?? 0
+        var repeating = FollowUpPlanner.Repetition()
+        repeating.every = try arguments.integer("every_ms", in: 1...Int64(Milliseconds.longest)) ?? 0
+        let upcoming = try firings(in: arguments, into: &repeating)
+        let start = try upcoming.first.map { .at($0) } ?? Self.start(in: arguments)
         try check(command, data: send.data, from: call.client, in: arguments)
         let warning = try warning(about: command)
         try record(call) { id in
             let plan = try followUps.planner.schedule(
-                send, start: start, every: every, cause: id, meta: call.request.meta)
+                send, start: start, repeating: repeating, cause: id, meta: call.request.meta)
             var result: JSON = ["due": .string(runtime.clock.dueTime(of: plan.ticket).description)]
+            if !upcoming.isEmpty { result["upcoming"] = .array(upcoming.map { .string($0.description) }) }
             result["warning"] = warning.map(JSON.string)
             return (result, plan.transitions)
         }
@@ -42,6 +47,7 @@ struct FollowUpCommands {
 
     func retry(_ call: BusCall, _ arguments: Arguments) throws {
         let id = try arguments.requiredString("id")
+        if let position = try groups.unpark(id: id, skipping: false) { return try finish(call, after: position) }
         guard case (let parked, true)? = try followUps.store.unfinished(id: id) else {
             throw Fault(.notFound, "Nothing is parked under the id \(id.string.quoted).")
         }
@@ -50,13 +56,19 @@ struct FollowUpCommands {
 
     func discard(_ call: BusCall, _ arguments: Arguments) throws {
         let id = try arguments.requiredString("id")
+        if let position = try groups.unpark(id: id, skipping: true) { return try finish(call, after: position) }
         guard let (followUp, isParked) = try followUps.store.unfinished(id: id) else {
             throw Fault(.notFound, "No follow-up or timer that is yet to finish has the id \(id.string.quoted).")
         }
         guard !followUps.scheduler.hasBegun(followUp.ticket) else {
             throw Fault(.busy, "A use case or a worker has begun this follow-up, so it cannot be discarded now.")
         }
-        call.pending.noteRecord(at: try followUps.discard(followUp, isParked: isParked))
+        try finish(call, after: followUps.discard(followUp, isParked: isParked))
+    }
+
+    /// Answers a command whose work is in the record at that position.
+    private func finish(_ call: BusCall, after position: Int64) throws {
+        call.pending.noteRecord(at: position)
         try record(call) { _ in ([:], []) }
     }
 
@@ -87,11 +99,36 @@ struct FollowUpCommands {
         return "The workers have not announced \(command).\(command.description.suggestion(among: announced))"
     }
 
+    /// The first firings, if the schedule has a cron expression.
+    private func firings(in arguments: Arguments, into repeating: inout FollowUpPlanner.Repetition) throws(Fault)
+        -> [Timestamp]
+    {
+        let name = try arguments.string("zone")
+        guard let text = try arguments.string("cron") else {
+            guard name == nil else { throw arguments.fault("zone", "needs a cron beside it") }
+            return []
+        }
+        for other in ["every_ms", "after_ms"] as [Bytes] where try arguments.value(other) != nil {
+            throw arguments.fault("cron", "cannot stand beside \(other)")
+        }
+        let expression: CronExpression
+        do { expression = try CronExpression(text.string) } catch { throw arguments.fault("cron", error.predicate) }
+        (repeating.cron, repeating.zone) = (text, name ?? "UTC")
+        guard let zone = Zone(named: repeating.zone.string) else {
+            throw arguments.fault(
+                "zone", #"must be a name in the system's time zone database, such as "Europe/Berlin""#)
+        }
+        let from = try arguments.time("at") ?? runtime.clock.time
+        let upcoming = Cron(expression, in: zone).upcoming(from: max((from + .microseconds(999)).milliseconds, 1))
+        guard !upcoming.isEmpty else { throw arguments.fault("cron", "never fires") }
+        return upcoming
+    }
+
     private static func start(in arguments: Arguments) throws(Fault) -> FollowUpPlanner.Start {
         switch (try arguments.time("at"), try arguments.integer("after_ms", in: 0...Int64(Milliseconds.longest))) {
         case (let time?, nil): return .at(time)
         case (nil, let delay?): return .after(.milliseconds(delay))
-        default: throw Fault(.badData, "data must have either at or after_ms.")
+        default: throw Fault(.badData, "data must have either at or after_ms, or a cron.")
         }
     }
 

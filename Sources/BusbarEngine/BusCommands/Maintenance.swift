@@ -8,6 +8,7 @@ final class Maintenance {
     private let followUps: FollowUpStore
     private let indexes: Indexes
     private let consumers: ConsumerOffsets
+    private let groups: Groups
     private var pruning: DeadlineQueue.Alarm?
     private var working: DeadlineQueue.Alarm?
     /// The place that the journal must have synced before more is appended to it.
@@ -16,7 +17,9 @@ final class Maintenance {
     /// Whether a commit is under way.
     var isCommitting: () -> Bool = { false }
 
-    init(runtime: EngineRuntime, followUps: FollowUpStore, indexes: Indexes, consumers: ConsumerOffsets) {
+    init(runtime: EngineRuntime, followUps: FollowUpStore, indexes: Indexes, consumers: ConsumerOffsets, groups: Groups)
+    {
+        self.groups = groups
         self.runtime = runtime
         self.followUps = followUps
         self.indexes = indexes
@@ -42,9 +45,9 @@ final class Maintenance {
         var isMoreDue = false
         // On a full disk a step may move the checkpoint, which must not overtake a commit that has its own.
         guard runtime.phase != .full || !isCommitting() else { return prune(after: .milliseconds(20)) }
+        groups.storePlaces()
         do throws(StoreError) {
-            isMoreDue = try ledger.prune(
-                keepingAbove: consumers.lowestSeq(covering: nil), isDiskFull: runtime.phase == .full)
+            isMoreDue = try ledger.prune(keepingAbove: lowestSeq(covering: nil), isDiskFull: runtime.phase == .full)
             if runtime.phase == .serving, try ledger.forgetWhatIsPruned() { isMoreDue = true }
         } catch {
             runtime.context.log(.error, "The journal cannot be pruned: \(error)")
@@ -52,6 +55,10 @@ final class Maintenance {
         if working == nil { workOnce() }
         let haste: Duration = runtime.phase == .serving ? .milliseconds(2) : .milliseconds(20)
         prune(after: isMoreDue ? haste : .seconds(1))
+    }
+
+    private func lowestSeq(covering plugin: Bytes?) -> Int64 {
+        min(consumers.lowestSeq(covering: plugin), groups.lowestSeq(covering: plugin))
     }
 
     private func work(after pause: Duration) {
@@ -81,7 +88,7 @@ final class Maintenance {
     /// Gives the jobs a slice each in turn. Returns whether any has more to do.
     private func step() -> Bool {
         let plugins = ledger.retention.pluginAges.keys.sorted()
-        let count = 3 + plugins.count
+        let count = 4 + plugins.count
         for _ in 0..<count {
             turn = (turn + 1) % count
             do throws(StoreError) {
@@ -89,10 +96,11 @@ final class Maintenance {
                     switch turn {
                     case 0: try followUps.indexBacklog()
                     case 1: try indexes.work()
-                    case 2: indexes.hasDropped ? false : try ledger.scrubErasures()
+                    case 2: try groups.removeForgotten()
+                    case 3: indexes.hasDropped || groups.hasForgotten ? false : try ledger.scrubErasures()
                     default:
                         try ledger.removeOldRecords(
-                            of: plugins[turn - 3], keepingAbove: consumers.lowestSeq(covering: plugins[turn - 3]))
+                            of: plugins[turn - 4], keepingAbove: lowestSeq(covering: plugins[turn - 4]))
                     }
                 if isMoreDue { return true }
             } catch {

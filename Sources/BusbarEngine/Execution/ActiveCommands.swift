@@ -67,7 +67,11 @@ final class ActiveCommands {
     func whenYielding(_ action: @escaping (Execution) -> Void) { onYield = action }
 
     /// Whether a use case or a worker has begun a command on the entity.
-    func isInUse(_ entityKey: Bytes) -> Bool { locks.holder(of: entityKey).map(hasBegun) ?? false }
+    func isInUse(_ entityKey: Bytes) -> Bool {
+        guard let holder = locks.holder(of: entityKey) else { return false }
+        if holder.batch != nil, case .suspended = holder.stage { return true }
+        return hasBegun(holder)
+    }
 
     /// How many clients' commands hold the entity or wait for it.
     func clientCommandCount(for entityKey: Bytes) -> Int { locks.owners(of: entityKey).count { $0.attempt == nil } }
@@ -89,6 +93,11 @@ final class ActiveCommands {
         return try waitInLine(execution)
     }
 
+    /// The same for a batch, which takes its place in all its entities' lines at once.
+    func waitIfAnyIsTaken(_ execution: Execution) throws(Fault) -> Bool {
+        locks.isEmpty ? false : try waitInLine(execution)
+    }
+
     private func waitInLine(_ execution: Execution) throws(Fault) -> Bool {
         if let older = LatestKey(execution).flatMap({ latest[$0] }), !hasBegun(older),
             older.repeats.allSatisfy(\.caller.keepsOnlyLatest)
@@ -96,7 +105,7 @@ final class ActiveCommands {
             cancel(older)
             for request in older.requests { request.supersede() }
         }
-        guard case let claims = locks.claimCount(of: execution.entityKey), claims > 0 else { return false }
+        guard let claims = execution.entityKeys.lazy.map(locks.claimCount).max(), claims > 0 else { return false }
         if claims > Limit.commandsBehindEntity, case .client(let request) = execution.origin,
             request.caller.hearsReplies
         {
@@ -154,7 +163,7 @@ final class ActiveCommands {
     }
 
     private func claimEntity(for execution: Execution) {
-        execution.wait(holding: locks.claim([execution.entityKey], for: execution))
+        execution.wait(holding: locks.claim(execution.entityKeys, for: execution))
         deduplicator.remember(execution)
         if let key = LatestKey(execution) {
             latest[key] = execution
@@ -263,9 +272,11 @@ final class ActiveCommands {
                 ending = .recorded(position: position)
             }
         }
+        let isOfWhole = fault.code == .expired || fault.code == .busy
+        let told = execution.batch.flatMap { isOfWhole ? nil : fault.at(index: $0.index) } ?? fault
         end(execution, ending)
         for request in execution.requests {
-            if atOnce { gate.failAtOnce(request, fault) } else { gate.fail(request, fault) }
+            if atOnce { gate.failAtOnce(request, told) } else { gate.fail(request, told) }
         }
     }
 

@@ -99,6 +99,7 @@ final class CommandCrashGuard {
     /// Secret data is left out, since the hash is stored. The id stands in for it.
     @inline(__always)
     private static func hash(of execution: Execution) -> UInt64 {
+        if let (batch, _) = execution.batch { return batch.request.data.text.checksum() | 1 }
         let name = execution.request.command.text.unowned.checksum(seed: UInt64(execution.entityFingerprint ?? 0))
         let content = execution.isSecret ? execution.request.id.unowned : execution.request.data.text.unowned
         return content.checksum(seed: name) | 1

@@ -44,13 +44,13 @@ final class Deduplicator {
     func formerNames(of client: Bytes) -> [Bytes] { formerNames.freeNames(of: client) }
 
     func remember(_ execution: Execution) {
-        guard execution.attempt == nil, !execution.request.id.isEmpty else { return }
-        running[ScopedID(client: execution.client.name, id: execution.request.id)] = execution
+        guard execution.attempt == nil, case let id = execution.original.id, !id.isEmpty else { return }
+        running[ScopedID(client: execution.client.name, id: id)] = execution
     }
 
     func forget(_ execution: Execution) {
         guard execution.attempt == nil else { return }
-        running[ScopedID(client: execution.client.name, id: execution.request.id)] = nil
+        running[ScopedID(client: execution.client.name, id: execution.original.id)] = nil
     }
 
     /// Whether an id with this fingerprint is new. Most are, which this tells quickly.
@@ -82,8 +82,11 @@ final class Deduplicator {
         let original = try find(id: request.id, client: client.name)
         switch original {
         case .running(let first):
-            try requireSame(request, command: first.request.command.text, key: first.request.key)
-            guard request.data.isEquivalent(to: first.request.data) else { throw Self.reused("other data") }
+            try requireSame(request, command: first.original.command.text, key: first.original.key)
+            guard request.data.isEquivalent(to: first.original.data) else { throw Self.reused("other data") }
+        case .recorded(let position, let record) where record.isBatch:
+            try requireSame(request, command: "bus.batch", key: request.key)
+            guard try isSameBatch(request.data, as: record, at: position) else { throw Self.reused("other data") }
         case .recorded(_, let record):
             let namesEntityInData = record.kind == .repair || record.kind == .erasure
             try requireSame(request, command: record.commandName, key: namesEntityInData ? request.key : record.key)
@@ -102,6 +105,20 @@ final class Deduplicator {
     private func requireSame(_ request: borrowing Request, command: Bytes, key: Bytes) throws(Fault) {
         guard request.command.text == command else { throw Self.reused("another command") }
         guard request.key == key else { throw Self.reused("another key") }
+    }
+
+    private func isSameBatch(_ data: RawJSON, as record: Record, at position: Int64) throws -> Bool {
+        guard record.kind == .batch else {
+            return record.isErased || BatchPart(of: record)?.digest == Batch.digest(of: data, in: ledger)
+        }
+        let steps = try RecordReader(ledger: ledger).allSteps(ofBatch: record, at: position)
+        let commands = Array((data["commands"] ?? .null).elements)
+        return commands.count == steps.count
+            && zip(commands, steps).allSatisfy { command, step in
+                command["command"]?.string == step.command && command["key"]?.string == step.key
+                    && (step.isErased
+                        || (command["data"] ?? .emptyObject).isEquivalent(to: RawJSON(trusted: step.data)))
+            }
     }
 
     private func requireSameData(_ request: borrowing Request, as record: borrowing Record) throws(Fault) {

@@ -2,7 +2,7 @@ import BusbarJSON
 import BusbarProtocol
 import BusbarStore
 
-/// One run of a plugin's command, from its arrival to its outcome.
+/// One run of a plugin's command, or of a batch of them, from its arrival to its outcome.
 final class Execution {
     enum Origin {
         /// The oldest request that still waits for it. Later ones with its id are the `repeats`.
@@ -33,7 +33,9 @@ final class Execution {
         }
     }
 
+    /// For a batch, the one of its commands that it is at.
     private(set) var request: Request
+    private(set) var batch: (Batch, index: Int)?
     private(set) var origin: Origin
     private(set) var stage = Stage.arrived
     /// `nil` if there is no such plugin.
@@ -76,6 +78,16 @@ final class Execution {
         ticket = followUp.ticket
         entityFingerprint = nil
     }
+
+    convenience init(_ batch: Batch, from pending: PendingRequest, context: NodeContext) {
+        self.init(batch.request, from: pending, plugin: nil, entityFingerprint: nil)
+        self.batch = (batch, 0)
+        focus(on: batch.firstForWorkers(in: context.catalog) ?? 0, in: context.catalog, at: time)
+    }
+
+    /// The request as it was sent.
+    var original: Request { batch?.0.request ?? request }
+    var entityKeys: [Bytes] { batch?.0.entityKeys ?? [entityKey] }
 
     var attempt: Attempt? { if case .followUp(let attempt) = origin { attempt } else { nil } }
     var isOver: Bool { if case .over = stage { true } else { false } }
@@ -126,6 +138,7 @@ final class Execution {
     func name(_ id: Bytes, ticket: Ticket) {
         self.ticket = ticket
         request.id = id
+        batch?.0.name(id)
         if case .client(let first) = origin { first.name(id) }
     }
 
@@ -157,6 +170,17 @@ final class Execution {
     func suspend(in task: Task<Void, Never>?) {
         guard case .running = stage else { preconditionFailure("Only a running command suspends.") }
         stage = .suspended(task)
+    }
+
+    /// Moves a batch on to one of its commands.
+    func focus(on index: Int, in catalog: PluginCatalog, at time: Timestamp) {
+        guard let (batch, _) = batch else { preconditionFailure("Only a batch has several commands.") }
+        workerTask.take()?.finish(.failed)
+        self.batch?.index = index
+        self.time = time
+        request = batch.step(index)
+        entityKey = batch.entityKeys[index]
+        plugin = catalog[request.command.plugin]
     }
 
     func offer(as task: WorkerTask) { workerTask = task }

@@ -45,27 +45,37 @@ final class OutcomeRecorder {
         do { try record(refusal, of: execution) } catch { active.fail(execution, after: error) }
     }
 
-    private func record(_ outcome: borrowing UseCaseOutcome, of execution: Execution, on entity: borrowing Entity)
-        throws
-    {
-        let (newState, notices, deletes) = (outcome.state, outcome.notices, outcome.deletes)
-        let size = max(newState?.view.count ?? 0, newState?.hidden.count ?? 0)
+    /// What an outcome and the routes from its notices ask for. Throws if its state is too large.
+    @inline(__always)
+    func followUpChanges(after outcome: borrowing UseCaseOutcome, of execution: Execution) throws -> FollowUpChanges {
+        let size = max(outcome.state?.view.count ?? 0, outcome.state?.hidden.count ?? 0)
         guard size <= Limit.stateBytes else {
             throw Fault(
                 .tooLarge, "The state would have \(size) bytes, and the limit of a state is \(Limit.stateBytes).")
         }
-        var changes = FollowUpChanges(sends: outcome.sends, cancels: outcome.cancels, cancelsAll: deletes)
-        if let routes = execution.plugin?.noticeRoutes, !routes.isEmpty, !notices.isEmpty {
-            for notice in RawJSON(trusted: notices).elements {
-                let cause = Route.Cause(
-                    key: execution.request.key, name: notice["name"]?.string ?? Bytes(),
-                    data: notice["data"] ?? .emptyObject)
-                for route in routes { changes.sends += try route.follow(cause, context.coders) }
-            }
+        var changes = FollowUpChanges(sends: outcome.sends, cancels: outcome.cancels, cancelsAll: outcome.deletes)
+        if let routes = execution.plugin?.noticeRoutes, !routes.isEmpty, !outcome.notices.isEmpty {
+            changes.sends += try routes.follow(notices: outcome.notices, of: execution.request.key, context.coders)
         }
+        return changes
+    }
+
+    @inline(__always)
+    func noteRoutes(of outcome: borrowing UseCaseOutcome, in execution: Execution) {
+        guard execution.workerTask != nil else { return }
+        for send in outcome.sends {
+            context.noteWorkerRoute(
+                from: execution.request.command.plugin, to: CommandName(trusted: send.command).plugin)
+        }
+    }
+
+    private func record(_ outcome: borrowing UseCaseOutcome, of execution: Execution, on entity: borrowing Entity)
+        throws
+    {
+        let (newState, notices, deletes) = (outcome.state, outcome.notices, outcome.deletes)
+        let changes = try followUpChanges(after: outcome, of: execution)
         var transaction = ledger.begin()
-        let exists = entity.exists
-        let isChange = newState != nil || !notices.isEmpty || deletes && exists
+        let isChange = outcome.isChange(of: entity)
         // Without a new state, only a change needs more of the old one than the reply shows.
         let unchanged = EncodedState(
             view: entity.view.unowned, hidden: isChange ? entity.hidden.unowned : Bytes(),
@@ -81,10 +91,7 @@ final class OutcomeRecorder {
             indexes.update(plugin: record.plugin, key: record.key, from: entity.view, to: record.view, in: &transaction)
         }
         try append(record, with: transaction, changes, for: execution)
-        guard execution.workerTask != nil else { return }
-        for send in outcome.sends {
-            context.noteWorkerRoute(from: record.plugin, to: CommandName(trusted: send.command).plugin)
-        }
+        noteRoutes(of: outcome, in: execution)
     }
 
     private func record(_ refusal: Refusal, of execution: Execution) throws {
@@ -96,8 +103,14 @@ final class OutcomeRecorder {
                 changes.sends += try route.follow(cause, context.coders)
             }
         }
-        let error = Fault(.refused, refusal.message, ["reason": .string(refusal.reason)]).json.raw.text
+        let fault = Fault(.refused, refusal.message, ["reason": .string(refusal.reason)])
+        let error = (execution.batch.map { fault.at(index: $0.index) } ?? fault).json.raw.text
         var record = makeRecord(.refusal, of: execution, result: error)
+        if let (batch, _) = execution.batch {
+            (record.id, record.marks) = (batch.request.id, .batched)
+            record.extra =
+                BatchPart(count: Int64(batch.count), digest: Batch.digest(of: batch.request.data, in: ledger)).encoded
+        }
         var transaction = ledger.begin()
         try ledger.chain(&record, toEntity: execution.entityKey, in: &transaction)
         try append(record, with: transaction, changes, for: execution)
@@ -159,6 +172,15 @@ final class OutcomeRecorder {
         }
     }
 
+    /// Ends a client's command whose records are appended, and answers each request from the record that its reader gets.
+    func answer(_ execution: Execution, at position: Int64, with record: (Client) -> Record) {
+        active.finish(execution, at: position)
+        for (index, request) in execution.requests.enumerated() {
+            let reader = context.reader(request.caller)
+            replies.answer(request, as: reader, with: record(reader), at: position, isDuplicate: index > 0)
+        }
+    }
+
     /// Checks the follow-ups, with the one that takes a reply back to its sender, and plans them.
     private func plan(
         _ asked: consuming FollowUpChanges, after record: borrowing Record, of execution: Execution, size: Int
@@ -169,24 +191,47 @@ final class OutcomeRecorder {
         let own = execution.attempt?.followUp
         let planner = followUps.planner
         if let own, let reply = planner.reply(to: own, from: record) { changes.sends.append(reply) }
-        var total = size
+        try Self.requireOutcome(fits: size + checkedSize(of: changes, from: execution))
+        return try planner.outcome(of: execution.request, on: execution.entityKey, own: own, changes: changes)
+    }
+
+    /// The bytes that the follow-ups take. Throws if one may not be sent.
+    func checkedSize(of changes: borrowing FollowUpChanges, from execution: Execution) throws -> Int {
+        var total = 0
         for send in changes.sends {
-            try planner.check(send, inheriting: execution.request.meta)
-            if own?.ticket.isTimer ?? true, !send.isTimer, followUps.store.unfinished >= Limit.unfinishedFollowUps {
+            try followUps.planner.check(send, inheriting: execution.request.meta)
+            if execution.attempt?.followUp.ticket.isTimer ?? true, !send.isTimer,
+                followUps.store.unfinished >= Limit.unfinishedFollowUps
+            {
                 throw Fault(.busy, "\(Limit.unfinishedFollowUps) follow-ups are already unfinished.")
             }
             total +=
                 send.data.text.count + send.context.count + send.key.count + execution.request.meta.count
                 + send.meta.count + 128
         }
-        try Self.requireOutcome(fits: total)
-        return try planner.outcome(of: execution.request, on: execution.entityKey, own: own, changes: changes)
+        return total
     }
 
     @inline(__always)
-    private static func requireOutcome(fits size: Int) throws(Fault) {
+    static func requireOutcome(fits size: Int) throws(Fault) {
         guard size > Limit.outcomeBytes else { return }
         throw Fault(
             .tooLarge, "The outcome would have \(size) bytes, and the limit of an outcome is \(Limit.outcomeBytes).")
+    }
+}
+
+extension UseCaseOutcome {
+    @inline(__always)
+    func isChange(of entity: borrowing Entity) -> Bool { state != nil || !notices.isEmpty || deletes && entity.exists }
+}
+
+extension [Route] {
+    /// What the routes make of an entity's notices, which are a JSON array.
+    func follow(notices: Bytes, of key: Bytes, _ coders: Coders) throws -> [Outgoing] {
+        try RawJSON(trusted: notices).elements.flatMap { notice in
+            let cause = Route.Cause(
+                key: key, name: notice["name"]?.string ?? Bytes(), data: notice["data"] ?? .emptyObject)
+            return try flatMap { try $0.follow(cause, coders) }
+        }
     }
 }

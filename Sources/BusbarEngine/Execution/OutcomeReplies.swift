@@ -89,9 +89,11 @@ final class OutcomeReplies {
         let tracer = FlowTracer(ledger: runtime.ledger, followUps: followUps)
         do {
             let flow = try tracer.trace(from: .recorded(position: waiter.position, waiter.record), for: reader)
-            gate.answer(waiter.request, error: RecordReader.error(of: waiter.record)) {
+            let record = try RecordReader(ledger: runtime.ledger).answerable(
+                waiter.record, at: waiter.position, for: reader)
+            gate.answer(waiter.request, error: RecordReader.error(of: record)) {
                 RecordReader.appendReply(
-                    of: waiter.record, for: reader, isDuplicate: waiter.isDuplicate, flow: flow, to: &$0)
+                    of: record, for: reader, isDuplicate: waiter.isDuplicate, flow: flow, to: &$0)
             }
         } catch {
             gate.fail(waiter.request, runtime.context.fault(for: error, in: "Tracing a flow"))

@@ -21,6 +21,7 @@ final class Pipeline {
     private let active: ActiveCommands
     private let runner: UseCaseRunner
     private let recorder: OutcomeRecorder
+    private let batches: BatchRunner
     private let repairs: WaitingRepairs
 
     private var inbox = Inbox()
@@ -28,6 +29,8 @@ final class Pipeline {
     private var urgent: [Inbox.Entry] = []
     /// The overdue timers that have been given their chance in this turn.
     private var triedTimers = Set<Ticket>()
+    /// The latest batch to begin, whose entities a distant store should fetch together.
+    private weak var upcomingBatch: Batch?
     private var budget = TurnBudget(began: 0)
     /// The command whose use case is on the stack.
     private var inline: (execution: Execution, stateBytes: Int)?
@@ -54,6 +57,10 @@ final class Pipeline {
         runner = UseCaseRunner(runtime: runtime, gate: gate, broker: broker, active: active)
         recorder = OutcomeRecorder(
             runtime: runtime, followUps: followUps, indexes: indexes, active: active, replies: replies)
+        batches = BatchRunner(
+            runtime: runtime, followUps: followUps, indexes: indexes, clearance: clearance, active: active,
+            runner: runner,
+            recorder: recorder)
         repairs = WaitingRepairs(runtime: runtime, gate: gate)
         active.whenYielding { [unowned self] in urgent += repairs.take(after: $0).reversed() }
         ledger.rows.upcomingReads = { [unowned self] in upcomingReads() }
@@ -90,6 +97,14 @@ final class Pipeline {
         inbox.append(.busCommand(request, pending), from: pending.caller)
     }
 
+    /// Has a batch, whose request has just had its turn, looked at next.
+    func start(_ batch: Batch, from pending: PendingRequest) {
+        let execution = Execution(batch, from: pending, context: context)
+        execution.identify(
+            as: context.reader(pending.caller), settingsVersion: context.settingsVersion, idFingerprint: nil)
+        urgent.append(.command(execution))
+    }
+
     @inline(__always)
     private func identify(_ execution: Execution, from pending: PendingRequest) throws(Fault) {
         let client = try context.client(of: pending.caller)
@@ -119,14 +134,19 @@ final class Pipeline {
         while let (execution, entity) = nextToRun() {
             let stateBytes = entity.view.count + entity.hidden.count
             inline = (execution, stateBytes)
-            do {
-                recorder.conclude(execution, on: entity, with: try await runner.run(execution, on: entity))
-            } catch {
-                recorder.conclude(execution, after: error)
+            if let (batch, _) = execution.batch {
+                upcomingBatch = batch
+                await batches.run(batch, as: execution)
+            } else {
+                do {
+                    recorder.conclude(execution, on: entity, with: try await runner.run(execution, on: entity))
+                } catch {
+                    recorder.conclude(execution, after: error)
+                }
             }
             guard inline?.execution === execution else { return }
             inline = nil
-            if stateBytes + execution.request.size > TurnBudget.largeBytes {
+            if stateBytes + execution.request.size > TurnBudget.largeBytes || execution.batch?.0.isLarge == true {
                 noteCostlyWork(for: execution.firstRequest)
             }
         }
@@ -154,7 +174,9 @@ final class Pipeline {
                 guard hasWork else { return nil }
             case .busCommand(let request, let pending):
                 performBusCommand(request, pending)
-                noteCostlyWork(for: pending)
+                if request.size > TurnBudget.largeBytes || request.command.text != "bus.batch" {
+                    noteCostlyWork(for: pending)
+                }
             case .command(let execution):
                 do {
                     guard try execution.waiting != nil || admit(execution) else { continue }
@@ -189,6 +211,7 @@ final class Pipeline {
 
     /// Returns whether the command has its entity now. If not, it has been answered or is waiting.
     private func admit(_ execution: Execution) throws -> Bool {
+        if let (batch, _) = execution.batch { return try admit(batch, as: execution) }
         if case .client(let pending) = execution.origin {
             if execution.settingsVersion != context.settingsVersion {
                 execution.findPlugin(in: context.catalog)
@@ -215,13 +238,29 @@ final class Pipeline {
         return try !active.waitIfTaken(execution)
     }
 
+    @inline(never)
+    private func admit(_ batch: Batch, as execution: Execution) throws -> Bool {
+        for entityKey in batch.entityKeys where followUps.scheduler.timers.mayHaveOverdue {
+            let (name, key) = Entity.name(ofRow: entityKey)
+            if let plugin = context.catalog[name],
+                try runOverdueTimers(of: key, in: plugin, before: .command(execution))
+            {
+                return false
+            }
+        }
+        return try !active.waitIfAnyIsTaken(execution)
+    }
+
     /// Judges a command whose turn has come, and returns its entity.
     private func begin(_ execution: Execution) throws -> Entity {
         try runtime.requireWritable()
         if let attempt = execution.attempt { try followUps.requireRunnable(attempt.followUp) }
         try clearance.require(for: execution)
-        let entity = try ledger.rows.entity(at: execution.entityKey, fingerprint: execution.entityFingerprint)
-        if let conflict = execution.request.conflict(with: entity) { throw conflict }
+        var entity = Entity.absent
+        if execution.batch == nil {
+            entity = try ledger.rows.entity(at: execution.entityKey, fingerprint: execution.entityFingerprint)
+            if let conflict = execution.request.conflict(with: entity) { throw conflict }
+        }
         if entity.view.count + entity.hidden.count > TurnBudget.largeBytes,
             execution.firstRequest?.isOverdrawn == true
         {
@@ -233,7 +272,7 @@ final class Pipeline {
         } else {
             try crashGuard.begin(execution)
         }
-        if execution.request.id.isEmpty {
+        if execution.batch?.0.request.id.isEmpty ?? execution.request.id.isEmpty {
             let (ticket, id) = runtime.ids.next(at: ledger.begin().position)
             execution.name(id, ticket: ticket)
         }
@@ -248,7 +287,8 @@ final class Pipeline {
         case .running(let first):
             active.join(pending, to: first)
         case .recorded(let position, let record):
-            replies.answer(pending, as: client, with: record, at: position, isDuplicate: true)
+            let answerable = try RecordReader(ledger: ledger).answerable(record, at: position, for: client)
+            replies.answer(pending, as: client, with: answerable, at: position, isDuplicate: true)
             if record.view.count > TurnBudget.largeBytes { noteCostlyWork(for: pending) }
         case nil:
             return false
@@ -284,7 +324,11 @@ final class Pipeline {
     /// The rows that the next commands will read, for a distant store to fetch together.
     private func upcomingReads() -> UpcomingReads {
         var reads = UpcomingReads()
-        var entities: [Bytes] = []
+        var entities = upcomingBatch?.entityKeys ?? []
+        for case .busCommand(let request, _) in inbox.upcoming(256)
+        where request.command.text == "bus.batch" && entities.count < 2048 {
+            entities += Batch.entityKeys(in: request.data)
+        }
         for case .command(let execution) in inbox.upcoming(256) where execution.plugin != nil {
             entities.append(Entity.key(plugin: execution.request.command.plugin, key: execution.request.key))
         }

@@ -77,7 +77,8 @@ final class UseCaseRunner {
         let owner = WorkerTask.Owner(
             clear: { [self] in clearHandOut(of: execution) },
             didChangeHands: { [active] in active.didChangeHands(execution) })
-        let task = broker.offer(description, arrival: execution.firstRequest?.arrival ?? 0, owner: owner)
+        let arrival = execution.batch?.index ?? 0 > 0 ? runtime.deadlines.now : execution.firstRequest?.arrival ?? 0
+        let task = broker.offer(description, arrival: arrival, owner: owner)
         execution.offer(as: task)
         active.didChangeHands(execution)
         // Only a middleware runs more of the application's code after the report, or can suspend then.

@@ -94,6 +94,10 @@ struct FlowTracer {
             var timers: [Timer] = []
             defer { visit(location, timers) }
             guard case .recorded(let position, let record) = location else { continue }
+            for step in try RecordReader(ledger: ledger).steps(ofBatch: record, at: position) where room > 0 {
+                queue.append(.recorded(position: step.position, step.record))
+                room -= 1
+            }
             for write in try record.writes() where room > 0 {
                 // A schedule's next firing is written by its last, but was not set by that.
                 guard let child = try write.followUp(), child.ticket.position == position,

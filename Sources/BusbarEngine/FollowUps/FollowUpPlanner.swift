@@ -11,6 +11,13 @@ struct FollowUpPlanner {
         case after(Duration)
     }
 
+    /// How a schedule repeats, if it does.
+    struct Repetition {
+        var every: Int64 = 0
+        var cron = Bytes()
+        var zone = Bytes()
+    }
+
     let runtime: EngineRuntime
     let store: FollowUpStore
     let flows: FlowTracker
@@ -96,9 +103,11 @@ struct FollowUpPlanner {
     }
 
     /// Sets a client's schedule, in place of any with its name.
-    func schedule(_ send: Outgoing, start: Start, every: Int64, cause: Bytes, meta: Bytes) throws(StoreError) -> (
-        ticket: Ticket, transitions: [FollowUpTransition]
-    ) {
+    func schedule(_ send: Outgoing, start: Start, repeating: Repetition, cause: Bytes, meta: Bytes) throws(StoreError)
+        -> (
+            ticket: Ticket, transitions: [FollowUpTransition]
+        )
+    {
         var followUp =
             switch start {
             case .at(let time): make(send, due: Self.due(time), followsClock: true)
@@ -106,7 +115,7 @@ struct FollowUpPlanner {
             }
         followUp.cause = cause
         followUp.meta = meta
-        followUp.everyMilliseconds = every
+        (followUp.everyMilliseconds, followUp.cron, followUp.zone) = (repeating.every, repeating.cron, repeating.zone)
         return (followUp.ticket, try unschedule(send.name, of: send.client) + [.add(followUp)])
     }
 
@@ -141,20 +150,21 @@ struct FollowUpPlanner {
 
     /// Brings a repeating schedule's next firing back within reach, after the clock has been set back.
     func resume(_ timer: FollowUp) -> [FollowUpTransition] {
-        guard timer.firings > 0, timer.everyMilliseconds > 0 else { return [] }
-        let due = Recurrence(interval: timer.everyMilliseconds)
-            .resumed(due: timer.ticket.due, now: runtime.clock.time.milliseconds)
-        guard due != timer.ticket.due else { return [] }
+        guard timer.firings > 0, let due = Recurrence(of: timer)?.resumed(now: runtime.clock.time.milliseconds),
+            due != timer.ticket.due
+        else { return [] }
         return [.cancel(NamedTimer(timer)), .add(moved(timer, to: due))]
     }
 
     private func nextFiring(of last: FollowUp) -> FollowUp? {
-        guard last.repeats else { return nil }
-        let due = Recurrence(interval: last.everyMilliseconds)
-            .next(after: last.ticket.due, now: runtime.clock.milliseconds(for: last.ticket))
+        guard last.repeats, let due = Recurrence(of: last)?.next(now: runtime.clock.milliseconds(for: last.ticket))
+        else {
+            return nil
+        }
         var next = Self.withoutFailures(moved(last, to: due))
         next.parkedPredecessor = Bytes()
         next.firings += 1
+        next.lastDue = last.ticket.due
         return next
     }
 

@@ -150,9 +150,14 @@ final class FollowUps {
     }
 
     /// Throws if a follow-up whose turn has come is to be parked instead.
-    func requireRunnable(_ followUp: borrowing FollowUp) throws(Fault) {
+    func requireRunnable(_ followUp: FollowUp) throws(Fault) {
         guard followUp.crashes < Limit.crashes else {
             throw Fault(.internal, "The daemon crashed \(followUp.crashes) times while it ran this command.")
+        }
+        guard followUp.cron.isEmpty || Recurrence(of: followUp) != nil else {
+            runtime.context.log(
+                .error, "A schedule waits, since this machine's database lacks the zone \(followUp.zone).")
+            throw Fault(.unavailable, "The schedule's zone is not in the system's database.")
         }
         guard followUp.step <= Limit.flowSteps else {
             throw Fault(

@@ -29,6 +29,7 @@ struct TraceStep {
         case .recorded(_, let record):
             (id, command, key, cause) = (record.id, record.command, record.key, record.cause)
             (seq, time) = (record.seq, record.time)
+            if record.isStep { cause = id.slice(0..<(id.lastIndex(of: UInt8(ascii: "#")) ?? 0)) }
             if record.commandName != command { shownCommand = record.commandName }
             switch record.kind {
             case .refusal: status = "refused"

@@ -1,3 +1,4 @@
+import BusbarCron
 import BusbarJSON
 import BusbarProtocol
 import BusbarStore
@@ -42,10 +43,30 @@ struct FollowUpQueries {
         return page("pending", found.entries[...], isCutShort: found.isCutShort, for: client)
     }
 
-    func parked(_ arguments: Arguments, for client: Client) throws -> Bytes {
-        let start = try cursor(in: arguments)?.key(in: .parked).successor ?? Table.parked.range.lowerBound
-        let found = try read(start..<Table.parked.range.upperBound, limit: try arguments.limit()) { _ in true }
-        return page("parked", found.entries[...], isCutShort: found.isCutShort, areParked: true, for: client)
+    /// The groups' parked changes come after the follow-ups.
+    func parked(_ arguments: Arguments, and groups: Groups, for client: Client) throws -> Bytes {
+        let limit = try arguments.limit()
+        let groupsAfter = try arguments.string("after").flatMap(ParkedChange.ID.init)
+        var found: (entries: [FollowUp], isCutShort: Bool) = ([], false)
+        if groupsAfter == nil {
+            let start = try cursor(in: arguments)?.key(in: .parked).successor ?? Table.parked.range.lowerBound
+            found = try read(start..<Table.parked.range.upperBound, limit: limit) { _ in true }
+        }
+        let changes =
+            found.isCutShort
+            ? (entries: [], isCutShort: false)
+            : try groups.parked(after: groupsAfter, limit: limit - found.entries.count)
+        return Buffer.build { result in
+            result.append("{")
+            append("parked", found.entries[...], areParked: true, for: client, to: &result)
+            result.removeLast(1)
+            for change in changes.entries { change.append(for: client, to: &result) }
+            result.append("]")
+            result.member(
+                next: found.isCutShort || changes.isCutShort
+                    ? changes.entries.last?.id.text ?? found.entries.last?.id : nil)
+            result.append("}")
+        }
     }
 
     /// Appends the first `timers`, `pending` and `parked` that an entity has sent, or that are aimed at it.
@@ -105,18 +126,19 @@ struct FollowUpQueries {
             guard !isCutShort else { return false }
             entries.append(followUp)
             bytes += followUp.data.count + followUp.key.count + followUp.detail.count + 256
+            // Finding a cron schedule's firings takes as long as writing this much.
+            if !followUp.cron.isEmpty { bytes += 32 << 10 }
             return true
         }
         return (entries, isCutShort)
     }
 
     private func page(
-        _ name: StaticString, _ entries: ArraySlice<FollowUp>, isCutShort: Bool, areParked: Bool = false,
-        for client: Client
+        _ name: StaticString, _ entries: ArraySlice<FollowUp>, isCutShort: Bool, for client: Client
     ) -> Bytes {
         Buffer.build { result in
             result.append("{")
-            append(name, entries, areParked: areParked, for: client, to: &result)
+            append(name, entries, areParked: false, for: client, to: &result)
             result.member(next: isCutShort ? entries.last?.id : nil)
             result.append("}")
         }
@@ -148,6 +170,13 @@ struct FollowUpQueries {
         entry.member("data", json: mayRead ? RecordReader.data(of: followUp, for: client) : "{}")
         if followUp.ticket.isTimer { entry.member("due", time: runtime.clock.dueTime(of: followUp.ticket)) }
         if followUp.everyMilliseconds > 0 { entry.member("every_ms", integer: followUp.everyMilliseconds) }
+        if !followUp.cron.isEmpty {
+            entry.member("cron", string: followUp.cron)
+            entry.member("zone", string: followUp.zone)
+            let upcoming =
+                Cron(expression: followUp.cron, zone: followUp.zone)?.upcoming(from: followUp.ticket.due) ?? []
+            entry.member("upcoming", strings: upcoming.map { Bytes($0.description) })
+        }
         if !followUp.isSchedule {
             let source = Entity.name(ofRow: followUp.source)
             entry.member("from", json: "{")

@@ -19,7 +19,7 @@ struct NodeQueries {
         var stats = context.statistics.json(for: reader)
         stats["subscriptions"] = context.environment.subscriptionStats
         for gauge in ["pending", "timers", "parked", "erasing"] { stats[gauge] = 0 }
-        for table in ["consumers", "consumer_lag", "workers", "indexes"] { stats[table] = [:] }
+        for table in ["consumers", "consumer_lag", "workers", "indexes", "groups"] { stats[table] = [:] }
         stats["role"] = "standby"
         stats["uptime_ms"] = JSON((context.environment.uptime - context.started) / 1000)
         stats["waiting_bytes"] = JSON(context.accounts.bytes)
@@ -28,7 +28,7 @@ struct NodeQueries {
 
     func leaderStats(
         for reader: Client, runtime: EngineRuntime, followUps: FollowUpStore, consumers: ConsumerOffsets,
-        broker: WorkerBroker, indexes: Indexes
+        broker: WorkerBroker, indexes: Indexes, groups: Groups
     )
         -> JSON
     {
@@ -38,7 +38,8 @@ struct NodeQueries {
         stats["role"] = "leader"
         stats["pending"] = JSON(followUps.pending)
         stats["timers"] = JSON(followUps.timers)
-        stats["parked"] = JSON(followUps.parked)
+        stats["parked"] = JSON(Int(followUps.parked) + groups.parkedCount)
+        stats["groups"] = groups.stats
         stats["consumers"] = .object(JSON.Object(seqs.map { ($0.label, JSON($0.seq)) }))
         stats["consumer_lag"] = .object(JSON.Object(seqs.map { ($0.label, JSON(max(journal.synced.seq - $0.seq, 0))) }))
         stats["workers"] = broker.stats

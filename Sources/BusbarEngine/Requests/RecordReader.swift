@@ -6,7 +6,7 @@ import BusbarStore
 ///
 /// Both come from the record alone, so a repeat and a catch-up say what was said at first.
 struct RecordReader {
-    private let ledger: Ledger
+    let ledger: Ledger
 
     init(ledger: Ledger) {
         self.ledger = ledger
@@ -47,7 +47,7 @@ struct RecordReader {
         let reply = Buffer.build { appendReply(of: record, for: reader, to: &$0) }
         let isOwn = record.client == reader.name && record.cause.isEmpty
         let mayRead =
-            record.kind == .operation || record.kind == .repair || record.kind == .erasure
+            record.kind == .operation || record.kind == .repair || record.kind == .erasure || record.kind == .batch
             || reader.mayRead(plugin: record.plugin, key: record.key)
         return isOwn || mayRead ? reply : withoutEntity(reply: reply)
     }
@@ -147,7 +147,7 @@ struct RecordReader {
         return json.raw.text
     }
 
-    private static func appendStateAndNotices(of record: borrowing Record, to message: inout Buffer) {
+    static func appendStateAndNotices(of record: borrowing Record, to message: inout Buffer) {
         message.member("state")
         if record.view.isEmpty { message.append("null") } else { message.append(record.view) }
         message.member("notices")

@@ -53,6 +53,8 @@ final class RequestAccount {
 /// The accounts of a node.
 final class RequestAccounts {
     let busCommands: RequestAccount
+    /// Batches wait as plugins' commands do, and must not take the room that workers need to ask for them.
+    let batches: RequestAccount
     /// For requests that name no plugin that exists.
     let unattributed: RequestAccount
 
@@ -65,6 +67,8 @@ final class RequestAccounts {
         self.statistics = statistics
         busCommands = RequestAccount(
             tally: statistics.busCommands, limit: Limit.waitingBusBytes, within: busBudget, timedBy: nil)
+        batches = RequestAccount(
+            tally: statistics.busCommands, limit: Limit.waitingBytes / 2, within: pluginBudget, timedBy: statistics)
         unattributed = RequestAccount(
             tally: statistics.unattributed, limit: Limit.waitingBytes / 2, within: pluginBudget, timedBy: statistics)
     }

@@ -84,10 +84,10 @@ extension Buffer {
 /// A day of the Gregorian calendar. Every change has a time to be written, and `gmtime_r` takes a lock for each.
 ///
 /// The arithmetic counts years from March, which puts the leap day last, in cycles of 400 years.
-private struct CivilDate {
-    var year: Int64
-    var month: Int64
-    var day: Int64
+package struct CivilDate {
+    let year: Int64
+    package let month: Int64
+    package let day: Int64
 
     private static let daysInCycle: Int64 = 146_097
     private static let daysBefore1970: Int64 = 719_468
@@ -96,7 +96,7 @@ private struct CivilDate {
 
     private static func days(beforeMonth month: Int64) -> Int64 { (153 * month + 2) / 5 }
 
-    init(daysSince1970: Int64) {
+    package init(daysSince1970: Int64) {
         let days = daysSince1970 + Self.daysBefore1970
         let cycle = days.floored(by: Self.daysInCycle)
         let dayOfCycle = days - cycle * Self.daysInCycle

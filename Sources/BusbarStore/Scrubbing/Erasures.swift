@@ -62,7 +62,7 @@ package struct Erasures {
                 if goes { isTouched = true } else { writes.append(write) }
             } else if write.key.first == Table.groupLines.rawValue {
                 // After the group's number comes the entity, and the value may quote its change.
-                let entity = Entity.name(ofRow: write.key.slice(from: min(4, write.key.count)))
+                let entity = Entity.name(ofRow: write.key.slice(from: min(6, write.key.count)))
                 if covers(plugin: entity.plugin, key: entity.key, at: position) {
                     isTouched = true
                 } else {
