@@ -2,7 +2,7 @@
 
 import { address } from "./address.js";
 import { html } from "./dom.js";
-import { count, counted, relative } from "./format.js";
+import { count, counted, relative, sum } from "./format.js";
 import { health, isStaffed } from "./monitor.js";
 
 /** For how long a rejected input stays a concern, and from how many unread changes a reader is one. */
@@ -21,9 +21,15 @@ function daemon() {
   return advice !== undefined && concern("daemon", tone, advice);
 }
 
-function parked({ parked: total }) {
-  const text = `${counted(total, "parked follow-up")} will not run without you.`;
-  return total > 0 && concern("parked", "bad", text, address(["parked"]), "See why");
+function parked({ parked: total, groups = {} }) {
+  const changes = sum(Object.values(groups).map((group) => group.parked));
+  const followUps = total - changes;
+  const link = [address(["parked"]), "See why"];
+  return [
+    followUps > 0 &&
+      concern("parked", "bad", `${counted(followUps, "parked follow-up")} will not run without you.`, ...link),
+    changes > 0 && concern("parked changes", "bad", `Groups have ${counted(changes, "parked change")}.`, ...link),
+  ];
 }
 
 function workers(stats) {
@@ -46,12 +52,15 @@ function rejections({ latest_rejections: [latest] = [], rejected_inputs: total }
   return concern("rejected", "warn", text, address(["rejected"]), "See why");
 }
 
-function readers({ consumer_lag: lags = {} }) {
-  const behind = Object.entries(lags).filter(([, lag]) => lag >= FAR_BEHIND);
+function readers({ consumer_lag: lags = {}, groups = {} }) {
+  const behind = [
+    ...Object.entries(lags).map(([name, lag]) => [`reader ${name}`, lag]),
+    ...Object.entries(groups).map(([name, { lag }]) => [`group ${name}`, lag]),
+  ].filter(([, lag]) => lag >= FAR_BEHIND);
   if (behind.length === 0) return undefined;
   const [name, lag] = behind.reduce((worst, next) => (next[1] > worst[1] ? next : worst));
   const others = behind.length > 1 ? `, and ${count(behind.length - 1)} more are far behind` : "";
-  const text = `The reader ${name} is ${counted(lag, "change")} behind${others}.`;
+  const text = `The ${name} is ${counted(lag, "change")} behind${others}.`;
   return concern("readers", "warn", text, address(["consumers"]), "See readers");
 }
 

@@ -8,7 +8,7 @@ import { attemptsLink, finder, flow } from "./flow.js";
 import { counted } from "./format.js";
 import { Tail } from "./tail.js";
 import { culprit, FLOW_STATUSES, isOver, readFlow, verdict } from "./traces.js";
-import { card, empty, failure, flowLink, moment, muted, obstacle, pluginOf, table, targetLink } from "./widgets.js";
+import { card, empty, failure, flowLink, moment, muted, obstacle, table, targetLink, targetOf } from "./widgets.js";
 
 const [FLOWS_LISTED, FLOWS_SEARCHED, TIMER_FLOWS_READ] = [25, 200, 3];
 const COLUMNS = { Time: "tight", Flow: "tight", Key: "name", Status: "tight", "Went on to": "" };
@@ -46,7 +46,7 @@ class FlowSearch {
 
   async run(plugins, status) {
     const matches = (flow) =>
-      (plugins.length === 0 || flow.steps.some(({ command }) => plugins.includes(pluginOf(command)))) &&
+      (plugins.length === 0 || flow.steps.some((step) => plugins.includes(targetOf(step)))) &&
       (!status || FLOW_STATUSES[status].holds(flow));
     // A plugin that refuses makes no change, so a search by status goes by the changes of all.
     const topics = (status ? pluginNames() : plugins).map((plugin) => `${plugin}/`);
@@ -69,7 +69,9 @@ class FlowSearch {
 
   async #waiting(status) {
     const list = LISTS[status];
-    return list ? (await read(list, { limit: FLOWS_LISTED }))[list].map(({ id }) => ({ id })) : [];
+    if (!list) return [];
+    const page = await read(list, { limit: FLOWS_LISTED });
+    return page[list].filter(({ group }) => !group).map(({ id }) => ({ id }));
   }
 
   /** A change of each flow, newest first. Of a plugin's changes that stand alone, such as readings, only the latest. */
@@ -77,6 +79,7 @@ class FlowSearch {
     this.#tails = new Map(topics.map((topic) => [topic, this.#tails.get(topic) ?? new Tail(topic, { limit: 200 })]));
     const tails = [...this.#tails.values()];
     await Promise.all(tails.map((tail) => tail.poll()));
+    if (tails.some(({ hasErased }) => hasErased)) this.#finished.clear();
     const changes = tails.flatMap(({ entries }) => entries.filter(({ skipped }) => !skipped));
     changes.sort((one, other) => other.seq - one.seq);
     const leads = [...Map.groupBy(changes, ({ flow, id }) => flow ?? id).values()];

@@ -62,5 +62,20 @@ export function clock(time, { precise = false } = {}) {
   return date.toDateString() === new Date().toDateString() ? text : `${day} ${text}`;
 }
 
+/** Such as `Mon 2030-01-07 06:30 GMT+1`. A zone that the browser does not know gives UTC, which the text then says. */
+export function inZone(time, timeZone) {
+  const digits = { year: "numeric", month: "2-digit", day: "2-digit", hour: "2-digit", minute: "2-digit" };
+  const options = { ...digits, weekday: "short", hourCycle: "h23", timeZoneName: "short" };
+  let format;
+  try {
+    format = new Intl.DateTimeFormat("en", { ...options, timeZone });
+  } catch {
+    format = new Intl.DateTimeFormat("en", { ...options, timeZone: "UTC" });
+  }
+  const parts = Object.fromEntries(format.formatToParts(new Date(time)).map(({ type, value }) => [type, value]));
+  const { weekday, year, month, day, hour, minute, timeZoneName } = parts;
+  return `${weekday} ${year}-${month}-${day} ${hour}:${minute} ${timeZoneName}`;
+}
+
 /** A word of a shell command. The daemon's ids begin with `~`, which a shell would expand. */
 export const shellWord = (text) => (/^\w[\w.:/-]*$/.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`);

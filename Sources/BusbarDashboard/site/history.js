@@ -6,7 +6,20 @@ import { html } from "./dom.js";
 import { choice, setQuery, timeField } from "./filters.js";
 import { counted } from "./format.js";
 import { block, differences, inline, isObject } from "./json.js";
-import { badge, card, code, empty, facts, failure, flowLink, moment, muted, notice, pager } from "./widgets.js";
+import {
+  badge,
+  batchBadge,
+  card,
+  code,
+  empty,
+  facts,
+  failure,
+  flowLink,
+  moment,
+  muted,
+  notice,
+  pager,
+} from "./widgets.js";
 
 const [ENTRIES_A_PAGE, DIFFERENCES_SHOWN] = [25, 20];
 
@@ -59,6 +72,7 @@ function item(entry, [label, tone], ...content) {
       "header",
       html("code.command", command),
       label && badge(label, tone),
+      batchBadge(entry),
       html("span.aside", seq && muted(`seq ${seq}`), moment(time, { precise: true }), flowLink(entry)),
     ),
     content,

@@ -3,7 +3,7 @@
 import { address, here } from "./address.js";
 import { read } from "./api.js";
 import { html } from "./dom.js";
-import { counted, duration, NOTHING, relative, shellWord } from "./format.js";
+import { counted, duration, inZone, NOTHING, relative, shellWord } from "./format.js";
 import { inline, isEmpty } from "./json.js";
 import {
   alarming,
@@ -20,6 +20,7 @@ import {
   pager,
   sender,
   targetLink,
+  targetOf,
   terminal,
   waiting,
 } from "./widgets.js";
@@ -57,7 +58,7 @@ export function pending() {
 export function parked() {
   return {
     title: "Parked",
-    summary: "Follow-ups and timers that failed for good. Mend the cause, then retry or discard each.",
+    summary: "Follow-ups, timers and groups' changes that failed for good. Mend the cause, then retry or discard each.",
     everyMs: 2000,
     async load() {
       const { parked, next } = await page("parked");
@@ -68,12 +69,13 @@ export function parked() {
 }
 
 export function parkedCard(followUp) {
-  const { id, command, data, attempts, error, detail, holding, name, due } = followUp;
+  const { id, command, data, attempts, error, detail, holding, name, due, group } = followUp;
   const held = html("a", { href: address(["pending"]) }, counted(holding, "follow-up"));
   const section = card(
     [html("code.command", command), targetLink(followUp), sender(followUp)],
     html(
       "div.padded.stack",
+      group && groupChange(followUp),
       failure(error, detail),
       due &&
         html(
@@ -85,17 +87,32 @@ export function parkedCard(followUp) {
           ".",
         ),
       data && !isEmpty(data) && html("p", muted("Data "), inline(data, 2000)),
-      holding > 0 && html("p.holding", "It holds up ", held, "."),
+      holding > 0 && !group && html("p.holding", "It holds up ", held, "."),
       html(
         "div.pair",
         ["retry", "discard"].map((verb) => terminal(`busbar ${verb} ${shellWord(id)}`)),
       ),
     ),
-    html("span.aside", badge("parked", "bad"), muted(counted(attempts, "attempt")), flowLink({ id })),
+    html("span.aside", badge("parked", "bad"), muted(counted(attempts, "attempt")), !group && flowLink({ id })),
   );
   section.dataset.key = id;
   section.classList.add("parked");
   return section;
+}
+
+function groupChange(parked) {
+  const { group, seq, key } = parked;
+  const plugin = targetOf(parked);
+  const href = plugin && address(["entities", plugin, key], { before: seq + 1 });
+  return html(
+    "p.holding",
+    ["The group ", html("a", { href: address(["consumers"]) }, code(group))],
+    [
+      " could not handle the change at ",
+      html("a", { href }, `seq ${seq}`),
+      ", and gets none of this entity's later ones.",
+    ],
+  );
 }
 
 export function timers() {
@@ -123,4 +140,11 @@ export function timers() {
 }
 
 /** How a schedule repeats, if it does. */
-export const repetition = ({ every_ms }) => every_ms && html("p", `every ${duration(every_ms)}`);
+export function repetition({ every_ms, cron, zone = "UTC", upcoming = [] }) {
+  if (!cron) return every_ms && html("p", `every ${duration(every_ms)}`);
+  const firings = upcoming.map((time) => html("li", html("time", { datetime: time, title: time }, inZone(time, zone))));
+  return [
+    html("p", html("code.chip", cron), " in ", zone),
+    html("ol.upcoming", { "aria-label": "Next firings" }, firings),
+  ];
+}

@@ -12,6 +12,8 @@ export class Tail {
   entries = [];
   /** Whether the last poll had to skip changes. */
   isSampling = false;
+  /** Whether the last poll met an erasure. */
+  hasErased = false;
   /** The seq above which it has looked. */
   start;
   #after;
@@ -57,19 +59,32 @@ export class Tail {
     const gap = (from, to) => (to > from ? [{ skipped: to - from, seq: to }] : []);
     const after = Math.max(this.#after, oldest - 1);
     let page = await this.#read(after);
-    const fresh = [...gap(this.#after, after), ...page.changes.filter(this.keeps)];
+    const fresh = [...gap(this.#after, after), ...page.changes];
     this.isSampling = false;
     if (page.next < page.head) {
       // Jump to where about one page is left, going by how many seqs this one took.
       const stop = page.next;
       const resume = Math.max(stop, page.head - (stop - after));
       page = await this.#read(resume);
-      fresh.push(...gap(stop, resume), ...page.changes.filter(this.keeps));
+      fresh.push(...gap(stop, resume), ...page.changes);
       this.isSampling = resume > stop;
     }
     this.#after = page.next;
-    for (const entry of fresh) this.#add(entry);
+    this.hasErased = false;
+    for (const entry of fresh) {
+      if (entry.command === "bus.erase") this.#erase(entry);
+      if (entry.skipped || this.keeps(entry)) this.#add(entry);
+    }
     this.entries = this.entries.slice(0, ENTRIES_KEPT);
+  }
+
+  /** Does to the changes at hand what the daemon has done to its own. */
+  #erase({ plugin, key }) {
+    for (const entry of this.entries) {
+      if (entry.plugin === plugin && entry.key === key)
+        Object.assign(entry, { state: null, notices: [], erased: true });
+    }
+    this.hasErased = true;
   }
 
   /** Gaps with nothing between them become one, so that they do not push out what a filter has found. */

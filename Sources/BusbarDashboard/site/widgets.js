@@ -85,7 +85,7 @@ function toast(text) {
   document.getElementById("toast").replaceChildren(html("p", text));
 }
 
-export const pluginOf = (command) => command.split(".")[0];
+const pluginOf = (command) => command.split(".")[0];
 
 export const entityLink = (plugin, key) => html("a.key", { href: address(["entities", plugin, key]) }, key);
 
@@ -106,6 +106,11 @@ export const sender = ({ from }) =>
 
 export function flowLink({ id, client }, text = "Trace") {
   return html("a", { href: address(["flows", id], { client }), title: `The flow of ${id}` }, text);
+}
+
+/** Marks a change that committed together with others. */
+export function batchBadge({ batch }) {
+  return batch && badge(batch.first === batch.last ? "batch" : `batch ${batch.first} to ${batch.last}`);
 }
 
 export function notice({ name, data }, { withData = false } = {}) {

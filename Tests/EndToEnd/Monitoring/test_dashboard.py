@@ -43,6 +43,10 @@ def fill_with_markup(page):
     page.work(fail=MARKUP)
     page.client.read("changes", consumer=MARKUP, after=0)
     page.client.read("work", plugin="oven", worker=MARKUP)
+    (delivery,) = page.client.read("consume", group=MARKUP)["deliveries"]
+    page.client.read("consume", group=MARKUP, limit=0, done=[{"delivery": delivery["delivery"], "park": MARKUP}])
+    zone = "America/Argentina/Buenos_Aires"
+    page.client.read("schedule", name=MARKUP, command="oven.bake", key=MARKUP, cron="0 0 29 2 *", zone=zone)
     page.bus.open_socket(zmq.PUSH, page.push).send_json({"command": "kv.delete", "key": "k", MARKUP: 1})
     lists = [[name] for name in ["changes", "flows", "parked", "timers", "consumers", "rejected", "pending", "workers"]]
     return [["entities", "oven"], ["entities", "oven", MARKUP], ["flows", "bake"], *lists]

@@ -48,3 +48,26 @@ def test_the_feed_is_filtered_by_plugin_and_status_however_many_readings_follow(
     page.sees("td .key", "gate", "left", "door")
     page.open("changes", query="?status=deleted")
     page.sees("td:first-child", "4")
+
+
+def test_the_changes_of_a_batch_are_marked_and_lead_to_one_flow(page):
+    page.client.count("alone")
+    commands = [{"command": "counter.add", "key": key, "data": {"amount": 1}} for key in ("shelf", "cart")]
+    page.client.must("bus.batch", data={"commands": commands}, id="move")
+    page.open("changes")
+    page.sees("td:nth-child(3)", "counter.add batch 2 to 3", "counter.add batch 2 to 3", "counter.add")
+    page.click("td .key")
+    page.sees(".timeline header .badge", "created", "batch 2 to 3")
+    page.click('.timeline a[href^="#/flows/"]')
+    page.sees(".step .key", "shelf", "cart")
+    page.open("flows")
+    page.sees("td:nth-child(4)", "Settled", "Settled")
+
+
+def test_an_erasure_takes_its_entitys_states_off_a_feed_that_is_open(page):
+    page.client.must("kv.set", "kept", {"value": 1})
+    page.client.must("kv.set", "erased", {"value": 2})
+    page.open("changes")
+    page.sees("td.rest", '{"value": 2}', '{"value": 1}')
+    page.client.read("erase", plugin="kv", key="erased")
+    page.sees("td.rest", "erased", "erased", '{"value": 1}')

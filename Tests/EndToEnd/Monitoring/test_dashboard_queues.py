@@ -1,5 +1,7 @@
 """The dashboard's views of what waits: follow-ups, timers, workers and readers."""
 
+from dashboard_kit import MARKUP
+
 
 def test_a_parked_follow_up_shows_its_error_and_the_command_that_retries_it(page):
     page.bake(send=[{"command": "oven.cool", "key": "right"}])
@@ -67,3 +69,30 @@ def test_a_timer_that_is_overdue_says_what_it_waits_for(page):
         page.leave()
         page.open(*path)
         page.sees(".wait", "Waits for a worker.")
+
+
+def test_a_group_leads_to_its_parked_change_and_that_to_its_entity(page):
+    page.client.count("door", "gate", "door")
+    first, _ = page.client.read("consume", group=MARKUP, topic="counter/")["deliveries"]
+    page.client.read("consume", group=MARKUP, limit=0, done=[{"delivery": first["delivery"], "park": MARKUP}])
+    page.open()
+    page.sees(".concern span", "Groups have 1 parked change.")
+    page.open("consumers")
+    page.sees("td", MARKUP, "held up", "counter/", "3", "1", "1")
+    page.click("td a.bad")
+    page.sees(".parked :is(.holding a, .detail)", MARKUP, "seq 1", MARKUP)
+    assert page.texts("main :is(img, script)") == []
+    page.click('.holding a[href^="#/entities/"]')
+    page.sees("h1", "door")
+    page.sees(".timeline ins", "1")
+
+
+def test_a_cron_schedule_shows_its_next_firings_in_its_own_zone(page):
+    nightly = {"name": "nightly", "command": "counter.reset", "key": "door", "at": "2037-03-26T12:00:00Z"}
+    page.client.read("schedule", **nightly, cron="30 6 * * mon-fri", zone="Europe/Berlin")
+    days = ["Mon 2037-03-30", "Tue 2037-03-31", "Wed 2037-04-01", "Thu 2037-04-02"]
+    for path in ["timers"], ["entities", "counter", "door"]:
+        page.leave()
+        page.open(*path)
+        page.reads("30 6 * * mon-fri in Europe/Berlin")
+        page.sees(".upcoming li", "Fri 2037-03-27 06:30 GMT+1", *(f"{day} 06:30 GMT+2" for day in days))
