@@ -29,6 +29,8 @@ class Greenhouse:
         self.bus = Bus(folder, settings)
         self.programs = {}
         (folder / "hardware").mkdir()
+        # The probes' own zone stays wet, so that only the tests draw from the tank.
+        (folder / "hardware/bed.open").touch()
 
     def open(self):
         self.client = self.bus.up().connect()

@@ -1,5 +1,8 @@
 """The dashboard's first page, and the feeds to which it leads."""
 
+import sqlite3
+from contextlib import closing
+
 from dashboard_kit import MARKUP
 from feed_kit import STORE, publisher_at, table
 from harness import unused_endpoint
@@ -45,3 +48,15 @@ def test_the_overview_shows_each_plugins_share_of_the_journal_and_the_indexes(ne
     page.sees('[data-key="storage"] td:is(:first-child, :has(.badge))', "kv", "counter", "by-value", "ready")
     shares = page.evaluate("[...document.querySelectorAll('progress')].map((node) => node.value)")
     assert shares == [page.client.read("stats")["plugin_bytes"][plugin] for plugin in ("kv", "counter")]
+
+
+def test_the_overview_says_so_until_an_erasures_bytes_are_gone(page):
+    page.client.count("door")
+    # A reader, such as a backup, keeps the write-ahead log from being emptied.
+    with closing(sqlite3.connect(f"file:{page.bus.data}/busbar.db?mode=ro", uri=True)) as reader:
+        reader.execute("BEGIN")
+        reader.execute("SELECT count(*) FROM sqlite_schema")
+        page.client.read("erase", plugin="counter", key="door")
+        page.open()
+        page.sees(".concern", "The bytes of 1 erasure are still being overwritten.")
+    page.sees(".concern")
