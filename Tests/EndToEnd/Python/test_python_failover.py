@@ -2,6 +2,7 @@
 
 import signal
 import threading
+from collections import defaultdict
 from itertools import islice
 
 import pytest
@@ -26,6 +27,29 @@ def pair(server, new_bus, tmp_path):
 def test_a_client_that_knows_only_a_standby_is_led_to_the_leader(pair, connect):
     with connect(pair[1].commands) as client:
         assert client.send("counter.add", "c", ONE).state == {"value": 1}
+
+
+def test_a_group_and_batches_go_on_through_a_failover(pair):
+    endpoints = [bus.commands for bus in pair]
+    handled = defaultdict(list)
+
+    def handle(change):
+        handled[change.key].append(change.state["value"])
+        if (change.key, change.state["value"]) == ("to", 10):
+            pair[0].process.kill()
+
+    with busbar.Client(endpoints) as client:
+        group = client.group("audit")
+        running = in_background(group.run, handle)
+        try:
+            for _ in range(50):
+                client.batch([busbar.Command("counter.add", key, ONE) for key in ("from", "to")])
+            wait_until(lambda: 50 in handled["from"] and 50 in handled["to"], 60)
+        finally:
+            group.stop()
+        running.result(20)
+        assert [entity.state for entity in client.entities("counter")] == [{"value": 50}] * 2
+    assert [list(dict.fromkeys(values)) for values in handled.values()] == [list(range(1, 51))] * 2
 
 
 @pytest.mark.parametrize("fate", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "frozen"])

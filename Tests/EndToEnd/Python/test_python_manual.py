@@ -3,7 +3,7 @@
 import re
 import sys
 
-from harness import ROOT
+from harness import ROOT, wait_until
 from python_kit import busbar, program
 
 EXAMPLES = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
@@ -31,6 +31,19 @@ def test_the_example_of_finding_out_shows_a_refusal(bus, capsys):
         client.send_many([busbar.Command("lease.release", "pump", {"holder": "nobody"})], check=False)
         exec(example("bus.inspect"), {"bus": client})
     assert "lease.release refused refused (not_holder)" in capsys.readouterr().out
+
+
+def test_the_examples_of_a_batch_a_schedule_and_a_group_run(bus, capsys):
+    with busbar.Client(bus.commands) as client:
+        for text in ("bus.batch(", "bus.schedule("):
+            exec(example(text), {"bus": client, "busbar": busbar})
+        assert capsys.readouterr().out.count("datetime.datetime(") == 5
+        source = "import busbar\nbus = busbar.Client()\n" + example("bus.group(")
+        with program(bus, sys.executable, "-uc", source) as member:
+            wait_until(lambda: [each.key for each in client.parked()] == ["shelf"])
+            assert member.stdout.readline() == "cart {'value': 2}\n"
+            member.terminate()
+            assert member.wait(20) == 0
 
 
 def test_the_worker_example_serves_and_passes_its_own_test(new_bus, tmp_path):

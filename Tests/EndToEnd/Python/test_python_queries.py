@@ -1,6 +1,7 @@
 """Queries, the past, erasure and a journal with holes, with both Python clients."""
 
 import os
+from datetime import timedelta
 
 import pytest
 from harness import ONE, Bus, wait_until
@@ -119,4 +120,6 @@ def test_a_reader_with_a_place_is_told_of_holes_and_gets_nothing_twice(thinned, 
         for options in ({"sparse": True}, {"on_gone": gaps.append}, {"topic": "counter/"}):
             changes = client.follow(after=3, batch=1, until_head=True, **options)
             assert [change.seq for change in changes] == [5, 7, 9, 11]
-        assert [gap.reason for gap in gaps] == ["pruned"]
+        changes = client.follow(since=moment() - timedelta(hours=1), on_gone=gaps.append, until_head=True)
+        assert [change.seq for change in changes] == [1, 3, 5, 7, 9, 11]
+        assert [gap.reason for gap in gaps] == ["pruned"] * 2

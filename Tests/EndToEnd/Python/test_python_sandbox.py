@@ -64,7 +64,7 @@ class InSandbox:
     def __init__(self):
         self.box = Sandbox(*new_workers(), built_ins=["counter", "kv", "lease"], expect_failures=True)
         self.send, self.advance, self.state = self.box.send, self.box.advance, self.box.state
-        self.erase = self.box.erase
+        self.erase, self.batch = self.box.erase, self.box.batch
 
     def retry(self):
         self.box.retry(self.box.parked[0])
@@ -82,7 +82,7 @@ class InSandbox:
 class OnDaemon:
     def __init__(self, client):
         self.client, self.send, self.advance = client, client.send, time.sleep
-        self.erase = client.erase
+        self.erase, self.batch = client.erase, client.batch
 
     def state(self, plugin, key):
         return self.client.get(plugin, key, raw=True).state
@@ -121,6 +121,19 @@ def send(command, key, data=None, **options):
     return step
 
 
+def batch(*commands, id=None, expect=None):
+    """`expect` is that of the last command."""
+
+    def step(world):
+        parts = [*(busbar.Command(*each) for each in commands[:-1]), busbar.Command(*commands[-1], expect=expect)]
+        try:
+            return [summary_of(reply) for reply in world.batch(parts, id=id, meta={"by": "me"})]
+        except busbar.BusError as error:
+            return error.code, error.index
+
+    return step
+
+
 def relay(*sends, key="p", meta=None, **data):
     return send("panel.relay", key, {"sends": sends, **data}, meta=meta)
 
@@ -148,6 +161,10 @@ def together(*steps):
 def lease(verb, holder, **data):
     return send(f"lease.{verb}", "k", {"holder": holder, **data})
 
+
+ADD = ("counter.add", "k", {"amount": 1})
+ASK = ("panel.relay", "p", {"sends": [ask("dead.start"), ask(after=HOUR, name="t")]})
+CANCEL = ("panel.relay", "p", {"sends": [], "cancel": "t"})
 
 SCENARIOS = {
     "counter": [
@@ -207,6 +224,17 @@ SCENARIOS = {
         erase("kv", "k"),
         send("kv.set", "k", {"value": 2}, id="once"),
         send("kv.set", "k", {"value": 3}),
+    ],
+    "batches": [
+        *(batch(ADD, ASK, ("fan.start", "k", data)) for data in ({"refuse": True}, {"failures": 1}, {"refuse": 1})),
+        batch(ADD, ADD, expect=0),
+        batch(ASK, ADD, expect=0),
+        *(batch(ADD, ASK, ("fan.start", "k"), ("kv.delete", "k"), id="once") for _ in range(2)),
+        batch(ADD, id="once"),
+        batch(CANCEL, ("fan.strat", "k")),
+        batch(ASK, CANCEL),
+        erase("counter", "k"),
+        batch(ADD, ASK, ("fan.start", "k"), ("kv.delete", "k"), id="once"),
     ],
     "retries": [
         together(relay(ask(data={"failures": 1}), ask(data={"second": True})), advance(0.5)),

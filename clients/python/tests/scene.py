@@ -3,7 +3,8 @@
 import json
 
 from busbar import Command
-from busbar._calls import command_call
+from busbar._batches import Batch
+from busbar._calls import batch_call, command_call
 from busbar._dispatcher import Dispatcher
 from busbar._failover import Failure
 from busbar._target import Target
@@ -45,6 +46,9 @@ class Scene:
 
     def submit(self, id, key="k", timeout=30, **options):
         return self.start(command_call(Command("counter.add", key, id=id, **options), timeout))
+
+    def batch(self, id, keys, timeout=30):
+        return self.start(batch_call(Batch([Command("counter.add", key) for key in keys], id), timeout))
 
     def start(self, call):
         self.dispatcher.submit(call, self.now)

@@ -39,7 +39,10 @@ def test_all_that_is_public_has_a_docstring_and_is_in_the_manual(kind):
     assert public - words_in_code((DOCS / "python.md").read_text()) == set()
 
 
-@pytest.mark.parametrize("kinds", [(busbar.Client, busbar.AsyncClient), (busbar.Mirror, busbar.AsyncMirror)])
+@pytest.mark.parametrize(
+    "kinds",
+    [(busbar.Client, busbar.AsyncClient), (busbar.Mirror, busbar.AsyncMirror), (busbar.Group, busbar.AsyncGroup)],
+)
 def test_the_asyncio_classes_take_what_the_blocking_ones_take(kinds):
     def parameters_of(kind):
         methods = {name: each for name, each in methods_of(kind).items() if inspect.isfunction(each)}

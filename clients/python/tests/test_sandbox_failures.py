@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from enum import Enum
 
 import pytest
-from busbar import BadRequest, GaveUp, Notice, Reply, Task, Unavailable, Worker
+from busbar import BadRequest, Command, GaveUp, Notice, Reply, Task, Unavailable, Worker
 from busbar.testing import EntityNotice, FollowUp, Sandbox
 
 panel, fan = Worker("panel"), Worker("fan")
@@ -168,3 +168,16 @@ def test_a_tasks_time_has_whole_milliseconds():
     box = Sandbox(clock)
     box.advance(0.0015)
     assert box.send("clock.read", "c").result == 1000
+
+
+def test_a_batch_in_which_a_use_case_raises_leaves_nothing():
+    box = Sandbox(panel, fan)
+    box.send("fan.start", "f")
+    steps = [Command("panel.relay", "p", {**START, "after": 5}), Command("fan.start", "f", {"after_failures": 1})]
+    with pytest.raises(OSError, match="Jammed"):
+        box.batch([Command("fan.start", "f"), Command("fan.start", "g"), *steps], meta={"by": "me"})
+    assert (box.state("fan", "f"), box.state("fan", "g"), box.timers) == ({}, None, [])
+    (reply,) = box.batch([Command("fan.start", "f", expect=1)], meta={"by": "you"}, id="b")
+    assert (reply.id, reply.seq, box.rehearse(fan)["same"]) == ("b#0", 2, 2)
+    with pytest.raises(BadRequest, match="1 to 1000"):
+        box.batch([])

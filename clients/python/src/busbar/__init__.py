@@ -2,6 +2,7 @@
 
 from ._arguments import Range
 from ._async_client import AsyncClient
+from ._async_group import AsyncGroup
 from ._async_mirror import AsyncMirror
 from ._client import Client
 from ._diagnostics import FailedAttempt, HistoryEntry, Inspection, Parked, Pending, Status, Step, Timer, Trace
@@ -15,17 +16,20 @@ from ._errors import (
     Gone,
     IdExpired,
     NotFound,
+    Park,
     Refused,
     Timeout,
     Unavailable,
 )
-from ._messages import Change, Command, Entity, Notice, Reply
+from ._group import Group
+from ._messages import Change, Command, Entity, Notice, Reply, Schedule
 from ._mirror import Mirror
 from ._task import Task
 from ._worker import Worker
 
 __all__ = [
     "AsyncClient",
+    "AsyncGroup",
     "AsyncMirror",
     "BadRequest",
     "BusError",
@@ -39,17 +43,20 @@ __all__ = [
     "Forbidden",
     "GaveUp",
     "Gone",
+    "Group",
     "HistoryEntry",
     "IdExpired",
     "Inspection",
     "Mirror",
     "NotFound",
     "Notice",
+    "Park",
     "Parked",
     "Pending",
     "Range",
     "Refused",
     "Reply",
+    "Schedule",
     "Status",
     "Step",
     "Task",

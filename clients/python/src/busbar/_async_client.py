@@ -4,16 +4,19 @@ import asyncio
 import os
 import weakref
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, Literal
 
 from . import _requests
+from ._async_group import AsyncGroup
 from ._async_mirror import AsyncMirror
-from ._calls import Call, Pipeline, bus_call, check_timeout, command_call
+from ._batches import Batch, replies_of
+from ._calls import Call, Pipeline, batch_call, bus_call, check_timeout, command_call
 from ._diagnostics import HistoryEntry, Inspection, Parked, Pending, Status, Timer, Trace
 from ._errors import Gone
 from ._loop_connection import LoopConnection
-from ._messages import Change, Command, Entity, Reply, new_id, reply_of
+from ._member import Membership
+from ._messages import Change, Command, Entity, Reply, Schedule, new_id, reply_of
 from ._readers import Follower, Place
 from ._requests import ERASURE_CHECK_SECONDS, PAGE, Listing, Request, Value
 from ._target import find_target
@@ -79,6 +82,42 @@ class AsyncClient:
         finally:
             connection.abandon(pipeline.calls)
         return pipeline.replies(check)
+
+    async def batch(
+        self,
+        commands: Iterable[Command],
+        *,
+        id: str | None = None,
+        expires: datetime | None = None,
+        wait: Literal["commit", "flow"] = "commit",
+        meta: Mapping[str, str] | None = None,
+        timeout: float | None = None,
+    ) -> list[Reply]:
+        """Runs commands in order, commits all of them or none, and returns their replies. See `Client.batch`."""
+        batch = Batch(commands, id, expires, wait, meta)
+        call = batch_call(batch, self._timeout if timeout is None else check_timeout(timeout))
+        return replies_of((await self._complete(call)).success())
+
+    async def schedule(
+        self,
+        name: str,
+        command: str,
+        key: str,
+        data: Mapping[str, Any] | None = None,
+        *,
+        at: datetime | None = None,
+        after: float | timedelta | None = None,
+        every: float | timedelta | None = None,
+        cron: str | None = None,
+        zone: str | None = None,
+        id: str | None = None,
+    ) -> Schedule:
+        """Has the daemon send a command later. See `Client.schedule`."""
+        return await self._ask(_requests.schedule(name, command, key, data, at, after, every, cron, zone, id))
+
+    async def unschedule(self, name: str, *, client: str | None = None) -> None:
+        """Removes a schedule. See `Client.unschedule`."""
+        await self._ask(_requests.unschedule(name, client))
 
     async def call(self, verb: str, /, **arguments: Any) -> Any:
         """The result of the bus command `bus.VERB`, as in `call("stats")`."""
@@ -201,6 +240,18 @@ class AsyncClient:
     ) -> AsyncMirror:
         """A live dictionary of entities' states, for use in `async with`. See `Client.mirror`."""
         return AsyncMirror(self._complete, self._timeout, plugin, prefix, on_change)
+
+    def group(
+        self,
+        name: str,
+        topic: str | None = None,
+        *,
+        start: Literal["oldest", "head"] = "oldest",
+        lease: float = 30.0,
+        batch: int = PAGE,
+    ) -> AsyncGroup:
+        """A consumer group, whose `run` shares a topic's changes with the other members. See `Client.group`."""
+        return AsyncGroup(self._complete, Membership(name, topic, start, lease, batch))
 
     async def _ask(self, request: Request[Value]) -> Value:
         return request.read((await self._complete(request.call(self._timeout))).result())

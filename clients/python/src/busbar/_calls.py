@@ -1,12 +1,13 @@
 """A request on its way to an outcome."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
 from . import _doubtful_ids
+from ._batches import Batch
 from ._errors import BadRequest, BusError, error_of
 from ._json import Object, encode
 from ._messages import Command, Reply, new_id, reply_of
@@ -30,12 +31,14 @@ class Call:
     id: str
     body: bytes
     timeout: float
-    entity: tuple[str, str] | None = None
-    """The plugin and the key, if this is a plugin's command."""
+    entities: tuple[tuple[str, str], ...] = ()
+    """The plugin and the key of a plugin's command, or each pair that a batch has, once."""
     has_effect: bool = False
     """Whether the request must be applied at most once, and not after its time-out."""
     command: Command | None = None
-    """What the request was made from, if it is a plugin's command."""
+    """What the request was made from, if it is a plugin's command or a batch."""
+    parts: Sequence[Command] = ()
+    """The commands that the caller may send again to repeat this request."""
     ends_if_refused: bool = False
     """Whether to give up with `Forbidden` when the daemon no longer lets this client connect."""
     when_over: Callable[["Call"], object] | None = None
@@ -83,18 +86,20 @@ class Call:
     def end(self) -> None:
         self.is_over = True
         if self.command and self.first_sent_at is not None:
-            self._prepare_for_resending(self.command, self.first_sent_at)
+            self._prepare_for_resending(self.first_sent_at)
         if self.when_over:
             self.when_over(self)
 
-    def _prepare_for_resending(self, command: Command, first_sent_at: float) -> None:
+    def _prepare_for_resending(self, first_sent_at: float) -> None:
         """The caller may send the command again, and its `age_ms` must then count from the first time."""
         if self.reply and self.reply["ok"]:
-            command._note_first_sent_at(first_sent_at)
             _doubtful_ids.forget(self.id)
         elif self.unanswered:
-            command._note_first_sent_at(first_sent_at)
             _doubtful_ids.remember(self.id, first_sent_at)
+        else:
+            return
+        for part in self.parts:
+            part._note_first_sent_at(first_sent_at)
 
     def success(self) -> Object:
         """The reply of a call that is over. Raises unless it is ok."""
@@ -116,16 +121,32 @@ def check_timeout(timeout: float) -> float:
 
 
 def command_call(command: Command, timeout: float) -> Call:
-    request: Object = {"command": command.command, "key": command.key, "id": command.id}
+    return _call_of({"key": command.key}, command, (_entity_of(command),), (command,), timeout)
+
+
+def batch_call(batch: Batch, timeout: float) -> Call:
+    entities = tuple(dict.fromkeys(map(_entity_of, batch.parts)))
+    return _call_of({}, batch.whole, entities, () if batch.has_own_id else batch.parts, timeout)
+
+
+def _entity_of(command: Command) -> tuple[str, str]:
+    return str(command.command).partition(".")[0], str(command.key)
+
+
+def _call_of(
+    fields: Object, command: Command, entities: tuple[tuple[str, str], ...], parts: Sequence[Command], timeout: float
+) -> Call:
+    request: Object = {"command": command.command, **fields, "id": command.id}
     for name in ("data", "expect", "expires", "meta"):
         if (value := getattr(command, name)) is not None:
             request[name] = value
     if command.wait != "commit":
         request["wait"] = command.wait
         timeout += FLOW_WAIT
-    entity = (str(command.command).partition(".")[0], str(command.key))
-    call = Call(command.id, encode(request), timeout, entity, has_effect=True, command=command)
-    call.first_sent_at = command._first_sent_at() or _doubtful_ids.first_sent_at(str(command.id))
+    call = Call(command.id, encode(request), timeout, entities, has_effect=True, command=command, parts=parts)
+    # A batch with a command that was never sent is a new one.
+    times = [part._first_sent_at() or 0.0 for part in parts]
+    call.first_sent_at = min(times, default=0.0) or _doubtful_ids.first_sent_at(str(command.id))
     if call.first_sent_at is not None:
         call.unanswered = 1
     return call

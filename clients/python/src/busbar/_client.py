@@ -4,14 +4,17 @@ import os
 import time
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, Literal
 
 from . import _requests
-from ._calls import Call, Pipeline, bus_call, check_timeout, command_call
+from ._batches import Batch, replies_of
+from ._calls import Call, Pipeline, batch_call, bus_call, check_timeout, command_call
 from ._diagnostics import HistoryEntry, Inspection, Parked, Pending, Status, Timer, Trace
 from ._errors import Gone
-from ._messages import Change, Command, Entity, Reply, new_id, reply_of
+from ._group import Group
+from ._member import Membership
+from ._messages import Change, Command, Entity, Reply, Schedule, new_id, reply_of
 from ._mirror import Mirror
 from ._pool import Pool
 from ._readers import Follower, Place
@@ -93,6 +96,60 @@ class Client:
             pipeline.start(connection.submit)
             connection.wait(pipeline.calls, lambda: pipeline.is_over or self._pool.is_closed)
         return pipeline.replies(check)
+
+    def batch(
+        self,
+        commands: Iterable[Command],
+        *,
+        id: str | None = None,
+        expires: datetime | None = None,
+        wait: Literal["commit", "flow"] = "commit",
+        meta: Mapping[str, str] | None = None,
+        timeout: float | None = None,
+    ) -> list[Reply]:
+        """Runs up to 1,000 commands in order, commits all of them or none, and returns their replies.
+
+        The options are those of `send`, and hold for the whole batch.
+
+        Args:
+            id: Default: one made from the commands' ids, so that sending them again cannot apply them twice.
+
+        Raises:
+            BusError: That of the first command to fail, whose place is in `index`.
+        """
+        batch = Batch(commands, id, expires, wait, meta)
+        call = batch_call(batch, self._timeout if timeout is None else check_timeout(timeout))
+        return replies_of(self._complete(call).success())
+
+    def schedule(
+        self,
+        name: str,
+        command: str,
+        key: str,
+        data: Mapping[str, Any] | None = None,
+        *,
+        at: datetime | None = None,
+        after: float | timedelta | None = None,
+        every: float | timedelta | None = None,
+        cron: str | None = None,
+        zone: str | None = None,
+        id: str | None = None,
+    ) -> Schedule:
+        """Has the daemon send a command later, in place of this client's earlier schedule of that name.
+
+        Args:
+            at: The time of the first firing, or with `cron` the earliest that it may have.
+            after: The seconds until the first firing, in place of `at`.
+            every: The seconds between firings.
+            cron: Five fields, such as `30 6 * * mon-fri`, in place of `after` and `every`.
+            zone: The IANA time zone of `cron`. Default: UTC.
+            id: Makes a repeat safe even after this program restarts. Default: a random one.
+        """
+        return self._ask(_requests.schedule(name, command, key, data, at, after, every, cron, zone, id))
+
+    def unschedule(self, name: str, *, client: str | None = None) -> None:
+        """Removes a schedule, or raises `NotFound`. An admin may name the `client` whose schedule it is."""
+        self._ask(_requests.unschedule(name, client))
 
     def call(self, verb: str, /, **arguments: Any) -> Any:
         """The result of the bus command `bus.VERB`, as in `call("stats")`."""
@@ -248,7 +305,7 @@ class Client:
             after: The seq to resume after. Default: the consumer's place, else the oldest change retained.
             store: The `store` of that change.
             term: The `term` of that change, so that a rewind of the history is noticed.
-            since: Begins with the first change at or after this time, in place of `after`.
+            since: Begins with the first change at or after this time. It excludes `after` and `consumer`.
             sparse: Accepts that a plugin's own retention has removed changes above `after` or `since`.
             consumer: A name under which the daemon remembers the place. It moves once a whole batch was handled, so
                 after a crash up to `batch` changes come again.
@@ -268,6 +325,25 @@ class Client:
         `on_change(key, state)` is called for each entity at the start and for each change, with `None` for a deletion.
         """
         return Mirror(self._complete, self._timeout, plugin, prefix, on_change)
+
+    def group(
+        self,
+        name: str,
+        topic: str | None = None,
+        *,
+        start: Literal["oldest", "head"] = "oldest",
+        lease: float = 30.0,
+        batch: int = PAGE,
+    ) -> Group:
+        """A consumer group, whose `run` shares a topic's changes with the other members. The first to run makes it.
+
+        Args:
+            topic: A prefix, as in `follow`. Default: the group's own, or for a new group everything.
+            start: Where a new group begins.
+            lease: For how many seconds a member that has died holds up its changes.
+            batch: The most changes to take at once. A slow handler gets fewer anyway.
+        """
+        return Group(self._complete, Membership(name, topic, start, lease, batch))
 
     def _ask(self, request: Request[Value]) -> Value:
         return request.read(self._complete(request.call(self._timeout)).result())

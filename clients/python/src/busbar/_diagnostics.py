@@ -49,11 +49,13 @@ class Timer:
     sender: tuple[str, str] | None = None
     client: str | None = None
     every: float | None = None
+    cron: str | None = None
+    zone: str | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Parked:
-    """A follow-up or timer that waits for an admin to retry or discard it.
+    """A follow-up, a timer or a group's change that waits for an admin to retry or discard it.
 
     Attributes:
         attempts: How many attempts have failed.
@@ -64,10 +66,12 @@ class Parked:
         due: When a timer was due.
         name: A timer's name.
         client: The listed client whose schedule it is.
+        group: The consumer group that could not handle the change `seq`.
     """
 
     id: str
     command: str
+    plugin: str
     key: str
     data: dict[str, Any]
     attempts: int
@@ -78,6 +82,8 @@ class Parked:
     due: datetime | None = None
     name: str | None = None
     client: str | None = None
+    group: str | None = None
+    seq: int | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -166,6 +172,7 @@ class Step:
 
     id: str
     command: str
+    plugin: str
     key: str
     status: str
     cause: str | None = None
@@ -203,6 +210,11 @@ def _error_in(entry: Object) -> BusError | None:
     return error_of(entry) if "error" in entry else None
 
 
+def _plugin_of(entry: Object) -> str:
+    """The command's name does not tell if it is `bus.put` or `bus.erase`."""
+    return str(entry.get("plugin") or entry["command"].partition(".")[0])
+
+
 def _envelope_of(entry: Object) -> Object:
     """The fields that pending and parked follow-ups and timers have in common."""
     sender = (entry["from"]["plugin"], entry["from"]["key"]) if "from" in entry else None
@@ -222,12 +234,15 @@ def timer_of(entry: Object) -> Timer:
         name=entry.get("name"),
         client=entry.get("client"),
         every=entry["every_ms"] / 1000 if "every_ms" in entry else None,
+        cron=entry.get("cron"),
+        zone=entry.get("zone"),
     )
 
 
 def parked_of(entry: Object) -> Parked:
     return Parked(
         **_envelope_of(entry),
+        plugin=_plugin_of(entry),
         attempts=entry["attempts"],
         error=error_of(entry),
         detail=entry.get("detail"),
@@ -235,6 +250,8 @@ def parked_of(entry: Object) -> Parked:
         due=_time_in(entry, "due"),
         name=entry.get("name"),
         client=entry.get("client"),
+        group=entry.get("group"),
+        seq=entry.get("seq"),
     )
 
 
@@ -288,7 +305,8 @@ def _step_of(entry: Object) -> Step:
     return Step(
         id=entry["id"],
         command=entry["command"],
-        key=entry["key"],
+        plugin=_plugin_of(entry),
+        key=entry.get("key", ""),
         status=entry["status"],
         cause=entry.get("cause"),
         seq=entry.get("seq"),

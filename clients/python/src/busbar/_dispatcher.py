@@ -1,7 +1,6 @@
 """Retries, ordering, time-outs and failover, as a state machine with no socket and no clock."""
 
 import math
-from collections import deque
 from enum import Enum, auto
 from typing import Protocol
 
@@ -10,6 +9,7 @@ from ._errors import BusError, Forbidden, Timeout, error_of
 from ._failover import Failover, Failure, backoff
 from ._json import Object, decode
 from ._target import Target
+from ._turns import Turns
 
 # A long poll looks like a frozen daemon. So one that says nothing for this long while calls are in flight is pinged.
 PING_AFTER = 1.0
@@ -49,7 +49,7 @@ class _State(Enum):
 class Dispatcher:
     """Takes calls to their end. Its owner reports what happens, and calls `advance` after that and at `wake_at`.
 
-    Only one command for each entity is active at a time. Otherwise a retry could arrive after a later command.
+    Only one command or batch for each entity is active at a time. Otherwise a retry could arrive after a later one.
     """
 
     def __init__(self, target: Target, transport: Transport) -> None:
@@ -59,8 +59,7 @@ class Dispatcher:
         self._active: dict[Call, None] = {}
         self._unsent: list[Call] = []
         self._in_flight: dict[bytes, Call] = {}
-        # Each entity that has an active command has a queue here, of the commands that wait for that one.
-        self._queues: dict[tuple[str, str], deque[Call]] = {}
+        self._turns = Turns()
         self._attempt_count = 0
         self._check_calls_at = math.inf
         self._state = _State.CLOSED
@@ -82,25 +81,22 @@ class Dispatcher:
     # What the caller does
 
     def submit(self, call: Call, now: float) -> None:
-        if call.entity in self._queues:
-            self._queues[call.entity].append(call)
-            return
-        if call.entity:
-            self._queues[call.entity] = deque()
-        self._activate(call, now)
+        if self._turns.add(call):
+            self._activate(call, now)
 
     def abandon(self, call: Call, now: float) -> None:
         """Stops trying. What has been sent may still be applied."""
         call.when_over = None
         if call in self._active:
             self._finish(call, now)
+        elif self._turns.is_waiting(call):
+            self._pass_turn(call, now)
         call.is_over = True
 
     def close(self) -> None:
         """Ends every call with neither a reply nor an error."""
-        calls = [*self._active, *(call for queue in self._queues.values() for call in queue)]
+        calls = [*self._active, *self._turns.clear()]
         self._active.clear()
-        self._queues.clear()
         self._unsent.clear()
         self._in_flight.clear()
         self._disconnect()
@@ -272,9 +268,9 @@ class Dispatcher:
         cause = self._likely_cause(call, now)
         call.error = _timeout(call, f"No outcome within {call.timeout:g} s. {_fate(call)}{cause}")
         # The caller may send this command again, and those that were to follow it must not get ahead of it.
-        queue = self._queues[call.entity] if call.entity else deque()
-        waiting = list(queue)
-        queue.clear()
+        waiting = self._turns.behind(call)
+        for other in reversed(waiting):
+            self._pass_turn(other, now)
         self._finish(call, now)
         for other in waiting:
             other.error = _timeout(other, f"Not sent, since an earlier command to its entity timed out. {cause}")
@@ -283,15 +279,12 @@ class Dispatcher:
     def _finish(self, call: Call, now: float) -> None:
         del self._active[call]
         self._in_flight.pop(call.token, None)
-        if call.entity:
-            queue = self._queues[call.entity]
-            while queue and queue[0].is_over:
-                queue.popleft()
-            if queue:
-                self._activate(queue.popleft(), now)
-            else:
-                del self._queues[call.entity]
+        self._pass_turn(call, now)
         call.end()
+
+    def _pass_turn(self, call: Call, now: float) -> None:
+        for successor in self._turns.remove(call):
+            self._activate(successor, now)
 
 
 def _has_run_out_of_time(call: Call, now: float) -> bool:

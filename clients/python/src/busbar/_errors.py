@@ -27,6 +27,11 @@ class BusError(Exception):
     def __str__(self) -> str:
         return f"{self.code}: {self.message}"
 
+    @property
+    def index(self) -> int | None:
+        """In a batch, the place of the command that failed, from 0."""
+        return self.details.get("index")
+
 
 class BadRequest(BusError):
     """The request is wrong: `bad_json`, `bad_request`, `bad_data`, `too_large`, `unknown_command`, `id_reused`."""
@@ -113,6 +118,10 @@ class Timeout(Unavailable):
 
     Otherwise it may or may not have been: send it again with `id` to learn which.
     """
+
+
+class Park(Exception):
+    """A group's handler raises it, with the reason, to have its change parked with no further attempt."""
 
 
 _CLASSES: dict[str, type[BusError]] = {

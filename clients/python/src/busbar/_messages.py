@@ -28,7 +28,7 @@ class Resendable:
 
 @dataclass(frozen=True, slots=True)
 class Command(Resendable):
-    """A command for `send_many`. It has its id from the start, so sending it again cannot apply it twice."""
+    """A command for `send_many` or `batch`. It has its id from the start, so sending it again cannot apply it twice."""
 
     command: str
     key: str
@@ -112,6 +112,7 @@ class Change:
         client: The listed client that sent the command.
         cause: For a follow-up or timer, the id of the command that sent or set it.
         flow: For an undelayed follow-up, the id of its flow's first command.
+        batch: The seqs of the first and the last change of the batch that it is part of.
         erased: Whether an erasure has taken its state, notices, meta and data.
         data: In a raw change, the command's arguments, unless they are secret.
         whole: In a raw change, the whole state, if `state` is only a view of it.
@@ -134,11 +135,27 @@ class Change:
     cause: str | None
     flow: str | None
     meta: dict[str, str]
+    batch: tuple[int, int] | None = None
     erased: bool = False
     data: dict[str, Any] | None = None
     whole: Any = None
     state_version: int | None = None
     follow_up: bool = False
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Schedule:
+    """A schedule as it was set.
+
+    Attributes:
+        due: Its first firing.
+        upcoming: For a cron schedule, five firings from `due` on.
+        warning: Says so if the plugin's workers do not know the command.
+    """
+
+    due: datetime
+    upcoming: tuple[datetime, ...] = ()
+    warning: str | None = None
 
 
 def notices_of(message: Object) -> tuple[Notice, ...]:
@@ -166,6 +183,11 @@ def entity_of(key: str, found: Object) -> Entity:
     return Entity(key, found["version"], found["state"], **raw)
 
 
+def schedule_of(result: Object) -> Schedule:
+    upcoming = tuple(map(parse_time, result.get("upcoming", ())))
+    return Schedule(due=parse_time(result["due"]), upcoming=upcoming, warning=result.get("warning"))
+
+
 def change_of(change: Object, page: Object) -> Change:
     return Change(
         seq=change["seq"],
@@ -183,6 +205,7 @@ def change_of(change: Object, page: Object) -> Change:
         cause=change.get("cause"),
         flow=change.get("flow"),
         meta=change.get("meta", {}),
+        batch=(change["batch"]["first"], change["batch"]["last"]) if "batch" in change else None,
         erased=change.get("erased", False),
         data=change.get("data"),
         whole=change.get("whole"),

@@ -1,7 +1,10 @@
 """What a mirror holds, what it asks next and what it makes of the answer. Its subclasses do the waiting."""
 
 import os
+import threading
 from collections.abc import Callable, ItemsView, Iterator, Mapping, ValuesView
+from contextlib import AbstractContextManager, nullcontext
+from itertools import groupby
 from typing import Any
 
 from ._calls import Call, bus_call
@@ -15,6 +18,7 @@ class MirrorBase(Mapping[str, Any]):
     """The states of a plugin's entities by key, kept up by a snapshot and then the changes after it.
 
     A snapshot's pages are from different moments. It is shown only once the changes have caught up with the last.
+    Likewise a batch is shown only once all its changes have come.
     """
 
     def __init__(
@@ -27,6 +31,8 @@ class MirrorBase(Mapping[str, Any]):
         self._on_change = on_change
         self._process = os.getpid()
         self._shown: Object = {}
+        # It is held while a batch is applied. It is re-entrant for a signal handler that reads during a read.
+        self._lock = threading.RLock()
         self._seq = 0
         self._is_filled = False
         self._has_ended = False
@@ -41,33 +47,42 @@ class MirrorBase(Mapping[str, Any]):
         return self._seq
 
     def __getitem__(self, key: str) -> Any:
-        return self._states()[key]
+        with self._reading():
+            return self._shown[key]
 
     # Mapping's own `in` and `get` would take a KeyError that stopped the mirror for a missing key.
     def __contains__(self, key: object) -> bool:
-        return key in self._states()
+        with self._reading():
+            return key in self._shown
 
     def get(self, key: str, default: Any = None) -> Any:
         """An entity's state, or `default` if it does not exist."""
-        return self._states().get(key, default)
+        with self._reading():
+            return self._shown.get(key, default)
 
     def __len__(self) -> int:
-        return len(self._states())
+        with self._reading():
+            return len(self._shown)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._states().copy())
+        return iter(self._copy())
 
     def items(self) -> ItemsView[str, Any]:
         """The keys and states of this moment."""
-        return self._states().copy().items()
+        return self._copy().items()
 
     def values(self) -> ValuesView[Any]:
         """The states of this moment."""
-        return self._states().copy().values()
+        return self._copy().values()
 
-    def _states(self) -> Object:
+    def _copy(self) -> Object:
+        with self._reading():
+            return self._shown.copy()
+
+    def _reading(self) -> AbstractContextManager[object]:
         self._check_current()
-        return self._shown
+        # Once nothing writes, no lock is needed, and a forked child might never get it.
+        return nullcontext() if self._has_ended else self._lock
 
     @property
     def _is_inherited(self) -> bool:
@@ -112,6 +127,7 @@ class MirrorBase(Mapping[str, Any]):
         self._listing = entities(self._plugin, self._prefix)
         self._place: Place | None = None
         self._listed_at = 0
+        self._part_of_batch: list[Object] = []
 
     def _next_call(self) -> Call:
         if self._place is None or not self._listing.is_over:
@@ -133,16 +149,13 @@ class MirrorBase(Mapping[str, Any]):
             log.warning("Still trying to mirror %s. %s", self._plugin, error.message)
             return
         if self._snapshot is None:
-            self._take_changes(page, self._shown)
-            self._seq = page["next"]
+            self._seq = self._take_changes(page, self._shown)
         elif self._may_be_rewound(page):
             self._start_over()
         elif not self._listing.is_over:
             self._take_entities(page, self._snapshot)
-        else:
-            self._take_changes(page, self._snapshot)
-            if page["next"] >= self._listed_at:
-                self._show(self._snapshot, page["next"])
+        elif (seq := self._take_changes(page, self._snapshot)) >= self._listed_at:
+            self._show(self._snapshot, seq)
 
     def _may_be_rewound(self, page: Object) -> bool:
         """Whether the snapshot may hold states from a history that this page is no part of.
@@ -160,19 +173,29 @@ class MirrorBase(Mapping[str, Any]):
         snapshot.update((entity.key, entity.state) for entity in self._listing.take(page))
         self._listed_at = page["head"]
 
-    def _take_changes(self, page: Object, states: Object) -> None:
-        for change in page["changes"]:
-            key, state = change["key"], change["state"]
-            # The topic of the key `a` is `PLUGIN/a/`, which the prefix `a/` matches too.
-            if not key.startswith(self._prefix):
-                continue
-            if state is None:
-                states.pop(key, None)
-            else:
-                states[key] = state
-            if self._snapshot is None and self._on_change:
-                self._on_change(key, state)
+    def _take_changes(self, page: Object, states: Object) -> int:
+        """Returns the seq up to which `states` now has every change."""
+        # The topic of the key `a` is `PLUGIN/a/`, which the prefix `a/` matches too.
+        changes = self._part_of_batch + [each for each in page["changes"] if each["key"].startswith(self._prefix)]
+        self._part_of_batch = []
         self._place = Place.of_page(page, page["next"])
+        for last, together in groupby(changes, lambda each: each["batch"]["last"] if "batch" in each else each["seq"]):
+            if last > page["next"]:
+                self._part_of_batch = list(together)
+                return int(self._part_of_batch[0]["seq"]) - 1
+            self._apply(list(together), states)
+        return int(page["next"])
+
+    def _apply(self, changes: list[Object], states: Object) -> None:
+        with self._lock:
+            for change in changes:
+                if change["state"] is None:
+                    states.pop(change["key"], None)
+                else:
+                    states[change["key"]] = change["state"]
+        if self._snapshot is None and self._on_change:
+            for change in changes:
+                self._on_change(change["key"], change["state"])
 
     def _show(self, states: Object, seq: int) -> None:
         before = self._shown

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, Generic, TypeVar
 
 from ._calls import Call, bus_call
@@ -24,7 +24,8 @@ from ._diagnostics import (
     trace_of,
 )
 from ._json import Object
-from ._messages import Entity, entity_of
+from ._messages import Entity, Schedule, entity_of, schedule_of
+from ._task import milliseconds
 
 PAGE = 1000
 ERASURE_CHECK_SECONDS = 0.1
@@ -150,6 +151,30 @@ def status(id: str, client: str | None) -> Request[Status]:
 
 def trace(id: str, client: str | None) -> Request[Trace]:
     return Request("trace", given(id=id, client=client), trace_of)
+
+
+def schedule(
+    name: str,
+    command: str,
+    key: str,
+    data: Mapping[str, Any] | None,
+    at: datetime | None,
+    after: float | timedelta | None,
+    every: float | timedelta | None,
+    cron: str | None,
+    zone: str | None,
+    id: str | None,
+) -> Request[Schedule]:
+    arguments = given(name=name, command=command, key=key, data=data, at=at, cron=cron, zone=zone)
+    if after is not None:
+        arguments["after_ms"] = milliseconds("after", after)
+    if every is not None:
+        arguments["every_ms"] = milliseconds("every", every)
+    return Request("schedule", arguments, schedule_of, id)
+
+
+def unschedule(name: str, client: str | None) -> Request[None]:
+    return Request("unschedule", given(name=name, client=client), _nothing)
 
 
 def timers() -> Listing[Timer]:

@@ -1,5 +1,6 @@
 """The outcomes that the sandbox remembers under clients' ids."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from ._json import Object, decode, encode, is_same
@@ -10,6 +11,16 @@ from ._sandbox_store import Address, address_of
 class _Outcome:
     request: Object
     reply: Object
+    is_erased: bool = False
+
+    def by_command(self) -> Iterable[tuple[Object, Object]]:
+        """Each command that has a reply, with that. A batch may have several."""
+        if self.request["command"] != "bus.batch":
+            return [(self.request, self.reply)]
+        steps = self.request["data"]["commands"]
+        if self.reply["ok"]:
+            return zip(steps, self.reply["result"]["replies"], strict=True)
+        return [(steps[self.reply["error"]["index"]], self.reply)]
 
 
 class Outcomes:
@@ -20,7 +31,7 @@ class Outcomes:
         """The reply to a request whose client has used this id before."""
         if (earlier := self._by_id.get((request["client"], id))) is None:
             return None
-        compared = ("command", "key") if earlier.reply.get("erased") else ("command", "key", "data")
+        compared = ("command", "key") if earlier.is_erased else ("command", "key", "data")
         if all(is_same(earlier.request[name], _copy(request)[name]) for name in compared):
             return _copy(earlier.reply) | {"duplicate": True}
         error = {"code": "id_reused", "message": "The id was used with another command, key or data.", "retry": False}
@@ -31,8 +42,10 @@ class Outcomes:
 
     def erase(self, address: Address) -> None:
         for outcome in self._by_id.values():
-            if address_of(outcome.request) == address:
-                _erase(outcome.reply)
+            for command, reply in outcome.by_command():
+                if address_of(command) == address:
+                    outcome.is_erased = True
+                    _erase(reply)
 
 
 def _erase(reply: Object) -> None:

@@ -1,6 +1,7 @@
 """The sandbox's entities and journal."""
 
 import copy
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -53,6 +54,23 @@ class Store:
             return {"version": old.version, "state": view}
         seq = self.write(address, command, Stored(state, view, state_version), notices)
         return {"seq": seq, "version": self.get(address).version, "state": view, "notices": notices}
+
+    def checkpoint(self, addresses: Iterable[Address]) -> Callable[[], None]:
+        """Returns a function that undoes all later changes, which must be of these entities."""
+        length = len(self._journal)
+        saved = [(each, self.get(each), self._latest_seqs.get(each, 0), each in self._with_view) for each in addresses]
+
+        def undo() -> None:
+            del self._journal[length:]
+            for address, stored, latest_seq, had_view in saved:
+                self._entities[address] = stored
+                self._latest_seqs[address] = latest_seq
+                if had_view:
+                    self._with_view.add(address)
+                else:
+                    self._with_view.discard(address)
+
+        return undo
 
     def erase(self, address: Address) -> None:
         self.write(address, {"command": "bus.erase"}, Stored(), [])

@@ -110,7 +110,7 @@ class Task:
             "data": dict(data or {}),
         }
         if after is not None:
-            send["after_ms"] = _milliseconds("after", after)
+            send["after_ms"] = milliseconds("after", after)
         if name is not None:
             send["name"] = _label("name", name)
         if then is not None:
@@ -127,7 +127,7 @@ class Task:
                 raise ValueError(f"attempts must be a whole number from 1 to {_ATTEMPT_LIMIT}, not {attempts!r}.")
             send["attempts"] = attempts
         if expires is not None:
-            send["expires_ms"] = max(_milliseconds("expires", expires), 1)
+            send["expires_ms"] = max(milliseconds("expires", expires), 1)
             if not expires:
                 raise ValueError("expires must be above 0, or the follow-up would give up before it could begin.")
         if meta:
@@ -173,7 +173,7 @@ def _label(name: str, value: object) -> str:
     return text
 
 
-def _milliseconds(name: str, duration: float | timedelta) -> int:
+def milliseconds(name: str, duration: float | timedelta) -> int:
     seconds = duration.total_seconds() if isinstance(duration, timedelta) else duration
     if isinstance(seconds, datetime) or not 0 <= seconds <= _LONGEST_SECONDS:
         raise ValueError(f"{name} must be a number of seconds from 0 up to 100 years, not {seconds}.")

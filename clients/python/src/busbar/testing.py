@@ -1,31 +1,28 @@
 """Tests workers with no daemon."""
 
 import copy
-import logging
 from collections.abc import Iterable, Mapping
 from contextlib import closing
 from dataclasses import KW_ONLY, dataclass, field
 from datetime import datetime, timedelta, timezone
 from typing import Any
 
-from ._dispatcher import INTERNAL_ERROR_LIMIT
+from ._batches import Batch, replies_of
 from ._errors import BadRequest, BusError, GaveUp, Refused, error_of
 from ._json import Object, decode, encode
-from ._messages import Notice, Reply, new_id, reply_of
+from ._messages import Command, Notice, Reply, new_id, reply_of
 from ._rehearsal import Rehearsal
-from ._runners import is_meant_for_the_worker
+from ._sandbox_commands import Commands, Commit, code_of, failure
 from ._sandbox_outcomes import Outcomes
 from ._sandbox_plugins import BUILT_IN
 from ._sandbox_queue import Queue, Send
-from ._sandbox_store import Address, Store, Stored, address_of
-from ._use_cases import summary_of_error
+from ._sandbox_store import Address, Store, Stored
 from ._worker import Worker
 
 __all__ = ["EntityNotice", "FollowUp", "Sandbox"]
 
 _STEP_LIMIT = 10_000
-
-_log = logging.getLogger("busbar")
+_BATCH_LIMIT = 1000
 
 
 @dataclass(frozen=True)
@@ -101,11 +98,12 @@ class Sandbox:
         self.now = now
         self.notices: list[EntityNotice] = []
         self.sent: list[FollowUp] = []
-        self._plugins = {name: BUILT_IN[name]._use_cases for name in names}
         self._expects_failures = expect_failures
         self._store = Store()
         self._queue = Queue()
         self._outcomes = Outcomes()
+        self._commands = Commands(self._store, self._outcomes, expect_failures)
+        self._commands.plugins.update({name: BUILT_IN[name]._use_cases for name in names})
         for worker in workers:
             self.deploy(worker)
 
@@ -137,15 +135,22 @@ class Sandbox:
     ) -> Reply:
         """Like `Client.send`, as the listed client of that name."""
         request = {"command": command, "key": key, "data": data or {}, "client": client, "meta": meta or {}}
-        id = new_id() if id is None else id
-        for _ in range(INTERNAL_ERROR_LIMIT):
-            reply = self._run_once(request, id)
-            if _code_of(reply) != "internal":
-                break
-        if not reply["ok"]:
-            raise error_of(reply)
-        self._settle()
-        return reply_of(reply)
+        return reply_of(self._serve(request, new_id() if id is None else id))
+
+    def batch(
+        self,
+        commands: Iterable[Command],
+        *,
+        client: str | None = None,
+        meta: Mapping[str, str] | None = None,
+        id: str | None = None,
+    ) -> list[Reply]:
+        """Like `Client.batch`, as the listed client of that name. If a command fails or raises, nothing is left."""
+        batch = Batch(commands, id)
+        if not 1 <= len(batch.steps) <= _BATCH_LIMIT:
+            raise BadRequest("bad_data", f"A batch has 1 to {_BATCH_LIMIT} commands, not {len(batch.steps)}.")
+        request = {"command": "bus.batch", "key": "", "data": batch.whole.data, "client": client, "meta": meta or {}}
+        return replies_of(self._serve(decode(encode(request)), batch.whole.id))
 
     def state(self, plugin: str, key: str) -> Any:
         """An entity's whole state, whatever its view hides; `None` if it does not exist."""
@@ -169,6 +174,7 @@ class Sandbox:
         address = (plugin, key)
         self._store.erase(address)
         self._outcomes.erase(address)
+        self.notices[:] = [each for each in self.notices if (each.plugin, each.key) != address]
         for send in self._queue:
             if send.source == address:
                 send.entry = {name: value for name, value in send.entry.items() if name not in ("then", "context")}
@@ -198,7 +204,7 @@ class Sandbox:
         del self.sent[index]
         # A timer that was cancelled after it came due gets no reply. Only a test of failures is held to that.
         if send and (send in self._queue or not self._expects_failures):
-            self._finish(send, _failure_of(error) if error else {"ok": True, "state": state, "result": result})
+            self._finish(send, _failure_of(send, error) if error else {"ok": True, "state": state, "result": result})
         self._settle()
 
     def retry(self, follow_up: FollowUp) -> None:
@@ -215,7 +221,7 @@ class Sandbox:
     def deploy(self, worker: Worker) -> None:
         """Has this worker serve its plugin from now on. That includes the follow-ups that wait in `sent`."""
         plugin = worker._use_cases.plugin
-        self._plugins[plugin] = worker._use_cases
+        self._commands.plugins[plugin] = worker._use_cases
         waiting = [each._send for each in self.sent if each._send and each._send.target[0] == plugin]
         self.sent[:] = [each for each in self.sent if each._send not in waiting]
         for send in filter(self._queue.__contains__, waiting):
@@ -229,6 +235,14 @@ class Sandbox:
                 rehearsal.take(change)
             return rehearsal.totals
 
+    def _serve(self, request: Object, id: str) -> Object:
+        reply, commits = self._commands.serve(request, id, self.now)
+        if not reply["ok"]:
+            raise error_of(reply)
+        self._take_up(commits)
+        self._settle()
+        return reply
+
     # Follow-ups
 
     def _settle(self) -> None:
@@ -237,7 +251,7 @@ class Sandbox:
                 self._give_up(send, GaveUp("expired", "The follow-up did not begin in time."))
             elif (send := self._queue.next_ready(self.now)) is None:
                 return
-            elif send.target[0] in self._plugins:
+            elif send.target[0] in self._commands.plugins:
                 self._attempt(send)
             else:
                 self._queue.hand_out(send)
@@ -250,8 +264,9 @@ class Sandbox:
         if not self._expects_failures:
             # A test that catches the exception can go on, and does not meet it again.
             self._queue.remove(send)
-        reply = self._run(request, send.id, attempt=send.failures + 1)
-        if _code_of(reply) in (None, "refused"):
+        reply, commits = self._commands.run(request, send.id, self.now, attempt=send.failures + 1)
+        self._take_up(commits)
+        if code_of(reply) in (None, "refused"):
             self._finish(send, reply)
         elif self._expects_failures:
             self._fail(send, error_of(reply))
@@ -274,7 +289,7 @@ class Sandbox:
 
     def _give_up(self, send: Send, error: GaveUp) -> None:
         self.sent[:] = [each for each in self.sent if each._send is not send]
-        self._finish(send, _failure_of(error))
+        self._finish(send, _failure_of(send, error))
 
     def _finish(self, send: Send, reply: Object) -> None:
         self._queue.remove(send)
@@ -284,6 +299,12 @@ class Sandbox:
                 Send({"command": then, "key": send.source[1], "data": data}, send.target, send.meta, self.now)
             )
 
+    def _take_up(self, commits: list[Commit]) -> None:
+        for commit in commits:
+            plugin, key = commit.source
+            self.notices += [EntityNotice(**each, plugin=plugin, key=key) for each in commit.report.get("notices", ())]
+            self._schedule(commit.report, commit.source, commit.meta)
+
     def _schedule(self, report: Object, source: Address, meta: Mapping[str, str]) -> None:
         for name in [None] if report.get("delete") else report.get("cancel", ()):
             self._queue.cancel(source, name)
@@ -292,39 +313,6 @@ class Sandbox:
                 self._queue.cancel(source, entry["name"])
             due = self.now + timedelta(milliseconds=entry.get("after_ms", 0))
             self._queue.add(Send(entry, source, {**meta, **entry.get("meta", {})}, due))
-
-    # Commands
-
-    def _run_once(self, request: Object, id: str) -> Object:
-        """Runs a client's command, unless that client has used its id before."""
-        if earlier := self._outcomes.repeat(request, id):
-            return earlier
-        reply = self._run(request, id)
-        if _code_of(reply) in (None, "refused"):
-            self._outcomes.remember(request, id, reply)
-        return reply
-
-    def _run(self, request: Object, id: str, attempt: int = 1) -> Object:
-        plugin, key = address = address_of(request)
-        if plugin not in self._plugins:
-            return _failure({"code": "unknown_command", "message": f"The sandbox has no plugin {plugin}."})
-        old = self._store.get(address)
-        time = self.now.replace(microsecond=self.now.microsecond // 1000 * 1000)
-        command = {"id": id, "time": time, **request}
-        entity = {"state": old.state, "has_view": old.has_view, "state_version": old.state_version}
-        task = decode(encode({"task": id, "attempt": attempt, "version": old.version, **command, **entity}))
-        try:
-            report = decode(self._plugins[plugin].run(task))
-        except BaseException as error:
-            if not self._expects_failures or is_meant_for_the_worker(error):
-                raise
-            _log.exception("%s on %r failed.", request["command"], key)
-            return {"id": id, **_failure({"code": "internal", "message": summary_of_error(error), "retry": True})}
-        if "reject" in report or "refuse" in report:
-            return {"id": id, **_failure(report.get("reject") or {"code": "refused", **report["refuse"]})}
-        self._schedule(report, address, request["meta"])
-        self.notices += [EntityNotice(**notice, plugin=plugin, key=key) for notice in report.get("notices", ())]
-        return {"ok": True, "id": id, "result": report.get("result"), **self._store.commit(address, command, report)}
 
 
 def _follow_up_of(send: Send, waits_for: str | None = None) -> FollowUp:
@@ -357,13 +345,5 @@ def _send_of(follow_up: FollowUp, among: list[FollowUp], list_name: str) -> Send
     return send
 
 
-def _code_of(reply: Object) -> str | None:
-    return None if reply["ok"] else str(reply["error"]["code"])
-
-
-def _failure(error: Object) -> Object:
-    return {"ok": False, "error": {"retry": False, **error}}
-
-
-def _failure_of(error: Refused | GaveUp) -> Object:
-    return _failure({"code": error.code, "reason": error.reason, "message": error.message})
+def _failure_of(send: Send, error: Refused | GaveUp) -> Object:
+    return failure(send.id, {"code": error.code, "reason": error.reason, "message": error.message})
