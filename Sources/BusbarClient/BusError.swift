@@ -35,6 +35,8 @@ public struct BusError: Error, CustomStringConvertible {
         public static let tooLarge = Code(rawValue: "too_large")
         /// No daemon answered in time. The command may have run; send it again with the same id to find out.
         public static let noAnswer = Code(rawValue: "no_answer")
+        /// The endpoints lead to two different buses. The command may have run on the first.
+        public static let otherBus = Code(rawValue: "other_bus")
         /// The client's options are wrong, or it has been closed. Nothing was sent.
         public static let unusable = Code(rawValue: "unusable")
 

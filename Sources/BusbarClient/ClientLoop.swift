@@ -17,6 +17,8 @@ final class ClientLoop {
     private var nextEndpoint = 0
     /// Where a standby said that the leader is.
     private var hint: String?
+    /// The first bus that told its name, and where.
+    private var knownBus: (name: Bytes, endpoint: String)?
     private var reconnectAt = Deadline(after: .zero)
     private var troubles: [String: String] = [:]
     /// The names to look up as IPv6 next. Each attempt that reaches nobody tries the other family.
@@ -49,7 +51,7 @@ final class ClientLoop {
             guard self.connection != nil else { continue }
             if let trouble = connection.trouble {
                 hangUp(connection.endpoint, because: trouble)
-            } else if connection.isEstablished, !wasEstablished {
+            } else if connection.isEstablished, !wasEstablished, requireSameBus(behind: connection) {
                 // All that is unanswered goes again, in its first order. Ids make that harmless.
                 for serial in pending.keys.sorted() { send(serial) }
             }
@@ -83,11 +85,27 @@ final class ClientLoop {
         let endpoint = hint.take() ?? endpoints[nextEndpoint % endpoints.count]
         do {
             connection = try Connection(
-                to: endpoint, curve: curve, prefersIPv6: ipv6Names.contains(endpoint), context: context,
+                to: endpoint, curve: curve, prefersIPv6: ipv6Names.contains(endpoint), asksName: endpoints.count > 1,
+                context: context,
                 doorbell: orders.doorbell)
         } catch {
             hangUp(endpoint, because: error.description)
         }
+    }
+
+    /// Another bus would not know the ids that have been sent, so nothing goes to one.
+    private func requireSameBus(behind connection: Connection) -> Bool {
+        guard let name = connection.busName else { return true }
+        let known = knownBus ?? (name, connection.endpoint)
+        knownBus = known
+        guard known.name != name else { return true }
+        let message =
+            "\(connection.endpoint) is another bus than the one first reached at \(known.endpoint). List only one bus's leader and standbys."
+        for entry in exchange(&pending, with: [:]).values {
+            entry.call.finish(.failure(BusError(.otherBus, message, id: entry.call.id)))
+        }
+        hangUp(connection.endpoint, because: "it is another bus")
+        return false
     }
 
     private func hangUp(_ endpoint: String, because trouble: String) {

@@ -50,6 +50,8 @@ public struct Change: Sendable {
     public var id: String { json["id"]?.string ?? "" }
     /// The entity's view afterwards, or `null` after a deletion.
     public var state: JSON { json["state"] ?? .null }
+    /// For a linked entity, the `link` that copied it, and its `seq` and `time` at home; otherwise `null`.
+    public var origin: JSON { json["origin"] ?? .null }
     /// Whether its entity has been erased, by this change or a later one. A copy of its past should go too.
     public var isErased: Bool { json["erased"] == true }
 

@@ -31,9 +31,8 @@ package final class Daemon {
     private let checked: CheckedConfiguration
     private let doorbell: Doorbell
     private let storeEvents: Mailbox<StoreEvent>
-    private let queries: Mailbox<HTTPQuery>
     private var manager: ServiceManager
-    private var http: HTTPServer?
+    private let http: HTTPChannel?
     private var stage = Stage.serving
     private var announcedStatus: String?
 
@@ -44,7 +43,9 @@ package final class Daemon {
         self.checked = checked
         self.doorbell = doorbell
         storeEvents = Mailbox(doorbell: doorbell)
-        queries = Mailbox(doorbell: doorbell)
+        http = try configuration.http.map { _ in
+            try HTTPChannel(ringing: doorbell, access: configuration.settings.access)
+        }
         Signals.install(ringing: doorbell)
         let activated = try ServiceManager.activatedSockets()
         let log = try Log()
@@ -64,15 +65,16 @@ package final class Daemon {
         sockets = try Sockets(
             configuration, activated: activated, node: node, log: log, doorbell: doorbell,
             descriptorLimit: descriptorLimit)
-        http = try configuration.http.map {
-            try HTTPServer(on: $0, password: configuration.httpPassword, queries: queries)
+        if let http, let settings = configuration.http {
+            try HTTPServer.start(settings, channel: http, descriptorLimit: descriptorLimit)
         }
         let storage: any Storage = try local ?? sharedStorage(beside: folder)
         leadership = Leadership(node: node, storage: storage, folder: folder, log: log)
         apply(configuration)
         let listening = [
             "commands on \(sockets.commandsEndpoints.joined(separator: ", "))",
-            "changes on \(sockets.changesEndpoints.joined(separator: ", "))", http.map { "dashboard on \($0.url)" },
+            "changes on \(sockets.changesEndpoints.joined(separator: ", "))",
+            configuration.http.map { "dashboard on \(HTTPServer.url(of: $0.endpoint))" },
         ]
         log.write(.info, "Busbar \(Version.release): " + listening.compactMap(\.self).joined(separator: "; "))
     }
@@ -147,8 +149,12 @@ package final class Daemon {
     private func answerDoorbell() throws {
         doorbell.reset()
         for event in storeEvents.takeAll() { try handle(event) }
-        for query in queries.takeAll() { query.run(on: self) }
+        answerHTTP()
         if Signals.takeReloadRequest() { _ = try? reload() }
+    }
+
+    private func answerHTTP() {
+        for query in http?.queries.takeAll() ?? [] { query.run(on: self) }
     }
 
     private func handle(_ event: StoreEvent) throws {
@@ -206,7 +212,9 @@ package final class Daemon {
     /// Lets the sockets send what they hold, for as long as they linger.
     private func close() {
         node.standBy(because: Fault(.unavailable, "The daemon is stopping."))
+        answerHTTP()
         sockets.close()
+        http?.finish()
         manager.flush()
         log.flush()
         sockets = nil
@@ -221,6 +229,7 @@ package final class Daemon {
         settings.tuning = checked.configuration.settings.tuning
         node.apply(settings)
         sockets.publisher.enforce(settings.access)
+        http?.enforce(settings.access)
         log.setLevel(configuration.logLevel)
     }
 }
@@ -235,6 +244,10 @@ extension Daemon: Environment {
     package var subscriptionStats: JSON { sockets.inputs.stats }
 
     package func publish(topic: Bytes, change: Bytes) { sockets.publisher.publish(topic: topic, change: change) }
+
+    package func makeLine(for link: Settings.Link) throws -> any LinkLine {
+        try SocketLine(link, ringing: doorbell, descriptorLimit: descriptorLimit)
+    }
 
     package func log(_ level: LogLevel, _ message: String) { log.write(level, message) }
 

@@ -78,10 +78,10 @@ final class Leadership {
             role = .leader
             provenance.mark = MarkFile.read(at: folder.markPath)?.mark
             do { try node.lead(with: reader, provenance: provenance, progress: progress) } catch { try lose(error) }
-        case .following(let leader, let store, let head):
+        case .following(let leader, let bus, let store, let head):
             role = .standby(leader: leader)
             if !store.isEmpty { marks?.write(HighWaterMark(store: store, term: Bytes(), head: head), at: location) }
-            node.observe(store: store, head: head)
+            node.observe(bus: bus, store: store, head: head)
             let details: JSON = leader.isEmpty ? [:] : ["leader": .string(leader)]
             node.standBy(because: Fault(.notLeader, "This daemon is a standby.", details))
         case .lost(let error):

@@ -21,20 +21,15 @@ final class BusCommandRouter {
 
     init(
         runtime: EngineRuntime, gate: ReplyGate, pipeline: Pipeline, followUps: FollowUps, broker: WorkerBroker,
-        feed: ChangeFeed, consumers: ConsumerOffsets, groups: Groups, indexes: Indexes, maintenance: Maintenance
+        feed: ChangeFeed, consumers: ConsumerOffsets, groups: Groups, indexes: Indexes, eraser: Eraser, links: Links
     ) {
-        let longReads = LongReads(runtime: runtime, gate: gate)
         self.runtime = runtime
         self.gate = gate
         self.pipeline = pipeline
         node = NodeQueries(context: runtime.context)
         entities = EntityQueries(
             runtime: runtime, gate: gate, followUps: followUps, pipeline: pipeline, indexes: indexes,
-            longReads: longReads)
-        let eraser = Eraser(
-            runtime: runtime, followUps: followUps, replies: pipeline.replies, feed: feed, groups: groups,
-            longReads: longReads,
-            maintenance: maintenance)
+            longReads: eraser.longReads, links: links)
         repairs = RepairCommands(runtime: runtime, pipeline: pipeline, indexes: indexes, eraser: eraser)
         commands = CommandQueries(
             deduplicator: pipeline.deduplicator, tracer: FlowTracer(ledger: runtime.ledger, followUps: followUps))
@@ -50,7 +45,7 @@ final class BusCommandRouter {
     func stats(for reader: Client) -> JSON {
         node.leaderStats(
             for: reader, runtime: runtime, followUps: followUps.followUps.store, consumers: feed.consumers,
-            broker: work.broker, indexes: entities.indexes, groups: groups.groups)
+            broker: work.broker, indexes: entities.indexes, groups: groups.groups, links: entities.links)
     }
 
     func perform(_ request: Request, from pending: PendingRequest) {
@@ -77,7 +72,8 @@ final class BusCommandRouter {
         case .ping:
             let ledger = runtime.ledger
             let result = node.ping(
-                store: ledger.identity.store, head: ledger.journal.synced.seq, role: "leader", idsSince: ledger.idsSince
+                bus: ledger.identity.bus, store: ledger.identity.store, head: ledger.journal.synced.seq, role: "leader",
+                idsSince: ledger.idsSince
             )
             gate.answerAtOnce(pending, result: result.raw.text)
         case .reload: gate.answerAtOnce(pending, result: try runtime.context.environment.reload().raw.text)
@@ -101,6 +97,7 @@ final class BusCommandRouter {
         case .changes: try feed.changes(call, arguments)
         case .consume: try groups.consume(call, arguments)
         case .batch: pipeline.start(try Batch(call, arguments, catalog: runtime.context.catalog), from: pending)
+        case .forget where try arguments.value("link") != nil: try entities.links.forget(call, arguments)
         case .forget where try arguments.value("group") != nil: try groups.forget(call, arguments)
         case .forget: try feed.forget(call, arguments)
         case .schedule: try followUps.schedule(call, arguments)

@@ -25,6 +25,7 @@ final class Engine {
     private let groups: Groups
     private let indexes: Indexes
     private let maintenance: Maintenance
+    private let links: Links
     private let router: BusCommandRouter
 
     private var committing: Committing?
@@ -49,9 +50,17 @@ final class Engine {
         maintenance = Maintenance(
             runtime: runtime, followUps: followUps.store, indexes: indexes, consumers: consumers, groups: groups)
         pipeline = try Pipeline(runtime: runtime, gate: gate, followUps: followUps, broker: broker, indexes: indexes)
+        let eraser = Eraser(
+            runtime: runtime, followUps: followUps, replies: pipeline.replies, feed: feed, groups: groups,
+            longReads: LongReads(runtime: runtime, gate: gate), maintenance: maintenance)
+        links = try Links(
+            runtime: runtime, gate: gate,
+            copying: CopyWriter.Parts(followUps: followUps, indexes: indexes, eraser: eraser),
+            sending: pipeline.partsForLinks)
         router = BusCommandRouter(
             runtime: runtime, gate: gate, pipeline: pipeline, followUps: followUps, broker: broker, feed: feed,
-            consumers: consumers, groups: groups, indexes: indexes, maintenance: maintenance)
+            consumers: consumers, groups: groups, indexes: indexes, eraser: eraser, links: links)
+        pipeline.onLinkedCommand { [unowned links] in try links.forward($0) }
         pipeline.onBusCommand { [unowned router] in router.perform($0, from: $1) }
         maintenance.isCommitting = { [unowned self] in isCommitting }
         if runtime.clock.wasSetBack { runtime.deadlines.after(.zero) { [followUps] in followUps.clockWasSetBack() } }
@@ -63,6 +72,7 @@ final class Engine {
     var phase: EngineRuntime.Phase { runtime.phase }
     var isCommitting: Bool { committing != nil }
     var isSettled: Bool { committing == nil && !ledger.journal.hasUnsealedRecords }
+    var hasWork: Bool { pipeline.hasWork || links.hasWork }
     var stats: JSON { router.stats(for: .overseer) }
 
     /// The size of the commit that is under way.
@@ -74,7 +84,7 @@ final class Engine {
     var timeUntilWork: Duration? {
         if committing == nil, dueOpening != nil || ledger.hasWorkToSeal && phase != .opening { return .zero }
         guard phase != .opening else { return nil }
-        if pipeline.hasWork || broker.hasPollsToServe || feed.hasPollsToServe || groups.hasPollsToServe { return .zero }
+        if hasWork || broker.hasPollsToServe || feed.hasPollsToServe || groups.hasPollsToServe { return .zero }
         let sinceTurn = Duration.microseconds(runtime.context.environment.uptime - runtime.deadlines.now)
         let waits = [
             runtime.deadlines.next.map { .microseconds($0 - runtime.deadlines.now) - sinceTurn },
@@ -100,6 +110,7 @@ final class Engine {
         runtime.deadlines.fireDue(at: runtime.context.uptime)
         if phase != .stopping, !gate.isFull { followUps.scheduler.releaseDueTimers() }
         pipeline.run()
+        links.work()
         broker.servePolls(areTasksComing: pipeline.hasResumable)
         feed.servePolls()
         groups.servePolls()
@@ -112,6 +123,7 @@ final class Engine {
         broker.settingsDidChange()
         feed.settingsDidChange()
         groups.settingsDidChange()
+        links.followSettings()
         indexes.followSettings()
         maintenance.wake()
     }
@@ -154,6 +166,7 @@ final class Engine {
             runtime.enter(.serving)
             indexes.followSettings()
             pipeline.didBecomeWritable()
+            links.followSettings()
             maintenance.wake()
         case .batch(_, let bytes):
             let blocks = ledger.didCommit()
@@ -224,6 +237,7 @@ final class Engine {
 
     private func removeWaitingRequests() -> [PendingRequest] {
         defer { runtime.deadlines.removeAll() }
+        links.stop()
         return router.removeAll() + feed.removeAll() + broker.removeAll() + groups.removeAll()
     }
 }

@@ -13,7 +13,7 @@ package final class Node {
     private var engine: Engine?
     /// What commands are told while there is no engine.
     private var absence = Fault(.unavailable, "The store is not open yet.")
-    private var lastKnown: (store: Bytes, head: Int64, idsSince: Timestamp)
+    private var lastKnown: (bus: Bytes, store: Bytes, head: Int64, idsSince: Timestamp)
     /// What the engine was told of its store, for the one that follows it on a full disk.
     private var provenance = Provenance()
     /// How far the last commit that was in doubt would have taken the store, if it had any change.
@@ -25,7 +25,7 @@ package final class Node {
         registry: Registry, settings: Settings, environment: any Environment, wake: @escaping @Sendable () -> Void
     ) {
         context = NodeContext(registry: registry, settings: settings, environment: environment, wake: wake)
-        lastKnown = (Bytes(), 0, environment.time)
+        lastKnown = (Bytes(), Bytes(), 0, environment.time)
     }
 
     package var statistics: Statistics { context.statistics }
@@ -55,7 +55,7 @@ package final class Node {
     }
 
     /// Whether there are commands that another turn would start.
-    package var hasWork: Bool { engine?.pipeline.hasWork ?? false }
+    package var hasWork: Bool { engine?.hasWork ?? false }
 
     /// Whether a use case is waiting for something outside the engine.
     package var hasSuspendedUseCases: Bool { engine?.pipeline.hasSuspendedUseCases ?? false }
@@ -99,7 +99,8 @@ package final class Node {
     }
 
     /// What the leader's store says of itself, for a standby's `bus.ping`.
-    package func observe(store: Bytes, head: Int64) {
+    package func observe(bus: Bytes, store: Bytes, head: Int64) {
+        lastKnown.bus = bus
         lastKnown.store = store
         lastKnown.head = head
     }
@@ -212,7 +213,7 @@ package final class Node {
     private func retireEngine(isCommitInDoubt: Bool) -> [PendingRequest] {
         guard let engine = self.engine.take() else { return [] }
         let ledger = engine.runtime.ledger
-        lastKnown = (ledger.identity.store, ledger.journal.synced.seq, ledger.idsSince)
+        lastKnown = (ledger.identity.bus, ledger.identity.store, ledger.journal.synced.seq, ledger.idsSince)
         if isCommitInDoubt, ledger.journal.sealed.position > ledger.journal.synced.position {
             let end = ledger.journal.sealed.seq
             doubtfulEnd = end > ledger.journal.synced.seq ? (ledger.history.term, end) : nil
@@ -257,7 +258,8 @@ package final class Node {
         switch call.command {
         case .ping:
             return queries.ping(
-                store: lastKnown.store, head: lastKnown.head, role: "standby", idsSince: lastKnown.idsSince)
+                bus: lastKnown.bus, store: lastKnown.store, head: lastKnown.head, role: "standby",
+                idsSince: lastKnown.idsSince)
         case .describe: return queries.describe { _ in [] }
         case .stats: return queries.standbyStats(for: call.client)
         case .reload: return try context.environment.reload()

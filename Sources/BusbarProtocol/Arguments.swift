@@ -108,6 +108,11 @@ package struct Arguments {
         try integer("limit", in: least...Int64(Limit.pageItems)).map { Int($0) } ?? `default`
     }
 
+    /// The `limit_bytes` of a page.
+    package func byteLimit() throws(Fault) -> Int {
+        try integer("limit_bytes", in: 1...Int64(Limit.pageBytes)).map { Int($0) } ?? Limit.pageBytes
+    }
+
     /// The `wait_ms` of a long poll.
     package func wait() throws(Fault) -> Duration {
         .milliseconds(try integer("wait_ms", in: 0...Int64(Limit.waitMilliseconds)) ?? 0)

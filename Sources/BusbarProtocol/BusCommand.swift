@@ -40,7 +40,7 @@ package enum BusCommand: String, CaseIterable, Sendable {
         case .erase: Traits(arguments: ["plugin", "key"], effect: .storesOutcome)
         case .put:
             Traits(arguments: ["plugin", "key", "state", "view", "state_version", "expect"], effect: .storesOutcome)
-        case .list: Traits(arguments: ["plugin", "prefix", "after", "limit"], overHTTP: true)
+        case .list: Traits(arguments: ["plugin", "prefix", "after", "limit", "limit_bytes"], overHTTP: true)
         case .find:
             Traits(arguments: ["plugin", "prefix", "where", "order", "descending", "after", "limit"], overHTTP: true)
         case .count: Traits(arguments: ["plugin", "prefix", "where", "by"], overHTTP: true)
@@ -49,11 +49,12 @@ package enum BusCommand: String, CaseIterable, Sendable {
         case .changes:
             Traits(
                 arguments: [
-                    "after", "since", "sparse", "consumer", "topic", "store", "term", "readable", "limit", "wait_ms",
-                    "raw",
+                    "after", "since", "sparse", "consumer", "topic", "store", "term", "readable", "limit",
+                    "limit_bytes",
+                    "wait_ms", "raw",
                 ],
                 overHTTP: true)
-        case .forget: Traits(arguments: ["consumer", "client", "group"], effect: .writes)
+        case .forget: Traits(arguments: ["consumer", "client", "group", "link"], effect: .writes)
         case .status, .trace: Traits(arguments: ["id", "client"], overHTTP: true)
         case .schedule:
             Traits(

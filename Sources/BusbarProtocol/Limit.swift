@@ -32,6 +32,8 @@ package enum Limit {
     package static let useCaseTime = Duration.seconds(30)
     package static let flowWait = Duration.seconds(30)
 
+    package static let links = 256
+    package static let linkCrossings = 8
     package static let groups = 1000
     package static let batchCommands = 1000
     package static let topics = 64

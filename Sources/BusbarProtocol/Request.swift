@@ -35,6 +35,10 @@ package struct Request: Sendable {
         size = command.text.count + key.count + data.text.count
     }
 
+    package init(_ command: BusCommand, _ data: JSON = [:]) {
+        self.init(command: CommandName(trusted: "bus." + Bytes(command.rawValue)), key: Bytes(), data: data.raw)
+    }
+
     /// `extraBytes` is what is held for it besides its body, such as an envelope.
     package init(parsing body: Bytes, holding extraBytes: Int = 0) throws(Malformed) {
         let fields = try Fields(of: body)

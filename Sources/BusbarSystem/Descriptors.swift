@@ -23,3 +23,6 @@ package func fillStandardDescriptors() {
         _ = open("/dev/null", descriptor == STDIN_FILENO ? O_WRONLY : O_RDONLY)
     }
 }
+
+/// Ends a connection in both directions. Whoever owns the descriptor sees that, and closes it.
+package func breakConnection(_ descriptor: Int32) { shutdown(descriptor, Int32(SHUT_RDWR)) }

@@ -54,6 +54,15 @@ package final class Mailbox<Message: Sendable>: Sendable {
         if wasEmpty { doorbell.ring() }
     }
 
+    /// Posts several with one ring.
+    package func post(contentsOf batch: [Message]) {
+        let wasEmpty = messages.withLock { messages in
+            messages += batch
+            return messages.count == batch.count
+        }
+        if wasEmpty, !batch.isEmpty { doorbell.ring() }
+    }
+
     package func takeAll() -> [Message] {
         messages.withLock { exchange(&$0, with: []) }
     }

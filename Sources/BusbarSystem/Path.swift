@@ -53,9 +53,6 @@ package enum Path {
         }
     }
 
-    /// Whether this user lacks the permission to write to the path, as connecting to a socket needs.
-    package static func isForbidden(_ path: String) -> Bool { access(path, W_OK) != 0 && errno == EACCES }
-
     package static func size(of path: String) -> Int64 {
         var status = stat()
         return stat(path, &status) == 0 ? Int64(status.st_size) : 0

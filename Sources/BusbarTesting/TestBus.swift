@@ -21,12 +21,32 @@ public final class TestBus {
         public var description: String { error.description }
     }
 
+    /// A plugin that lives on another test bus, as a `[[link]]` declares one.
+    public struct Link {
+        fileprivate var settings: Settings.Link
+        fileprivate let home: TestBus
+
+        /// Its keys here start with `under`, which is the name and `/` by default.
+        public init(
+            _ name: String, to home: TestBus, plugin: String, as alias: String? = nil, prefix: String = "",
+            under: String? = nil
+        ) {
+            self.home = home
+            settings = Settings.Link(name: Bytes(name), plugin: Bytes(plugin))
+            (settings.localPlugin, settings.prefix) = (Bytes(alias ?? plugin), Bytes(prefix))
+            if let under { settings.under = Bytes(under) }
+        }
+    }
+
+    /// Whether the links of other buses can reach this one.
+    public var isReachable = true
     /// Every change so far, as subscribers got it.
     public private(set) var changes: [JSON] = []
     /// What the daemon would have logged, such as the errors that use cases threw.
     public private(set) var log: [String] = []
 
     private let environment = VirtualEnvironment()
+    private var links: [Link] = []
     package let store: MemoryStore
     package let node: Node
     private let wakings = AsyncStream<Void>.makeStream(bufferingPolicy: .bufferingNewest(1))
@@ -36,8 +56,18 @@ public final class TestBus {
         try self.init(wiring, settings: Settings())
     }
 
+    /// A bus that also has plugins of others. Running it runs them, and moving its clock moves theirs.
+    public convenience init(_ wiring: Wiring, links: [Link]) throws {
+        var settings = Settings()
+        settings.links = links.map(\.settings)
+        try self.init(wiring, settings: settings)
+        self.links = links
+    }
+
     package init(_ wiring: Wiring, settings: Settings, store: MemoryStore = MemoryStore()) throws {
         self.store = store
+        // A link will not join two buses of one name.
+        if !settings.links.isEmpty { environment.entropy = SeededRandom(seed: .random(in: 1...UInt64.max)) }
         let registry = try Registry(wiring)
         try registry.check(settings)
         node = Node(registry: registry, settings: settings, environment: environment) { [wake = wakings.continuation] in
@@ -115,7 +145,8 @@ public final class TestBus {
     public func advance(by duration: Duration) async throws {
         let end = environment.time + duration
         repeat {
-            environment.advance(by: min(try node.timeToNextEvent() ?? duration, end - environment.time))
+            let step = try buses.reduce(end - environment.time) { min($0, try $1.node.timeToNextEvent() ?? $0) }
+            for bus in buses { bus.environment.advance(by: step) }
             try await settle()
         } while environment.time < end
     }
@@ -134,6 +165,7 @@ public final class TestBus {
 
     package func call(_ request: JSON) async throws -> JSON {
         var answer: JSON?
+        if !links.isEmpty { try await settle() }
         post(request) { answer = $0 }
         try await settle()
         while answer == nil { try await advance(by: .milliseconds(100)) }
@@ -142,8 +174,31 @@ public final class TestBus {
         throw Refusal(error["reason"]?.string ?? "", error["message"]?.string ?? "")
     }
 
+    /// This bus, and each that its links lead to.
+    private var buses: [TestBus] {
+        var seen = Set<ObjectIdentifier>()
+        return ([self] + links.flatMap(\.home.buses)).filter { seen.insert(ObjectIdentifier($0)).inserted }
+    }
+
     /// Runs until there is nothing to do but wait for the clock or a worker.
     package func settle(waitingForUseCases: Bool = true) async throws {
+        repeat {
+            for bus in buses { try await bus.settleAlone(waitingForUseCases: waitingForUseCases) }
+        } while buses.map({ $0.carryMessages() }).contains(true)
+    }
+
+    /// Returns whether any were on the way.
+    private func carryMessages() -> Bool {
+        var wasAny = false
+        for link in links {
+            guard let line = environment.lines[link.settings.name] else { continue }
+            if !link.home.isReachable { line.cut() }
+            while line.carryRequest(to: link.home.node) || line.carryReply() { wasAny = true }
+        }
+        return wasAny
+    }
+
+    private func settleAlone(waitingForUseCases: Bool) async throws {
         var woken = wakings.stream.makeAsyncIterator()
         while true {
             node.wakeUp()

@@ -20,6 +20,7 @@ package final class Socket {
         case subscribe = 6
         case unsubscribe = 7
         case linger = 17
+        case reconnectInterval = 18
         case backlog = 19
         case maxMessageSize = 22
         case sendHighWaterMark = 23

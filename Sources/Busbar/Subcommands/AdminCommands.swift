@@ -11,6 +11,7 @@ extension Flag {
     fileprivate static let zone = Flag(
         "--zone", "NAME", help: "The time zone of --cron, such as Europe/Berlin. Default: UTC.")
     fileprivate static let group = Flag("--group", help: "NAME is a consumer group.")
+    fileprivate static let link = Flag("--link", help: "NAME is a link, which then copies whichever bus it reaches.")
     fileprivate static let all = Flag("--all", help: "Retry all that is parked.")
     fileprivate static let command = Flag(
         "--command", "NAME", help: "With --all, only the follow-ups with this command.")
@@ -110,9 +111,12 @@ extension Subcommand {
         done: "Discarded.")
 
     static let forget = client(
-        "forget", "NAME", summary: "Forgets a consumer or a group, and frees its backlog.", flags: [.owner, .group]
+        "forget", "NAME", summary: "Forgets a consumer or a group, and frees its backlog; or a link's home.",
+        flags: [.owner, .group, .link]
     ) { input, client, output in
-        var data: JSON = [input.has(.group) ? "group" : "consumer": .string(input.operands[0])]
+        var data: JSON = [
+            input.has(.link) ? "link" : input.has(.group) ? "group" : "consumer": .string(input.operands[0])
+        ]
         data["client"] = input[.owner].map(JSON.string)
         let result = try await client.bus("forget", data)
         if output.isJSON { output.json([result]) } else { output.line("Forgotten.") }

@@ -40,6 +40,10 @@ extension Subcommand {
             (["WORKER", "PLUGIN", "RELEASE", "OUT", "LAST SEEN, MS"], workers),
             table("plugin_bytes", ["PLUGIN", "JOURNAL BYTES"]) { [$0.description] },
             table("indexes", ["INDEX", "READY"]) { [$0["ready"] == true ? "yes" : "no"] },
+            table("links", ["LINK", "PLUGIN", "CONNECTED", "LAG", "SNAPSHOTS", "SKIPPED", "PROBLEM"]) {
+                [$0.cell("plugin"), $0["connected"] == true ? "yes" : "no"]
+                    + ["lag", "snapshots", "skipped", "problem"].map($0.cell)
+            },
             (Feeds.header, Feeds.rows(stats)),
             (["REJECTED AT", "SOURCE", "REASON", "SAMPLE"], rejections),
         ]

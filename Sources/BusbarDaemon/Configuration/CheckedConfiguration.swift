@@ -51,7 +51,7 @@ package struct CheckedConfiguration {
         for (index, subscription) in new.subscriptions.enumerated() where subscription.binds {
             try configuration.checkExposure(of: subscription.endpoint, at: "subscribe[\(index)].bind")
         }
-        let liveTables = ["clients.", "workers.", "retention.", "retry.", "log.", "subscribe[", "index["]
+        let liveTables = ["clients.", "workers.", "retention.", "retry.", "log.", "subscribe[", "index[", "link["]
         func fixed(_ configuration: Configuration) -> [String: JSON] {
             let settings = configuration.document.settings.filter { setting in
                 !liveTables.contains { setting.path.hasPrefix($0) }
@@ -62,7 +62,7 @@ package struct CheckedConfiguration {
         let after = fixed(new)
         var changed = Set(before.keys).union(after.keys).filter { before[$0] != after[$0] }
         if new.secretKey != configuration.secretKey { changed.insert("security.secret_key_file") }
-        if new.httpPassword != configuration.httpPassword { changed.insert("security.http_password_file") }
+        if new.http?.password != configuration.http?.password { changed.insert("security.http_password_file") }
         if new.database != configuration.database { changed.insert("store.url") }
         return (new, changed.sorted())
     }
@@ -70,7 +70,15 @@ package struct CheckedConfiguration {
     private func check(_ configuration: Configuration) throws(Exit) {
         let document = configuration.document
         let settings = configuration.settings
-        let names = registry.swiftPluginNames + settings.workers.keys
+        let served = registry.swiftPluginNames + settings.workers.keys
+        for (index, link) in settings.links.enumerated() {
+            let name = link.localPlugin.string
+            guard served.contains(name), !self.configuration.settings.disabledPlugins.contains(name) else { continue }
+            throw document.fault(
+                at: "link[\(index)].as",
+                "must give the plugin another name than \(name.quoted), which this bus serves itself.")
+        }
+        let names = served + settings.links.map(\.localPlugin.string)
         for (name, table) in configuration.pluginTables.sorted(by: { $0.key < $1.key }) {
             guard names.contains(name) || decodedTables.contains(name) else {
                 throw document.fault(at: "plugins.\(name)", "names no plugin.\(name.suggestion(among: names))")
@@ -94,7 +102,7 @@ package struct CheckedConfiguration {
             {
                 throw document.fault(at: "subscribe[\(index)].command", "is \(command), which no plugin offers.")
             }
-            if !names.contains(plugin) || settings.disabledPlugins.contains(plugin) {
+            if !names.contains(plugin) || settings.disabledPlugins.contains(plugin) && !settings.isLinked(plugin) {
                 throw document.fault(
                     at: "subscribe[\(index)].command", "names no plugin.\(plugin.suggestion(among: names))")
             }

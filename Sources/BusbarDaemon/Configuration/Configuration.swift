@@ -25,12 +25,11 @@ package struct Configuration {
     private(set) var changes: [Endpoint] = []
     private(set) var push: [Endpoint] = []
     private(set) var control: [Endpoint] = []
-    private(set) var http: Endpoint?
+    private(set) var http: HTTPServer.Settings?
     private(set) var subscriptions: [Subscription] = []
     private(set) var advertise: String?
     private(set) var secretKey: CurveKey?
     private(set) var isInsecure = false
-    private(set) var httpPassword: String?
     private(set) var logLevel = LogLevel.info
     /// Each `[plugins.NAME]`, less `enabled`.
     private(set) var pluginTables: [String: JSON] = [:]
@@ -65,6 +64,10 @@ package struct Configuration {
             try nameSubscriptions()
             try root.table("store") { store throws(Exit) in try readStore(&store) }
             try readEngineSettings(&root)
+            _ = try root.list("link") { entry throws(Exit) in
+                let link = try Settings.Link(&entry, ownKey: secretKey, beside: settings.links)
+                settings.links.append(link)
+            }
             try readClients(&root)
             logLevel = try root.table("log") { log throws(Exit) in
                 try log.choice("level", default: LogLevel.info) ?? .info
@@ -96,9 +99,24 @@ package struct Configuration {
                 HTTPServer.canListen(on: $0) ? $0 : nil
             }
         }
-        http = try listen.value(
+        let endpoint = try listen.value(
             "http", #"an IP address and a port, such as "127.0.0.1:7452""#, read: read,
             show: { .string(String($0.text.dropFirst(6))) })
+        let takesCommands = try listen.bool("http_commands", default: false)
+        let origins = try listen.strings(
+            "http_origins",
+            #"origins as browsers send them, such as "https://shop.example": in lower case, with no path and no default port"#,
+            where: Self.isOrigin)
+        guard endpoint != nil || !takesCommands else { throw listen.fault("http_commands", "needs listen.http.") }
+        http = endpoint.map { HTTPServer.Settings(endpoint: $0, takesCommands: takesCommands, origins: origins ?? []) }
+    }
+
+    private static func isOrigin(_ text: String) -> Bool {
+        guard
+            let (_, scheme, port) = text.wholeMatch(
+                of: #/([a-z][a-z0-9+.-]*)://(?:[a-z0-9._-]+|\[[0-9a-f:.]+\])(?::([0-9]+))?/#)?.output
+        else { return false }
+        return port == nil || port != ["http": "80", "https": "443"][scheme]
     }
 
     private mutating func nameSubscriptions() throws(Exit) {
@@ -120,12 +138,8 @@ package struct Configuration {
     private mutating func readSecurity(_ security: inout Section) throws(Exit) {
         secretKey = try security.secretKey("secret_key_file")
         isInsecure = try security.bool("insecure", default: false)
-        guard let contents = try security.secret("http_password_file") else { return }
-        let lines = contents.split(whereSeparator: \.isNewline)
-        guard lines.count == 1 else {
-            throw security.fault("http_password_file", "must name a file with the password on its one line.")
-        }
-        httpPassword = String(lines[0])
+        let password = try security.secretLine("http_password_file", holding: "password")
+        http?.password = password
     }
 
     private mutating func readStore(_ store: inout Section) throws(Exit) {
@@ -210,8 +224,15 @@ package struct Configuration {
             let user = try table.string("user", "the name or number of a user of this machine") {
                 Self.userID($0) != nil
             }
-            let credentials = [key.map { Credential.key(Bytes($0)) }, user.flatMap(Self.userID).map(Credential.user)]
-                .compactMap(\.self)
+            let token = try table.secretLine("token_file", holding: "token").map { Bytes($0) }
+            guard token.map({ $0.count >= 16 && $0.allSatisfy { (0x21...0x7E).contains($0) } }) ?? true else {
+                throw table.fault(
+                    "token_file", "must name a file with a token of at least 16 ASCII characters and no space.")
+            }
+            let credentials = [
+                key.map { Credential.key(Bytes($0)) }, user.flatMap(Self.userID).map(Credential.user),
+                token.map { .token(digest: $0.sha256) },
+            ].compactMap(\.self)
             let send = try table.strings("send", #"commands such as "counter.add", "kv.*" or "*""#) {
                 $0 == "*" || CommandName(Bytes($0.hasSuffix(".*") ? $0.dropLast() + "any" : $0)) != nil
             }
@@ -222,10 +243,10 @@ package struct Configuration {
                 name: name, send: send ?? [], read: read ?? [], work: work ?? [], repair: repair ?? [],
                 isAdmin: try table.bool("admin", default: false))
             guard !credentials.isEmpty || subscriptions.contains(where: { $0.client == name && !$0.binds }) else {
-                throw table.fault("needs a key or a user, or a connecting [[subscribe]] that names it.")
+                throw table.fault("needs a key, a user or a token_file, or a connecting [[subscribe]] that names it.")
             }
             guard credentials.allSatisfy({ taken.insert($0).inserted }) else {
-                throw table.fault("has the key or user of another client.")
+                throw table.fault("has the key, user or token of another client.")
             }
             return (client: client, credentials: credentials)
         }
@@ -253,7 +274,7 @@ package struct Configuration {
             ("listen.control", control),
         ]
         let bound = subscriptions.enumerated().filter(\.element.binds).map { ("subscribe[\($0)].bind", [$1.endpoint]) }
-        var seen: [Endpoint] = http.map { [$0] } ?? []
+        var seen: [Endpoint] = http.map { [$0.endpoint] } ?? []
         for (key, endpoints) in listeners + bound {
             for endpoint in endpoints {
                 try checkExposure(of: endpoint, at: key)
@@ -263,7 +284,14 @@ package struct Configuration {
                 seen.append(endpoint)
             }
         }
-        if let http, !http.isLocal, httpPassword == nil, !isInsecure {
+        guard let http, !http.endpoint.isLocal, !isInsecure else { return }
+        if http.takesCommands {
+            throw document.fault(
+                at: "listen.http_commands",
+                "would take commands from beyond this machine without TLS. Listen on loopback behind a reverse proxy, or set security.insecure = true."
+            )
+        }
+        if http.password == nil {
             throw document.fault(
                 at: "listen.http",
                 "reaches beyond this machine. Set security.http_password_file, or security.insecure = true.")
@@ -278,6 +306,12 @@ package struct Configuration {
 }
 
 extension Section {
+    fileprivate mutating func secretLine(_ key: String, holding subject: String) throws(Exit) -> String? {
+        guard let lines = try secret(key)?.split(whereSeparator: \.isNewline) else { return nil }
+        guard lines.count == 1 else { throw fault(key, "must name a file with the \(subject) on its one line.") }
+        return String(lines[0])
+    }
+
     mutating func secretKey(_ key: String) throws(Exit) -> CurveKey? {
         guard let contents = try secret(key) else { return nil }
         guard let secret = CurveKey(secretFile: contents) else {

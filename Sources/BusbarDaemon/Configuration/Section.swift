@@ -126,6 +126,14 @@ struct Section {
         try value(key, expectation, read: { $0.string.flatMap { isValid($0) ? $0 : nil } }, show: JSON.string)
     }
 
+    /// The `name` of a subscription or a link.
+    mutating func shortName() throws(Exit) -> String? {
+        try string("name", "1 to 64 letters, digits, _, . or -") { name in
+            (1...64).contains(name.utf8.count)
+                && name.allSatisfy { $0.isASCII && ($0.isLetter || $0.isNumber || "_.-".contains($0)) }
+        }
+    }
+
     /// One string, or a list of them.
     mutating func strings(_ key: String, _ expectation: String, where isValid: (String) -> Bool = { _ in true })
         throws(Exit) -> [String]?

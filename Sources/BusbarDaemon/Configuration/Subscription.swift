@@ -37,10 +37,7 @@ package struct Subscription: Equatable, Sendable {
     var binds: Bool { connection.binds }
 
     init(_ table: inout Section, ownKey: CurveKey?) throws(Exit) {
-        let given = try table.string("name", "1 to 64 letters, digits, _, . or -") { name in
-            (1...64).contains(name.utf8.count)
-                && name.allSatisfy { $0.isASCII && ($0.isLetter || $0.isNumber || "_.-".contains($0)) }
-        }
+        let given = try table.shortName()
         let (connect, bind) = (try table.endpoints("connect", toBind: false), try table.endpoints("bind"))
         let kind: Kind = try table.choice("socket") ?? .sub
         let prefixes = try table.strings("topics", "topic prefixes of at most \(Self.topicBytes) bytes") {

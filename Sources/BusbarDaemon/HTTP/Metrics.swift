@@ -93,6 +93,21 @@ struct Metrics {
             family(name, help, samples)
         }
 
+        for (name, field, help) in [
+            ("busbar_link_connected", "connected", "1 while a link's home answers."),
+            ("busbar_link_lag", "lag", "The home's head less the link's place, as last heard."),
+            ("busbar_link_last_contact_seconds", "last_contact_ms", "How long ago the home last answered."),
+            ("busbar_link_snapshots_total", "snapshots", "Snapshots that a link has taken."),
+            ("busbar_link_skipped_total", "skipped", "Changes and entities whose keys would be too long here."),
+        ] {
+            let samples = (stats["links"] ?? [:]).members.map { link, figures in
+                let value = figures[field]
+                let seconds = value?.double.map { JSON(floatLiteral: $0 / 1000) }
+                return Sample(["link": link], name.hasSuffix("_seconds") ? seconds : value?.bool.map(flag) ?? value)
+            }
+            family(name, help, samples)
+        }
+
         single(
             "process_cpu_seconds_total", "User and system CPU time.", usage.map { JSON(floatLiteral: $0.cpuSeconds) })
         single("process_resident_memory_bytes", "Resident memory.", usage.map { JSON($0.residentBytes) })

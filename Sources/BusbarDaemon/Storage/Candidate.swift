@@ -71,7 +71,10 @@ final class Candidate: Sendable {
             seen.wasStandby = true
             seen.wasReplicated = try writer.isReplicated()
             let (leader, row, head) = try writer.observeLeader()
-            events.post(.following(leader: leader, store: (try? row.map(Identity.init))?.store ?? Bytes(), head: head))
+            let identity = try? row.map(Identity.init)
+            events.post(
+                .following(leader: leader, bus: identity?.bus ?? Bytes(), store: identity?.store ?? Bytes(), head: head)
+            )
             SystemClock.sleep(Self.pause)
         }
         seen.wasStandby = false

@@ -8,7 +8,7 @@ enum StoreEvent: @unchecked Sendable {
     case leading(reader: any StoreReader, provenance: Provenance)
     case committed(StoreError?)
     /// Another daemon leads.
-    case following(leader: String, store: Bytes, head: Int64)
+    case following(leader: String, bus: Bytes, store: Bytes, head: Int64)
     /// The store has failed or cannot be reached, or this daemon's lead has ended.
     case lost(StoreError)
 }

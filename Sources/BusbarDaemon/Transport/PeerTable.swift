@@ -195,7 +195,7 @@ struct PeerTable {
         }
         connection.noteClosed()
         arrivingBytes -= exchange(&entry.arrivingBytes, with: 0)
-        shutdown(connection.descriptor, Int32(SHUT_RDWR))
+        breakConnection(connection.descriptor)
         if let reason { note(reason) }
     }
 

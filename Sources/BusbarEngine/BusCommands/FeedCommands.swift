@@ -37,7 +37,7 @@ struct FeedCommands {
         try requireInHistory(after, term: try arguments.string("term"), store: try arguments.string("store"))
         let terms = ChangePoll.Terms(
             topics: topics, readable: topics.flatMap(client.readable), limit: try arguments.limit(),
-            isConsumer: consumer != nil, isRaw: isRaw,
+            byteLimit: try arguments.byteLimit(), isConsumer: consumer != nil, isRaw: isRaw,
             isSparse: try arguments.flag("sparse") || given == nil && since == nil)
         let poll = ChangePoll(call.pending, terms, after: after, since: since)
         try poll.requireRetained(in: ledger.journal)

@@ -91,7 +91,7 @@ struct FollowUpCommands {
 
     /// A command that the workers have not announced is no error, since a later release may have it by then.
     private func warning(about command: CommandName) throws -> String? {
-        guard runtime.context.catalog[command.plugin]?.isSwift == false else { return nil }
+        guard runtime.context.catalog[command.plugin]?.workers != nil else { return nil }
         let announced = try AnnouncedCommands(runtime: runtime).commands(of: command.plugin).map {
             "\(command.plugin).\($0.name)"
         }

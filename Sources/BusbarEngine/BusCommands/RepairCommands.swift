@@ -14,7 +14,9 @@ struct RepairCommands {
     {
         let name = try arguments.requiredString("plugin")
         try client.requireRight(toRepair: name)
-        return (try runtime.context.catalog.require(name), try arguments.requiredString("key", .key))
+        let (plugin, key) = (try runtime.context.catalog.require(name), try arguments.requiredString("key", .key))
+        try plugin.requireLocal(key, for: "repairs and erasures")
+        return (plugin, key)
     }
 
     /// Returns `false` if it is not done, and must be asked again in a moment.

@@ -10,7 +10,7 @@ struct WorkCommand {
         let name = try arguments.requiredString("plugin")
         guard call.client.mayWork(on: name) else { throw call.client.forbidden("work on \(name.string.quoted)") }
         let plugin = try runtime.context.catalog.require(name)
-        guard !plugin.isSwift else {
+        guard plugin.workers != nil else {
             throw Fault(.notFound, "Workers do not serve the plugin \(name). Declare [workers.\(name)] and reload.")
         }
         let limit = try arguments.limit(default: 1, atLeast: 0)

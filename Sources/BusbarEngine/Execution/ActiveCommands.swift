@@ -7,7 +7,7 @@ import BusbarStore
 ///
 /// A command that finishes inline claims nothing and has no deadline, so with only such commands no books are kept.
 final class ActiveCommands {
-    private struct LatestKey: Hashable {
+    struct LatestKey: Hashable {
         let connection: Int
         let plugin: Bytes
         let key: Bytes
@@ -33,8 +33,6 @@ final class ActiveCommands {
     private var locks = EntityLocks<Execution>()
     /// The last command for each entity of each connection that keeps only its latest.
     private var latest: [LatestKey: Execution] = [:]
-    /// Their keys, since a command passes to a repeat from another connection when its own request ends.
-    private var latestKeys: [ObjectIdentifier: LatestKey] = [:]
 
     init(
         runtime: EngineRuntime, gate: ReplyGate, followUps: FollowUps, broker: WorkerBroker, deduplicator: Deduplicator,
@@ -98,27 +96,47 @@ final class ActiveCommands {
         locks.isEmpty ? false : try waitInLine(execution)
     }
 
-    private func waitInLine(_ execution: Execution) throws(Fault) -> Bool {
-        if let older = LatestKey(execution).flatMap({ latest[$0] }), !hasBegun(older),
+    /// Keeps the id for a command that goes to another bus.
+    func hold(_ forward: Forward) {
+        let execution = forward.execution
+        supersedeOlder(than: execution)
+        claim([], for: execution)
+        execution.waiting?.forward = forward
+        if let attempt = execution.attempt { followUps.note(attempt, isInPluginCode: false) }
+        updateDeadline(of: execution)
+    }
+
+    /// Hears that such a command has left, or is to be sent again.
+    func didMove(_ forward: Forward) { updateDeadline(of: forward.execution) }
+
+    private func supersedeOlder(than execution: Execution) {
+        guard let older = LatestKey(execution).flatMap({ latest[$0] }), !hasBegun(older),
             older.repeats.allSatisfy(\.caller.keepsOnlyLatest)
-        {
-            cancel(older)
-            for request in older.requests { request.supersede() }
-        }
+        else { return }
+        cancel(older)
+        for request in older.requests { request.supersede() }
+    }
+
+    private func waitInLine(_ execution: Execution) throws(Fault) -> Bool {
+        supersedeOlder(than: execution)
         guard let claims = execution.entityKeys.lazy.map(locks.claimCount).max(), claims > 0 else { return false }
         if claims > Limit.commandsBehindEntity, case .client(let request) = execution.origin,
             request.caller.hearsReplies
         {
             throw Fault(.busy, "\(Limit.commandsBehindEntity) commands are already waiting for this entity.")
         }
-        claimEntity(for: execution)
+        claim(execution.entityKeys, for: execution)
         updateDeadline(of: execution)
         return true
     }
 
     /// Keeps the entity and the id for a command whose use case has suspended.
     func suspend(_ execution: Execution, in task: Task<Void, Never>?, stateBytes: Int) {
-        if execution.waiting == nil { claimEntity(for: execution) } else { deduplicator.remember(execution) }
+        if execution.waiting == nil {
+            claim(execution.entityKeys, for: execution)
+        } else {
+            deduplicator.remember(execution)
+        }
         execution.suspend(in: task)
         switch execution.origin {
         case .client(let request): request.charge(bytes: stateBytes)
@@ -142,6 +160,7 @@ final class ActiveCommands {
 
     /// Has a request share the outcome of the command that it repeats.
     func join(_ repeated: PendingRequest, to execution: Execution) {
+        repeated.isAway = execution.firstRequest?.isAway ?? false
         execution.join(repeated)
         execution.workerTask?.offerAgain()
         guard !hasBegun(execution), let waiting = execution.waiting, let expiry = repeated.expiry else { return }
@@ -162,12 +181,12 @@ final class ActiveCommands {
         }
     }
 
-    private func claimEntity(for execution: Execution) {
-        execution.wait(holding: locks.claim(execution.entityKeys, for: execution))
+    private func claim(_ entityKeys: [Bytes], for execution: Execution) {
+        execution.wait(holding: locks.claim(entityKeys, for: execution))
         deduplicator.remember(execution)
         if let key = LatestKey(execution) {
             latest[key] = execution
-            latestKeys[ObjectIdentifier(execution)] = key
+            execution.waiting?.latestKey = key
         }
         execution.attempt?.handOver(
             to: Attempt.Runner(
@@ -176,8 +195,9 @@ final class ActiveCommands {
 
     // MARK: Deadlines
 
-    /// Whether its use case has started, or a worker has had it.
+    /// Whether its use case has started, a worker has had it, or it is at its home.
     private func hasBegun(_ execution: Execution) -> Bool {
+        if let forward = execution.waiting?.forward { return !forward.isWaiting }
         if case .inLine = execution.stage { return false }
         guard let task = execution.workerTask, task.isOpen else { return true }
         return task.wasHandedOut
@@ -199,7 +219,7 @@ final class ActiveCommands {
             waiting.deadline = runtime.deadlines.at(ownExpiry) { [unowned self] in
                 fail(execution, Fault(.expired, GivingUp.expired.message))
             }
-        } else {
+        } else if waiting.forward == nil {
             waiting.deadline = runtime.deadlines.after(Limit.useCaseTime) { [unowned self] in
                 runtime.context.log(
                     .warning, "\(execution.label) ran for longer than \(Limit.useCaseTime), and is given up.")
@@ -208,8 +228,11 @@ final class ActiveCommands {
         }
     }
 
-    /// When a client's command has waited too long for a first worker. A follow-up waits for as long as it takes.
+    /// When a client's command has waited too long for a first worker, or for its home. A follow-up waits for as long as it takes.
     private func workerDeadline(of execution: Execution) -> Int64? {
+        if let forward = execution.waiting?.forward {
+            return forward.isPatient ? nil : execution.firstRequest.map { $0.arrival + Forward.patience.microseconds }
+        }
         guard case .client(let request) = execution.origin, !request.caller.keepsOnlyLatest,
             let plugin = execution.plugin, let workers = plugin.workers
         else { return nil }
@@ -227,7 +250,8 @@ final class ActiveCommands {
         guard let deadline = workerDeadline(of: execution), deadline <= runtime.deadlines.now else {
             return updateDeadline(of: execution)
         }
-        fail(execution, Fault(.unavailable, "No worker asked for this command in time."), atOnce: true)
+        let cause = execution.waiting?.forward == nil ? "No worker asked for" : "The link's home could not be given"
+        fail(execution, Fault(.unavailable, "\(cause) this command in time."), atOnce: true)
     }
 
     // MARK: Ending
@@ -305,9 +329,8 @@ final class ActiveCommands {
     private func release(_ execution: Execution, _ waiting: Execution.Waiting) {
         runtime.deadlines.cancel(waiting.deadline.take())
         locks.release(waiting.claim)
-        if let key = latestKeys.removeValue(forKey: ObjectIdentifier(execution)), latest[key] === execution {
-            latest[key] = nil
-        }
+        waiting.forward.take()?.stage = .over
+        if let key = waiting.latestKey, latest[key] === execution { latest[key] = nil }
         deduplicator.forget(execution)
         onYield(execution)
         crashGuard.note(execution, isInPluginCode: false)

@@ -62,6 +62,7 @@ final class Batch {
     }
 
     static func requireBatchable(_ step: Request, of plugin: RegisteredPlugin, at path: String) throws(Fault) {
+        try plugin.requireLocal(step.key, for: "batches")
         guard !plugin.isSecret(step.command) else {
             throw Fault(.badData, "\(path).command is secret, and cannot be in a batch.")
         }

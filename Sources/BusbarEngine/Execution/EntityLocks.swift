@@ -13,6 +13,8 @@ struct EntityLocks<Owner: AnyObject> {
         /// The number of its lines in which it is not yet first.
         fileprivate var linesAhead = 0
 
+        fileprivate var serial = 0
+
         fileprivate init(keys: [Bytes], owner: Owner) {
             self.keys = keys
             self.owner = owner
@@ -29,7 +31,11 @@ struct EntityLocks<Owner: AnyObject> {
     /// Those that have had to wait, and now hold all that they claimed.
     private var granted = Queue<Claim>()
 
-    var isEmpty: Bool { lines.isEmpty }
+    /// The claims to no key, which only keep their owners on the books.
+    private var keyless: [Int: Claim] = [:]
+    private var serial = 0
+
+    var isEmpty: Bool { lines.isEmpty && keyless.isEmpty }
     var hasGranted: Bool { !granted.isEmpty }
 
     /// The owners that are first in some line.
@@ -46,6 +52,10 @@ struct EntityLocks<Owner: AnyObject> {
     /// A claim to free keys holds them at once. Any other comes out of `nextGranted` when it does.
     mutating func claim(_ keys: [Bytes], for owner: Owner) -> Claim {
         let claim = Claim(keys: keys.count == 1 ? keys : Set(keys).sorted(), owner: owner)
+        if keys.isEmpty {
+            serial += 1
+            (claim.serial, keyless[serial]) = (serial, claim)
+        }
         for key in claim.keys {
             if lines[key] != nil { claim.linesAhead += 1 }
             lines[key, default: Line()].claims.append(claim)
@@ -58,6 +68,7 @@ struct EntityLocks<Owner: AnyObject> {
     mutating func release(_ claim: Claim) {
         precondition(claim.owner != nil, "A claim is released once.")
         claim.owner = nil
+        if claim.keys.isEmpty { keyless[claim.serial] = nil }
         for key in claim.keys {
             guard var line = lines.removeValue(forKey: key) else { preconditionFailure("A claim has lost its line.") }
             let wasFirst = line.claims.first === claim
@@ -83,6 +94,6 @@ struct EntityLocks<Owner: AnyObject> {
     var owners: [Owner] {
         lines.sorted { $0.key < $1.key }.flatMap { key, line in
             line.claims.filter { $0.keys[0] == key }.compactMap(\.owner)
-        }
+        } + keyless.sorted { $0.key < $1.key }.compactMap(\.value.owner)
     }
 }

@@ -27,6 +27,11 @@ final class Execution {
         var deadline: DeadlineQueue.Alarm?
         /// Its entity, if that was repaired while the command was on offer to workers.
         var repairedEntity: Entity?
+        /// Set if its entity lives on another bus.
+        var forward: Forward?
+        /// Set if a newer command may take its place. It is kept here, since the command passes to a repeat from
+        /// another connection when its own request ends.
+        var latestKey: ActiveCommands.LatestKey?
 
         init(claim: EntityLocks<Execution>.Claim) {
             self.claim = claim

@@ -95,6 +95,7 @@ extension Credential {
         switch self {
         case .key(let key): "key " + key
         case .user(let user): Bytes("user \(user)")
+        case .token(let digest): "token " + digest.slice(0..<6)
         case .client(let name): "client " + name
         case .anonymous: "anonymous"
         case .overseer: "overseer"

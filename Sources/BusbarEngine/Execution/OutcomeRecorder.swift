@@ -45,6 +45,37 @@ final class OutcomeRecorder {
         do { try record(refusal, of: execution) } catch { active.fail(execution, after: error) }
     }
 
+    /// Concludes a command that has succeeded on another bus. `seq` is that of the copy of the state in its reply. Routes
+    /// have followed that copy's notices already.
+    func conclude(_ execution: Execution, with reply: RawJSON, copiedAt seq: Int64) throws {
+        var home: [Bytes: RawJSON] = [:]
+        for (name, value) in reply.members where value.kind != .null { home[name] = value }
+        let view = home["state"]?.text ?? (home["version"]?.integer ?? 0 > 0 ? "null" : Bytes())
+        var record = makeRecord(
+            .success, of: execution, prev: seq, state: EncodedState(view: view, hidden: Bytes(), schemaVersion: 1),
+            notices: home["notices"]?.text ?? Bytes(), result: home["result"]?.text ?? Bytes())
+        record.milliseconds = runtime.commandTime.milliseconds
+        if home["erased"] != nil { record = record.blank }
+        var transaction = ledger.begin()
+        if home["seq"] != nil {
+            record.marks.insert(.forwarded)
+        } else if execution.ticket == nil {
+            try ledger.chain(&record, toEntity: execution.entityKey, in: &transaction)
+        }
+        if let ticket = execution.ticket { transaction.end(ticket) }
+        let position = transaction.position
+        let transitions =
+            execution.attempt == nil ? [] : try plan(FollowUpChanges(), after: record, of: execution, size: 0)
+        followUps.append(record, with: transaction, transitions)
+        active.finish(execution, at: position)
+        if execution.attempt != nil { execution.plugin?.account.tally.count(nil) }
+        for (index, request) in execution.requests.enumerated() {
+            let isDuplicate = index > 0 || home["duplicate"] != nil
+            replies.answer(request, with: record, at: position, isDuplicate: isDuplicate, flow: home["flow"]?.text)
+        }
+        withExtendedLifetime(home) {}
+    }
+
     /// What an outcome and the routes from its notices ask for. Throws if its state is too large.
     @inline(__always)
     func followUpChanges(after outcome: borrowing UseCaseOutcome, of execution: Execution) throws -> FollowUpChanges {

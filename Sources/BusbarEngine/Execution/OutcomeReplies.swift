@@ -48,6 +48,23 @@ final class OutcomeReplies {
         }
     }
 
+    /// Answers a command that ran on another bus, with its flow there if it waited for that.
+    func answer(_ request: PendingRequest, with record: Record, at position: Int64, isDuplicate: Bool, flow: Bytes?) {
+        let reader = runtime.context.reader(request.caller)
+        request.noteRecord(at: position)
+        // The flow may tell of any of the home's entities.
+        let shown = request.waitsForFlow ? flow.map { reader.readsEverything ? $0 : Self.withoutSteps($0) } : nil
+        gate.answer(request) {
+            RecordReader.appendReply(of: record, for: reader, isDuplicate: isDuplicate, flow: shown, to: &$0)
+        }
+    }
+
+    private static func withoutSteps(_ flow: Bytes) -> Bytes {
+        var json = JSON(RawJSON(trusted: flow))
+        json["steps"] = []
+        return json.raw.text
+    }
+
     func answerStoppedFlows() {
         for flow in followUps.takeStoppedFlows() {
             for waiter in waiters.removeValue(forKey: flow) ?? [] { answer(waiter) }

@@ -11,6 +11,9 @@ final class Pipeline {
     /// Given each `bus.*` request in its turn.
     private var performBusCommand: (Request, PendingRequest) -> Void = { _, _ in }
 
+    /// Given each command for a linked entity.
+    private var forward: (Execution) throws -> Void = { _ in }
+
     private let runtime: EngineRuntime
     private let context: NodeContext
     private let ledger: Ledger
@@ -67,6 +70,12 @@ final class Pipeline {
     }
 
     func onBusCommand(_ perform: @escaping (Request, PendingRequest) -> Void) { performBusCommand = perform }
+
+    func onLinkedCommand(_ forward: @escaping (Execution) throws -> Void) { self.forward = forward }
+
+    var partsForLinks: LinkSender.Parts {
+        LinkSender.Parts(active: active, recorder: recorder, clearance: clearance, followUps: followUps)
+    }
 
     var hasWork: Bool {
         guard !gate.isFull, crashMarksPosition == nil else { return false }
@@ -235,7 +244,17 @@ final class Pipeline {
         execution.admit(
             entityKey: ledger.rows.key(
                 ofEntity: execution.request.key.unowned, of: execution.request.command.plugin.unowned))
+        guard execution.plugin?.isLinked != true else { return try passOn(execution) }
         return try !active.waitIfTaken(execution)
+    }
+
+    @inline(never)
+    private func passOn(_ execution: Execution) throws -> Bool {
+        try runtime.requireWritable()
+        if let attempt = execution.attempt { try followUps.requireRunnable(attempt.followUp) }
+        try clearance.require(for: execution)
+        try forward(execution)
+        return false
     }
 
     @inline(never)

@@ -70,6 +70,9 @@ final class UseCaseRunner {
     @inline(never)
     private func askWorkers(_ execution: Execution, state: EncodedState?, version: Int64) async throws -> UseCaseOutcome
     {
+        guard execution.plugin?.workers != nil else {
+            throw Fault(.unavailable, "The plugin \(execution.request.command.plugin) is no longer served by workers.")
+        }
         try Fault.rejectRepeats(in: execution.request.data)
         let description = TaskDescription(
             request: execution.request, state: state, version: version, sender: execution.sender,

@@ -10,6 +10,7 @@ final class ChangePoll {
         /// The prefixes that its reader relies on being shown.
         let readable: [Bytes]
         let limit: Int
+        let byteLimit: Int
         /// Whether the reply must wait for consumers' places to be durable.
         let isConsumer: Bool
         /// Whether its changes have all that their use cases had.
@@ -41,7 +42,7 @@ final class ChangePoll {
     /// Whether it has yet to find where to begin.
     var isSeeking: Bool { since != nil }
     var hasChanges: Bool { count > 0 }
-    var isPageFull: Bool { count >= terms.limit || changes.count >= Limit.pageBytes }
+    var isPageFull: Bool { count >= terms.limit || changes.count >= terms.byteLimit }
     var heldBytes: Int { changes.count }
 
     /// Moves past changes that are known not to match.

@@ -53,6 +53,8 @@ final class Attempt {
 
     func forgetReply() { followUp = followUp.withoutReply }
 
+    func setDeparture(_ milliseconds: Int64) { followUp.departure = milliseconds }
+
     func cancel() {
         isCancelled = true
         runner.take()?.cancel()

@@ -46,6 +46,6 @@ final class FollowUpExpiries {
 extension EngineRuntime {
     /// The first uptime at which the follow-up has expired, if it ever does.
     func expiry(of followUp: FollowUp) -> Int64? {
-        followUp.expiry == 0 ? nil : deadlines.now + max((followUp.expiry + 1) * 1000 - clock.steady.microseconds, 0)
+        !followUp.canExpire ? nil : deadlines.now + max((followUp.expiry + 1) * 1000 - clock.steady.microseconds, 0)
     }
 }

@@ -143,6 +143,9 @@ struct FollowUpPlanner {
     /// Gives a parked follow-up a fresh start.
     func retry(_ parked: FollowUp) -> [FollowUpTransition] {
         var followUp = Self.withoutFailures(parked)
+        if RawJSON(trusted: parked.error.isEmpty ? "{}" : parked.error)["code"]?.string == "id_expired" {
+            followUp.departure = 0
+        }
         let restartsFlow = followUp.step > Limit.flowSteps
         if restartsFlow { followUp.step = 1 }
         return [.unpark(followUp, restartsFlow: restartsFlow)]
@@ -150,7 +153,8 @@ struct FollowUpPlanner {
 
     /// Brings a repeating schedule's next firing back within reach, after the clock has been set back.
     func resume(_ timer: FollowUp) -> [FollowUpTransition] {
-        guard timer.firings > 0, let due = Recurrence(of: timer)?.resumed(now: runtime.clock.time.milliseconds),
+        guard timer.firings > 0, timer.departure == 0,
+            let due = Recurrence(of: timer)?.resumed(now: runtime.clock.time.milliseconds),
             due != timer.ticket.due
         else { return [] }
         return [.cancel(NamedTimer(timer)), .add(moved(timer, to: due))]
@@ -163,6 +167,7 @@ struct FollowUpPlanner {
         }
         var next = Self.withoutFailures(moved(last, to: due))
         next.parkedPredecessor = Bytes()
+        next.departure = 0
         next.firings += 1
         next.lastDue = last.ticket.due
         return next

@@ -171,6 +171,13 @@ final class FollowUps {
         if isInPluginCode { crashGuard.enter(attempt) } else { crashGuard.leave(attempt) }
     }
 
+    /// Records that it is about to be sent to another bus. Returns that record's position.
+    func noteDeparture(of attempt: Attempt) -> Int64 {
+        attempt.setDeparture(max(runtime.clock.steady.milliseconds, 1))
+        write([.update(attempt.followUp)])
+        return runtime.ledger.journal.end.position
+    }
+
     /// Ends an attempt whose follow-up has finished or was cancelled.
     func end(_ attempt: Attempt) {
         crashGuard.leave(attempt)
@@ -195,9 +202,9 @@ final class FollowUps {
         followUp.detail = Bytes(String(detail.unicodeScalars.prefix(2000)))
         let limit = followUp.attemptLimit > 0 ? followUp.attemptLimit : Int64(retry.attempts)
         let hasAttemptsLeft = fault.code.isRetryable && !hasCrashed && followUp.attempts < limit
-        if hasExpired || followUp.givesUp && !hasAttemptsLeft {
+        if hasExpired || followUp.givesUp && followUp.departure == 0 && !hasAttemptsLeft {
             let isTimeUp =
-                hasExpired && (hasAttemptsLeft || fault.code == .expired || !hadItsChance && fault.code.isRetryable)
+                fault.code == .expired || hasExpired && (hasAttemptsLeft || !hadItsChance && fault.code.isRetryable)
             guard giveUp(followUp, isTimeUp ? .expired : GivingUp(after: fault, attempts: followUp.attempts)) else {
                 scheduler.end(attempt, .retry(after: retry.first))
                 return nil
@@ -219,7 +226,7 @@ final class FollowUps {
 
     /// One that is loaded has its command's deadline instead.
     private func expire(_ ticket: Ticket) {
-        guard !scheduler.isLoaded(ticket), let followUp = try? store.pending(ticket) else { return }
+        guard !scheduler.isLoaded(ticket), let followUp = try? store.pending(ticket), followUp.canExpire else { return }
         if giveUp(followUp, .expired) { scheduler.withdraw(followUp) }
     }
 

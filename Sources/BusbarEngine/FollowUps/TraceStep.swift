@@ -28,14 +28,14 @@ struct TraceStep {
             }
         case .recorded(_, let record):
             (id, command, key, cause) = (record.id, record.command, record.key, record.cause)
-            (seq, time) = (record.seq, record.time)
+            (seq, time) = (record.madeSeq, record.time)
             if record.isStep { cause = id.slice(0..<(id.lastIndex(of: UInt8(ascii: "#")) ?? 0)) }
             if record.commandName != command { shownCommand = record.commandName }
             switch record.kind {
             case .refusal: status = "refused"
             case .discard: status = "discarded"
             case .gaveUp: status = "gave_up"
-            case .success, .operation, .repair, .erasure, .batch, .housekeeping: status = "done"
+            case .success, .operation, .repair, .erasure, .snapshot, .batch, .housekeeping: status = "done"
             }
             if status != "done" { error = record.result }
         }

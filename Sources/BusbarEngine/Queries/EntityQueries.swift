@@ -10,6 +10,7 @@ struct EntityQueries {
     let pipeline: Pipeline
     let indexes: Indexes
     let longReads: LongReads
+    let links: Links
 
     private var ledger: Ledger { runtime.ledger }
 
@@ -48,6 +49,7 @@ struct EntityQueries {
         if isRaw, ledger.journal.erasures.position(plugin: plugin.name, key: key) != nil {
             result.member("erasing", json: "true")
         }
+        if plugin.isLinked { result.member("link", json: links.status(ofKey: key, in: plugin.name).raw.text) }
         result.append("}")
         gate.answer(call.pending, result: result.bytes())
     }
@@ -67,6 +69,7 @@ struct EntityQueries {
         let entityKey = Entity.key(plugin: plugin.name, key: key)
         var result = Buffer()
         result.appendState(of: try ledger.rows.entity(at: entityKey), isRaw: false)
+        if plugin.isLinked { result.member("link", json: links.status(ofKey: key, in: plugin.name).raw.text) }
         result.member("waiting", integer: Int64(pipeline.clientCommandCount(for: entityKey)))
         try FollowUpQueries(runtime: runtime, followUps: followUps).appendAll(
             of: entityKey, for: call.client, to: &result)
@@ -113,7 +116,7 @@ struct EntityQueries {
         let name = try arguments.requiredString("plugin")
         let prefix = try arguments.string("prefix") ?? Bytes()
         let after = try arguments.string("after")
-        let limit = try arguments.limit()
+        let limit = (items: try arguments.limit(), bytes: try arguments.byteLimit())
         guard try mayList(name, prefix: prefix, for: call) else { return false }
         let range = Entity.key(plugin: name, key: prefix).asPrefix
         let start = after.map { max(Entity.key(plugin: name, key: $0).successor, range.lowerBound) } ?? range.lowerBound
@@ -125,7 +128,9 @@ struct EntityQueries {
         return true
     }
 
-    private func appendPage(of range: Range<Bytes>, limit: Int, to result: inout Buffer) throws(StoreError) {
+    private func appendPage(of range: Range<Bytes>, limit: (items: Int, bytes: Int), to result: inout Buffer)
+        throws(StoreError)
+    {
         var count = 0
         var passed = 0
         var last = Bytes()
@@ -134,7 +139,8 @@ struct EntityQueries {
         try ledger.rows.scan(range) { rowKey, row throws(StoreError) in
             let entity = try Entity(row: row)
             isCutShort =
-                passed == Self.rowBudget || entity.exists && (count == limit || result.count >= Limit.pageBytes)
+                passed == Self.rowBudget
+                || entity.exists && (count == limit.items || count > 0 && result.count >= limit.bytes)
             guard !isCutShort else { return false }
             last = Entity.name(ofRow: rowKey).key
             passed += 1

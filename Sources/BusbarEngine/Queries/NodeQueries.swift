@@ -7,11 +7,13 @@ import BusbarStore
 struct NodeQueries {
     let context: NodeContext
 
-    func ping(store: Bytes, head: Int64, role: String, idsSince: Timestamp) -> JSON {
-        [
+    func ping(bus: Bytes, store: Bytes, head: Int64, role: String, idsSince: Timestamp) -> JSON {
+        var ping: JSON = [
             "store": .string(store.string), "head": JSON(head), "role": .string(role),
             "ids_since": .string(idsSince.description),
         ]
+        if !bus.isEmpty { ping["bus"] = .string(bus.string) }
+        return ping
     }
 
     /// The counters, with the gauges at zero.
@@ -19,7 +21,7 @@ struct NodeQueries {
         var stats = context.statistics.json(for: reader)
         stats["subscriptions"] = context.environment.subscriptionStats
         for gauge in ["pending", "timers", "parked", "erasing"] { stats[gauge] = 0 }
-        for table in ["consumers", "consumer_lag", "workers", "indexes", "groups"] { stats[table] = [:] }
+        for table in ["consumers", "consumer_lag", "workers", "indexes", "groups", "links"] { stats[table] = [:] }
         stats["role"] = "standby"
         stats["uptime_ms"] = JSON((context.environment.uptime - context.started) / 1000)
         stats["waiting_bytes"] = JSON(context.accounts.bytes)
@@ -28,7 +30,7 @@ struct NodeQueries {
 
     func leaderStats(
         for reader: Client, runtime: EngineRuntime, followUps: FollowUpStore, consumers: ConsumerOffsets,
-        broker: WorkerBroker, indexes: Indexes, groups: Groups
+        broker: WorkerBroker, indexes: Indexes, groups: Groups, links: Links
     )
         -> JSON
     {
@@ -40,6 +42,7 @@ struct NodeQueries {
         stats["timers"] = JSON(followUps.timers)
         stats["parked"] = JSON(Int(followUps.parked) + groups.parkedCount)
         stats["groups"] = groups.stats
+        stats["links"] = links.stats
         stats["consumers"] = .object(JSON.Object(seqs.map { ($0.label, JSON($0.seq)) }))
         stats["consumer_lag"] = .object(JSON.Object(seqs.map { ($0.label, JSON(max(journal.synced.seq - $0.seq, 0))) }))
         stats["workers"] = broker.stats
@@ -72,7 +75,7 @@ struct NodeQueries {
                 if plugin.isSecret(CommandName(trusted: plugin.name + "." + command.name)) { json["secret"] = true }
                 return json
             }
-            let server: JSON = plugin.workers == nil ? "swift" : "workers"
+            let server: JSON = plugin.isSwift ? "swift" : plugin.isLinked ? "links" : "workers"
             return ["name": .string(plugin.name.string), "served_by": server, "commands": .array(described)]
         }
         var routes: [JSON] = []

@@ -26,6 +26,8 @@ final class PendingRequest {
     let waitsForFlow: Bool
     /// The id that an error carries, if there is one.
     private(set) var id: Bytes
+    /// Set while it has been passed to another bus, which may act on it.
+    var isAway = false
     private let account: RequestAccount
     /// The bytes that it counts for against the limits on waiting.
     private var charge: Int
@@ -94,7 +96,7 @@ final class PendingRequest {
 
     /// The error that is true of this request, given one that is true of a request which stored nothing.
     func truthful(_ fault: Fault) -> Fault {
-        guard isStored, fault.code != .unknownOutcome else { return fault }
+        guard isStored || isAway, fault.code != .unknownOutcome else { return fault }
         return Fault(.unknownOutcome, "\(fault.message) The request may have taken effect. Send it again, with its id.")
     }
 

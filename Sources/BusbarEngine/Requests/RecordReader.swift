@@ -24,7 +24,7 @@ struct RecordReader {
         let isFailure = record.isFailure
         if isFailure { reply.append(#"{"ok":false,"id":"#) } else { reply.append(#"{"ok":true,"id":"#) }
         reply.append(quoted: record.id)
-        if record.isChange { reply.member("seq", integer: record.seq) }
+        if case let seq = record.madeSeq, seq != 0 { reply.member("seq", integer: seq) }
         if record.kind == .success {
             reply.member("version", integer: record.version)
             if sender.readsEverything || sender.mayRead(plugin: record.plugin, key: record.key) {

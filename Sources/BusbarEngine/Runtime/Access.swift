@@ -8,6 +8,8 @@ package enum Credential: Hashable, Sendable {
     case key(Bytes)
     /// The user of a process on this machine.
     case user(UInt32)
+    /// The SHA-256 of an HTTP bearer token.
+    case token(digest: Bytes)
     /// A subscription that the configuration gives a client's rights.
     case client(Bytes)
     /// The control socket and the dashboard, each of which has done its own checking.
@@ -42,6 +44,9 @@ package final class Client: Sendable {
     }
 
     package var readsEverything: Bool { isUnrestricted || read.contains { $0.isEmpty } }
+
+    package func readsAll(that other: Client) -> Bool { other.read.allSatisfy(mayRead) }
+
     var readsAnything: Bool { !read.isEmpty }
 
     func maySend(_ command: CommandName) -> Bool {

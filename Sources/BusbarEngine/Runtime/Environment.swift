@@ -23,6 +23,8 @@ package protocol Environment: AnyObject {
 
     /// The arguments are lent, and must be copied to be kept.
     func publish(topic: Bytes, change: Bytes)
+    /// The way to a link's home. It is closed when it is let go.
+    func makeLine(for link: Settings.Link) throws -> any LinkLine
     func log(_ level: LogLevel, _ message: String)
     /// Reads the configuration again and applies it. Returns the result of `bus.reload`.
     func reload() throws(Fault) -> JSON

@@ -7,6 +7,7 @@ final class RegisteredPlugin {
     enum Service {
         case swift(PluginHost)
         case workers(Settings.Workers)
+        case links([Settings.Link])
     }
 
     let name: Bytes
@@ -16,12 +17,14 @@ final class RegisteredPlugin {
     let refusalRoutes: [Route]
     /// The commands that clients may send; `nil` is any.
     let offered: [Bytes]?
-    private let secret: [Bytes]
+    let isLinked: Bool
+    private var secret: [Bytes]
 
     fileprivate init(name: String, service: Service, registry: Registry, account: RequestAccount) {
         self.name = Bytes(name)
         self.service = service
         self.account = account
+        isLinked = if case .links = service { true } else { false }
         noticeRoutes = registry.routes.filter { $0.source.name == name && $0.trigger == .notice }
         refusalRoutes = registry.routes.filter { $0.source.name == name && $0.trigger == .refusal }
         // What a Swift plugin declares secret stays so when workers take its place.
@@ -33,12 +36,26 @@ final class RegisteredPlugin {
         case .workers(let settings):
             offered = settings.commands
             secret = declared + settings.secret
+        case .links:
+            offered = nil
+            secret = declared
         }
     }
 
     var workers: Settings.Workers? { if case .workers(let settings) = service { settings } else { nil } }
     var isSwift: Bool { if case .swift = service { true } else { false } }
     var hasSecrets: Bool { !secret.isEmpty }
+
+    /// Hears of commands that a link's home calls secret.
+    func learn(secrets: [Bytes]) { secret += secrets.filter { !secret.contains($0) } }
+
+    /// Throws if the entity lives on another bus, where alone `action` is possible.
+    func requireLocal(_ key: Bytes, for action: String) throws(Fault) {
+        guard case .links(let links) = service else { return }
+        let names = links.first { $0.covers(key) }.map { [$0.name] } ?? links.map(\.name)
+        let link = names.map(\.string.quoted).joined(separator: " or ")
+        throw Fault(.badData, "The plugin \(name) is copied by the link \(link). Send \(action) to its home.")
+    }
 
     func offers(_ command: Bytes) -> Bool { offered?.contains(command) ?? true }
 
@@ -57,6 +74,9 @@ struct PluginCatalog {
         for host in registry.hosts { services[host.end.name] = .swift(host) }
         for (name, workers) in settings.workers { services[name] = .workers(workers) }
         for name in settings.disabledPlugins { services[name] = nil }
+        for (name, links) in Dictionary(grouping: settings.links, by: \.localPlugin.string) {
+            services[name] = .links(links)
+        }
         plugins = services.sorted { $0.key < $1.key }.map { name, service in
             RegisteredPlugin(name: name, service: service, registry: registry, account: accounts.account(of: name))
         }

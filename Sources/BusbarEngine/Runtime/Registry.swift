@@ -39,12 +39,13 @@ package final class Registry {
     /// Throws if a route has an end that neither the wiring nor these settings provide.
     package func check(_ settings: Settings) throws(PluginFault) {
         for route in routes {
-            for end in [route.source, route.target] where settings.workers[end.name] == nil {
+            for end in [route.source, route.target]
+            where settings.workers[end.name] == nil && !settings.isLinked(end.name) {
                 let subject = "The route from \(route.source.name) to \(route.target.name)"
                 guard let known = hosts.first(where: { $0.end.name == end.name })?.end else {
                     throw PluginFault(
                         "\(subject) needs the plugin \(end.name.quoted). List it in the wiring, or declare "
-                            + "[workers.\(end.name)]."
+                            + "[workers.\(end.name)] or a [[link]]."
                     )
                 }
                 guard known.event == end.event, known.notice == end.notice else {
@@ -57,6 +58,7 @@ package final class Registry {
     /// Whether clients could send the command under these settings.
     package func offers(_ command: CommandName, under settings: Settings) -> Bool {
         let plugin = command.plugin.string
+        guard !settings.isLinked(plugin) else { return true }
         guard !settings.disabledPlugins.contains(plugin) else { return false }
         guard let workers = settings.workers[plugin] else { return description(of: command) != nil }
         return workers.commands?.contains(command.name) ?? true

@@ -38,6 +38,36 @@ package struct Settings: Sendable {
         }
     }
 
+    /// A plugin that lives on another bus.
+    package struct Link: Equatable, Sendable {
+        package let name: Bytes
+        /// The plugin's name at home, and here.
+        package let plugin: Bytes
+        package var localPlugin: Bytes
+        /// What the keys that it covers start with at home, and what is put before them here.
+        package var prefix = Bytes()
+        package var under: Bytes
+        package var endpoints: [String] = [""]
+        /// The home's public key and this bus's secret one, for the line.
+        package var serverKey: String?
+        package var secretKey: String?
+
+        package init(name: Bytes, plugin: Bytes) {
+            self.name = name
+            self.plugin = plugin
+            localPlugin = plugin
+            under = name + "/"
+        }
+
+        /// What its keys start with here.
+        package var localPrefix: Bytes { under + prefix }
+
+        func covers(_ key: Bytes) -> Bool {
+            key.count > under.count && key.hasPrefix(under) && key.slice(from: under.count).hasPrefix(prefix)
+        }
+    }
+
+    package var links: [Link] = []
     package var indexes: [Index] = []
     package var workers: [String: Workers] = [:]
     package var disabledPlugins: Set<String> = []
@@ -49,4 +79,6 @@ package struct Settings: Sendable {
     package var changesEndpoints: [String] = []
 
     package init() {}
+
+    package func isLinked(_ plugin: String) -> Bool { links.contains { $0.localPlugin == Bytes(plugin) } }
 }

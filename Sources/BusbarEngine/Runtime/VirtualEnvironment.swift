@@ -16,6 +16,8 @@ package final class VirtualEnvironment: Environment {
     package let subscriptionStats: JSON = [:]
     package var onChange: (Bytes) -> Void = { _ in }
     package var onLog: (LogLevel, String) -> Void = { _, _ in }
+    /// The latest line of each link, by its name.
+    package private(set) var lines: [Bytes: VirtualLine] = [:]
 
     package init(seed: UInt64 = 0) {
         entropy = SeededRandom(seed: seed)
@@ -37,6 +39,12 @@ package final class VirtualEnvironment: Environment {
     }
 
     package func publish(topic: Bytes, change: Bytes) { onChange(change.detached()) }
+
+    package func makeLine(for link: Settings.Link) -> any LinkLine {
+        let line = VirtualLine(after: lines[link.name])
+        lines[link.name] = line
+        return line
+    }
 
     package func log(_ level: LogLevel, _ message: String) { onLog(level, message) }
 

@@ -227,7 +227,7 @@ final class WorkerBroker {
 
     /// For `bus.stats`.
     var stats: JSON {
-        let entries = runtime.context.catalog.plugins.filter { !$0.isSwift }.map { plugin -> (String, JSON) in
+        let entries = runtime.context.catalog.plugins.filter { $0.workers != nil }.map { plugin -> (String, JSON) in
             let pool = pool(of: plugin.name)
             let silence = pool.lastSeen.map { JSON((runtime.context.uptime - $0) / 1000) } ?? .null
             let stats: JSON = [

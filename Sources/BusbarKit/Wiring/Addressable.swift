@@ -9,9 +9,9 @@ public protocol Addressable<Event, Notice>: Sendable {
     var pluginName: String { get }
 }
 
-/// The Swift types of a plugin that workers serve, so that routes can lead to and from it.
+/// The Swift types of a plugin that workers serve or links copy, so that routes can lead to and from it.
 ///
-/// The configuration must declare it as `[workers.NAME]`. A notice that `Notice` has no case for is not routed.
+/// The configuration must declare it as `[workers.NAME]`, or as a `[[link]]`. A notice that `Notice` has no case for is not routed.
 public struct WorkerPlugin<Event: Codable & Sendable, Notice: Codable & Sendable>: Addressable {
     public let pluginName: String
 

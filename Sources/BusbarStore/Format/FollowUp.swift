@@ -42,6 +42,8 @@ package struct FollowUp {
     package var cron = Bytes()
     package var zone = Bytes()
     package var lastDue: Int64 = 0
+    /// The milliseconds on the steady clock at which it was first sent to another bus, while its outcome there is unknown.
+    package var departure: Int64 = 0
 
     package init(ticket: Ticket, id: Bytes, command: Bytes, key: Bytes, data: Bytes) {
         self.ticket = ticket
@@ -82,6 +84,7 @@ package struct FollowUp {
         cron = try reader.field()
         zone = try reader.field()
         lastDue = try reader.number()
+        if !reader.isAtEnd { departure = try reader.number() }
     }
 
     package var row: Bytes {
@@ -105,15 +108,16 @@ package struct FollowUp {
             row.append(number: everyMilliseconds)
             row.append(number: attempts)
             row.append(number: crashes)
-            guard firings > 0 || givesUp || !context.isEmpty || !cron.isEmpty else { return }
+            guard firings > 0 || givesUp || !context.isEmpty || !cron.isEmpty || departure > 0 else { return }
             row.append(number: firings)
             row.append(number: attemptLimit)
             row.append(number: expiry)
             row.append(field: context)
-            guard !cron.isEmpty else { return }
+            guard !cron.isEmpty || departure > 0 else { return }
             row.append(field: cron)
             row.append(field: zone)
             row.append(number: lastDue)
+            if departure > 0 { row.append(number: departure) }
         }
     }
 
@@ -132,7 +136,10 @@ package struct FollowUp {
         return followUp
     }
 
-    package func hasExpired(by clock: BusClock) -> Bool { expiry > 0 && expiry < clock.steady.milliseconds }
+    /// While it may have taken effect on another bus, only that bus can say that it has expired.
+    package var canExpire: Bool { expiry > 0 && departure == 0 }
+
+    package func hasExpired(by clock: BusClock) -> Bool { canExpire && expiry < clock.steady.milliseconds }
 
     /// The key of the row that finds a named timer.
     package var nameKey: Bytes { Self.nameKey(owner: isSchedule ? Self.owner(client: client) : source, name: name) }

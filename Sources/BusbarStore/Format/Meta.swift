@@ -30,6 +30,9 @@ package struct Identity: MetaRow {
     /// The ``Provenance/lineage`` at the last opening.
     package var lineage: Bytes
 
+    /// The `bus` of the wire protocol. It follows from the hash key, which is made with the store and never changes.
+    package var bus: Bytes { ("bus " + hashKey).digestText }
+
     package static var rowKey: Bytes { key }
 
     /// Reads the row as it is stored.

@@ -24,6 +24,8 @@ package struct Record {
         case erasure
         /// A `bus.batch` succeeded. Its steps are the next records.
         case batch
+        /// A change that a link's snapshot made, whose `command` is `PLUGIN.link`.
+        case snapshot
 
         /// The one that Swift would supply is generic code, which looks up metadata at each call.
         package static func == (left: Kind, right: Kind) -> Bool { left.rawValue == right.rawValue }
@@ -46,6 +48,9 @@ package struct Record {
         package static var erased: Marks { Marks(rawValue: 8) }
         /// Before it was erased, it left its entity in existence.
         static var existed: Marks { Marks(rawValue: 16) }
+
+        /// Its command ran on another bus, and `prev` is the copy of the change that it made there.
+        package static var forwarded: Marks { Marks(rawValue: 32) }
 
         fileprivate var hasExtra: Bool { rawValue & 6 != 0 }
     }
@@ -190,7 +195,17 @@ package struct Record {
     package var plugin: Bytes { command.slice(0..<(command.firstIndex(of: UInt8(ascii: ".")) ?? 0)) }
 
     /// The command as clients know it.
-    package var commandName: Bytes { kind == .repair ? "bus.put" : kind == .erasure ? "bus.erase" : command }
+    package var commandName: Bytes {
+        switch kind {
+        case .repair: "bus.put"
+        case .erasure: "bus.erase"
+        case .snapshot: "bus.link"
+        default: command
+        }
+    }
+
+    /// The seq of the change that its command made, or 0.
+    package var madeSeq: Int64 { marks.contains(.forwarded) ? prev : seq }
     package var isErased: Bool { marks.contains(.erased) }
     /// Whether `command` and `key` name an entity.
     package var hasEntity: Bool { kind != .housekeeping && kind != .operation && kind != .batch }

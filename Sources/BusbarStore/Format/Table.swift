@@ -39,6 +39,10 @@ package enum Table: UInt8, CaseIterable {
     case groupLines
     /// A group, an entity and a seq to the seqs up to there that are not handled.
     case groupBacklog
+    /// A link's name to its home and its place there.
+    case links
+    /// A linked entity to its version at home.
+    case homeVersions
 
     package func key(_ body: (inout Buffer) -> Void) -> Bytes {
         Buffer.build {
@@ -57,7 +61,7 @@ package enum Table: UInt8, CaseIterable {
     @inline(__always)
     static func isWorthKeeping(_ key: Bytes) -> Bool {
         switch key.first.flatMap(Table.init) {
-        case .endings, .clockEndings, .followUpsByEntity, .indexEntries, .stretches, .groupBacklog: false
+        case .endings, .clockEndings, .followUpsByEntity, .indexEntries, .stretches, .groupBacklog, .homeVersions: false
         default: true
         }
     }
