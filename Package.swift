@@ -108,7 +108,7 @@ let package = Package(
             isInside: true),
         program(
             "busbar-fuzz", in: "Tests/Fuzzing",
-            ["BusbarEngine", "BusbarFeeds", "BusbarZeroMQ", "CounterPlugin", "KVPlugin", "LeasePlugin"],
+            ["BusbarCron", "BusbarEngine", "BusbarFeeds", "BusbarZeroMQ", "CounterPlugin", "KVPlugin", "LeasePlugin"],
             isInside: true),
         module(
             "BusbarTesting",

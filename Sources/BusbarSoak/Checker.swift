@@ -39,6 +39,14 @@ package struct Checker {
     /// A digest of the journal so far, for followers to match.
     package private(set) var digest = FeedDigest()
 
+    /// The same for the changes that a link is to copy.
+    package private(set) var linked = FeedDigest()
+    package var group = GroupChecker()
+
+    /// The keys of the counters that are commanded through a link.
+    static let linkedPrefix: Bytes = "linked-"
+
+    private var accounts: [Bytes: Int64] = [:]
     private var commands: [Bytes: Command] = [:]
     private var entities: [Bytes: Entity] = [:]
     private var sendings = 0
@@ -96,6 +104,7 @@ package struct Checker {
         var (plugin, key, id, command, cause) = (Bytes(), Bytes(), Bytes(), Bytes(), Bytes())
         var state = RawJSON.null
         var transfer: Bytes?
+        var batch: RawJSON?
         for (name, value) in text.members {
             switch name {
             case "seq": seq = value.integer ?? 0
@@ -107,6 +116,7 @@ package struct Checker {
             case "cause": cause = value.string ?? Bytes()
             case "state": state = value
             case "meta": transfer = value["transfer"]?.string
+            case "batch": batch = value
             default: break
             }
         }
@@ -122,16 +132,31 @@ package struct Checker {
             note(.lost, "seq \(seq) has prev \(prev), but \(name) last changed at \(entity.seq)")
         }
         entity.seq = seq
+        if let batch {
+            entities[name] = entity
+            return checkStep(of: batch, id: id, key: key, balance: state["value"]?.integer ?? 0)
+        }
         entity.count = entity.count + 1
         if plugin == "counter", state["value"]?.integer != entity.count {
             note(.lost, "\(name) is \(state.text) after \(entity.count) additions of 1")
             entity.count = state["value"]?.integer ?? 0
         }
-        if cause.isEmpty, command != "bus.put" { checkClientCommand(id, seq: seq, of: &entity) }
+        if key.hasPrefix(Self.linkedPrefix) {
+            linked.add(seq: seq, key: key, state: state)
+        } else if cause.isEmpty, command != "bus.put" {
+            checkClientCommand(id, seq: seq, of: &entity)
+        }
         entities[name] = entity
         if plugin == "bank" {
             checkTransfer(command, id: id, transfer: transfer ?? cause, key: key, balance: state.integer ?? 0)
         }
+    }
+
+    /// Hears of what a member of the group has been given.
+    package mutating func delivered(_ delivery: JSON) {
+        let known = group.problems.count
+        group.delivered(delivery)
+        for problem in group.problems[known...] { note(.outOfOrder, problem) }
     }
 
     /// The change at the head, read again after a restart. `nil` if the daemon does not have it.
@@ -150,6 +175,7 @@ package struct Checker {
         }
         for id in owed.sorted() { note(.flow, "the transfer \(id) was never credited") }
         if case let total = balances.values.reduce(0, +), total != 0 { note(.flow, "the balances add up to \(total)") }
+        if let problem = group.unhandled { note(.lost, problem) }
         for (index, follower) in followers.enumerated() where follower != digest {
             note(.feed, "follower \(index) saw \(follower.count) changes that are not the journal's \(digest.count)")
         }
@@ -178,6 +204,19 @@ package struct Checker {
         note(.lost, "\(id) was acknowledged as seq \(acknowledged), and the journal has it \(place)")
     }
 
+    /// The change at the head is a step of a batch, which moves an amount between accounts.
+    private mutating func checkStep(of batch: RawJSON, id: Bytes, key: Bytes, balance: Int64) {
+        accounts[key.detached()] = balance
+        group.journaled(key: key, seq: head)
+        if batch["first"]?.integer == head {
+            var unordered = Entity()
+            checkClientCommand(
+                id.slice(0..<(id.lastIndex(of: UInt8(ascii: "#")) ?? id.count)), seq: head, of: &unordered)
+        }
+        guard batch["last"]?.integer == head, case let total = accounts.values.reduce(0, +), total != 0 else { return }
+        note(.flow, "after the batch \(id), the accounts add up to \(total)")
+    }
+
     /// `transfer` is the id of the transfer that a credit or refund settles.
     private mutating func checkTransfer(_ command: Bytes, id: Bytes, transfer: Bytes, key: Bytes, balance: Int64) {
         let before = balances.updateValue(balance, forKey: key.detached())
@@ -197,6 +236,8 @@ package struct FeedDigest: Equatable {
     private var value = 0
 
     package init() {}
+
+    mutating func add(seq: Int64, key: Bytes, state: RawJSON) { add(Bytes("\(seq) \(key) \(state.text)")) }
 
     package mutating func add(_ change: Bytes) {
         var hasher = Hasher()

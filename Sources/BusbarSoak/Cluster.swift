@@ -58,6 +58,7 @@ final class Cluster {
     }
 
     var commandsEndpoint: String { "ipc://\(folder)/commands-\(current)" }
+    var commandsEndpoints: [String] { processes.indices.map { "ipc://\(folder)/commands-\($0)" } }
     var changesEndpoint: String { "ipc://\(folder)/changes-\(current)" }
     var usage: ProcessUsage? { processes[current].flatMap { ProcessUsage(of: $0) } }
     var bytesOnDisk: Int64 {

@@ -13,6 +13,8 @@ package final class Soak {
         case deploy
         case clock
         case peers
+        case member
+        case link
         case database
     }
 
@@ -36,6 +38,9 @@ package final class Soak {
     private let soak: SoakContext
     private let writers: [Writer]
     private let workers: [BankWorker]
+    private let transferrer: Transferrer
+    private let members: [GroupMember]
+    private let centre: Centre
     private let publisher: ForeignPublisher
     private let auditor: Auditor
     private let followers: [Follower]
@@ -65,7 +70,11 @@ package final class Soak {
         auditor = Auditor(soak)
         observer = Observer(soak)
         misbehavingPeers = MisbehavingPeers(soak)
-        peers = writers + workers + followers + [publisher, auditor, observer, MisbehavingClient(soak)]
+        transferrer = Transferrer(soak)
+        members = (0..<3).map { _ in GroupMember(soak) }
+        centre = try Centre(soak)
+        let singles: [any Peer] = [publisher, auditor, observer, MisbehavingClient(soak), transferrer, centre]
+        peers = writers + workers + followers + members + singles
     }
 
     /// Returns the report. `sample` is told the figures some sixty times along the way.
@@ -127,6 +136,8 @@ package final class Soak {
             let steps: [Duration] = [.seconds(-3600), .seconds(-2), .zero, .seconds(2), .seconds(86_400 * 30)]
             soak.cluster.setClock(ahead: steps[faultRandom.number(below: steps.count)])
         case .peers: try misbehavingPeers.visit()
+        case .member: for member in members { member.vanishes = true }
+        case .link: centre.kill()
         case .database:
             restarter = try spawn(
                 "/bin/sh", ["sh", "-c", options.databaseRestart ?? ""], log: soak.cluster.folder + "/log")
@@ -139,13 +150,18 @@ package final class Soak {
         soak.isLoading = false
         let limit = Deadline(after: .seconds(90))
         while !limit.hasPassed, soak.checker.isClean {
-            if !writers.allSatisfy(\.isIdle) || !publisher.isIdle || !soak.cluster.isCalm { observer.stats = nil }
+            let isIdle =
+                writers.allSatisfy(\.isIdle) && publisher.isIdle && transferrer.requests.isIdle && centre.isIdle
+            if !isIdle || !soak.cluster.isCalm { observer.stats = nil }
             let head = observer.stats.flatMap { $0["pending"] == 0 && $0["timers"] == 0 ? $0["head"]?.int : nil }.map(
                 Int64.init)
-            let isCaughtUp = head == soak.checker.head && followers.allSatisfy { $0.digest.count == head }
+            let isCaughtUp =
+                head == soak.checker.head && followers.allSatisfy { $0.digest.count == head } && centre.hasCaughtUp
+                && observer.stats?["groups"]?["books"]?["lag"] == 0
             if isCaughtUp, soak.checker.unsettledTransfers == 0 || observer.stats?["parked"] != 0 { break }
             try step()
         }
+        centre.finish()
         soak.checker.finish(followers: followers.map(\.digest))
     }
 

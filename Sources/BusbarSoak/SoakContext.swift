@@ -27,9 +27,10 @@ protocol Peer: AnyObject {
     func step() throws -> Bool
 }
 
-/// A connection to whichever daemon is current.
+/// A connection to whichever daemon is current, unless it is given another.
 final class Connection {
     private let soak: SoakContext
+    private let destination: () -> (endpoint: String, generation: Int)
     private var socket: Socket?
     private var generation = -1
     private var replyDeadline = Deadline(after: .zero)
@@ -37,22 +38,25 @@ final class Connection {
     /// Longer than any freeze or long poll in a soak.
     private static let silenceLimit = Duration.seconds(20)
 
-    init(_ soak: SoakContext) {
+    /// `destination` gives the endpoint, and a number that goes up whenever a new connection is due.
+    init(_ soak: SoakContext, to destination: (() -> (endpoint: String, generation: Int))? = nil) {
         self.soak = soak
+        self.destination = destination ?? { (soak.cluster.commandsEndpoint, soak.cluster.generation) }
     }
 
     /// Connects anew if there is cause, and returns whether it did. What was unanswered must then be sent again.
     func refresh(isWaiting: Bool, force: Bool = false) throws -> Bool {
         if !isWaiting { replyDeadline = Deadline(after: Self.silenceLimit) }
-        let isOutdated = force || generation != soak.cluster.generation
+        let (endpoint, latest) = destination()
+        let isOutdated = force || generation != latest
         guard isOutdated || replyDeadline.hasPassed else { return false }
         if !isOutdated { soak.checker.note(.conduct, "a connection got no reply for \(Self.silenceLimit)") }
         let fresh = try Socket(.dealer, in: soak.context)
         // Its receiving end keeps libzmq's limit, so that a peer which never reads holds the daemon's replies up.
         try fresh.set(.sendHighWaterMark, 0)
-        try fresh.connect(soak.cluster.commandsEndpoint)
+        try fresh.connect(endpoint)
         socket = fresh
-        generation = soak.cluster.generation
+        generation = latest
         replyDeadline = Deadline(after: Self.silenceLimit)
         return true
     }

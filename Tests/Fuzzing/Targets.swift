@@ -1,3 +1,4 @@
+import BusbarCron
 import BusbarEngine
 import BusbarFeeds
 import BusbarKit
@@ -21,6 +22,9 @@ enum Target: String, CaseIterable {
     case cbor
     case feed
     case template
+    case cron
+    case query
+    case link
 
     func run(_ input: Bytes) {
         switch self {
@@ -57,6 +61,12 @@ enum Target: String, CaseIterable {
             if let json = try? BodyDecoder(encoding).decode(input) { Self.requireJSON(json.text) }
         case .feed: FeedFuzzing.translate(input)
         case .template: FeedFuzzing.fill(template: input.string)
+        case .cron:
+            guard let cron = Cron(expression: input, zone: "Australia/Lord_Howe") else { return }
+            let firings = cron.upcoming(from: 1_775_000_000_000)
+            precondition(zip(firings, firings.dropFirst()).allSatisfy(<))
+        case .query: Self.query(input)
+        case .link: LinkFuzzing.answer(with: input)
         }
     }
 
@@ -79,11 +89,23 @@ enum Target: String, CaseIterable {
             #"{"command":"bus.history","data":{"plugin":"kv","key":"k","before":2}}"#,
             #"{"command":"bus.list","data":{"plugin":"kv","prefix":"k","after":"a"}}"#,
             #"{"command":"bus.trace","data":{"id":"i"}}"#, #"{"command":"bus.timers","data":{"after":"~a-1-0-1"}}"#,
+            #"{"command":"bus.find","data":{"plugin":"kv","where":{"value.a.0":{"ge":1,"lt":2e1}},"order":"value.a.0","descending":true,"limit":1}}"#,
+            #"{"command":"bus.count","data":{"plugin":"kv","prefix":"k","where":{"value":{"exists":true}},"by":"value"}}"#,
+            #"{"command":"bus.inspect","data":{"plugin":"kv","key":"k"}}"#,
+            #"{"command":"bus.get","data":{"plugin":"kv","key":"k","at":"2026-01-01T00:00:02Z"}}"#,
+            #"{"command":"bus.history","data":{"plugin":"kv","key":"k","all":true,"since":"2026-01-01T00:00:00Z"}}"#,
+            #"{"command":"bus.batch","id":"b","data":{"commands":[{"command":"counter.add","key":"k","data":{"amount":1},"expect":0}]}}"#,
+            #"{"command":"bus.consume","data":{"group":"g","topic":"kv/","lease_ms":5,"done":[{"delivery":"d","handled":1,"park":"x"}]}}"#,
+            #"{"command":"bus.schedule","data":{"name":"c","command":"counter.reset","key":"k","cron":"*/2 1-3 * jan mon","zone":"UTC"}}"#,
+            #"{"command":"bus.discard","data":{"id":"~group.1.1"}}"#,
+            #"{"command":"bus.erase","data":{"plugin":"kv","key":"k"}}"#,
             #"{"command":"bus.work","data":{"plugin":"oven","worker":"w","release":1,"commands":[{"name":"heat"}],"done":[\#(report)]}}"#,
         ]
         switch self {
         case .json: return requests.map { Bytes($0) }
-        case .request: return (requests + [requests.joined(separator: "\n")]).map { Bytes($0) }
+        case .request:
+            return (requests + [requests, requests.prefix(3) + requests.suffix(11)].map { $0.joined(separator: "\n") })
+                .map { Bytes($0) }
         case .report:
             return [
                 Bytes(report), #"{"task":"t","refuse":{"reason":"r","message":"m"}}"#,
@@ -108,11 +130,15 @@ enum Target: String, CaseIterable {
             ]
         case .feed: return FeedFuzzing.seeds
         case .template: return [#"{{{topic}}}/{frames.-1}/{body.a\.b.0}/{item.k}{index}{sequence}{received}"#]
+        case .cron: return ["*/15 2,3 1-7 jan-DEC 0,7", "@weekly", "30 2 29 2 *"]
+        case .query:
+            return [#"[1.50,15e-1,"a\u0000",{"a":[1]}]"#, #"{"a\\.b.0":{"in":[1,"x"]},"c":{"prefix":"p","ne":null}}"#]
+        case .link: return LinkFuzzing.seeds
         case .time: return ["2026-12-25T09:30:00.123456+01:00", "0000-02-29t23:59:60z"]
         case .duration: return ["500ms", "1.5 h", "64MiB", "10GB"]
         case .record:
             let blocks = Self.serve(Bytes(requests.joined(separator: "\n"))).blocks(
-                from: 0, limit: 8, withRecords: true)
+                from: 0, limit: 8, bytes: .max, withRecords: true)
             return blocks.flatMap { [$0.summary, $0.records.slice(from: 1), $0.records.slice(from: 2)] } + [
                 "~term-1z-0-5"
             ]
@@ -130,6 +156,26 @@ enum Target: String, CaseIterable {
         precondition((try? JSON(encoding: value)) == value)
         _ = try? ValueDecoder().decode([String: [Double?]].self, from: raw, strict: true)
         _ = try? ValueDecoder().decode([Int8].self, from: raw)
+    }
+
+    /// Takes the input as a path, as a `where`, and as values whose sort keys must order them as a comparison does.
+    private static func query(_ input: Bytes) {
+        guard let raw = try? RawJSON(validating: input) else {
+            _ = ValuePath(input.string)?.value(in: .emptyObject)
+            return
+        }
+        var scratch = Buffer()
+        func holds(_ conditions: Bytes, in view: RawJSON) -> Bool? {
+            let data = RawJSON(trusted: #"{"where":"# + conditions + "}")
+            guard let filter = try? Filter(Arguments(data, known: ["where"])) else { return nil }
+            return filter.holds(in: view, scratch: &scratch)
+        }
+        _ = holds(raw.text, in: raw)
+        for (one, other) in zip(raw.elements, raw.elements.dropFirst()) where one.kind == other.kind {
+            guard let isLess = holds(#"{"0":{"lt":"# + other.text + "}}", in: RawJSON(trusted: "[" + one.text + "]"))
+            else { continue }
+            precondition(isLess == (SortKey.of(one) < SortKey.of(other)))
+        }
     }
 
     /// Gives each line to a new bus as a request. Each must get one reply, in JSON, and leave a sound store.

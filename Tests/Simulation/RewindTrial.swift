@@ -24,7 +24,7 @@ struct RewindTrial {
     func run(in world: World) throws -> [String] {
         guard let (store, copiedHead, placeCount) = backup else { return [] }
         let environment = VirtualEnvironment(seed: world.random.next())
-        let node = try World.boot(world.settings, environment)
+        let node = try Machine.boot(world.settings, environment)
         try node.lead(with: store)
         defer {
             node.standBy(because: .init(.unavailable, "The trial is over."))

@@ -2,36 +2,26 @@ import BusbarEngine
 import BusbarKit
 import BusbarSoak
 import BusbarStore
-import CounterPlugin
-import KVPlugin
 
-/// The real node on a virtual clock, with a store whose commits take their time and can fail in every way.
+/// One machine with its clients' rights and its clock, and the checks on all that passes between it and them.
 final class World {
     var random: SeededRandom
     var checker = Checker()
     private var replies = ReplyChecker(workerTimeout: workerTimeout)
     private var durations = DurationChecker()
     private(set) var rewind = RewindTrial()
-    let environment: VirtualEnvironment
+    private let machine: Machine
     /// Whether the time of day is set forward and back in this run. Otherwise the machine reboots at some crashes.
     let hasClockSteps: Bool
-    let store: MemoryStore
-    private(set) var node: Node
-    /// Goes up at each crash, which ends all connections.
-    private(set) var life = 0
     /// Whether faults are being injected.
     var isStormy = false
     var areWorkersAway = false
-    /// The latest seq that the store has. Nothing above it may be shown.
-    private(set) var durableHead: Int64 = 0
     /// Sums up all that the node has said, to show that a seed reproduces its run.
     private(set) var transcript = FeedDigest()
     var published: [Int64: Bytes] = [:]
 
-    private(set) var settings: Settings
     /// The client that has lost its right to send for the moment.
     private var bannedClient: String?
-    private var underWay: (commit: Commit, isApplied: Bool)?
 
     static let clientNames = ["c0", "c1", "c2", feedName]
     /// The client whose commands make way for newer ones, as those of a feed with `latest` do.
@@ -49,17 +39,14 @@ final class World {
         settings.retry.first = .milliseconds(20)
         settings.retry.attempts = 3
         settings.retention.age = .seconds(5)
-        // So small that eviction, checkpoints and reads from the store happen all the time.
-        settings.tuning.cacheBytes = 256 << random.number(below: 8)
-        settings.tuning.tailBytes = 256...(512 << random.number(below: 6))
-        settings.tuning.sweepBytes = 64 << random.number(below: 4)
-        environment = VirtualEnvironment(seed: random.next())
         hasClockSteps = random.oneIn(2)
-        store = MemoryStore(isDistant: random.oneIn(3))
+        machine = try Machine(settings, seed: random.next())
         self.random = random
-        self.settings = settings
-        node = try Self.boot(settings, environment)
-        try node.lead(with: store)
+        machine.onRecord = { [unowned self] record in
+            guard record.kind == .success else { return }
+            if record.plugin == "kv" { durations.stored(record) }
+            replies.stored(id: record.id, byWorker: record.plugin == "bank")
+        }
         environment.onChange = { [unowned self] change in
             let seq = RawJSON(trusted: change)["seq"]?.integer ?? 0
             requireDurable(seq, in: change)
@@ -70,14 +57,12 @@ final class World {
         }
     }
 
-    deinit {
-        shutDown()
-    }
-
-    static func boot(_ settings: Settings, _ environment: VirtualEnvironment) throws -> Node {
-        Node(registry: try Registry(Wiring(plugins: [Counter(), KV()])), settings: settings, environment: environment) {
-        }
-    }
+    var environment: VirtualEnvironment { machine.environment }
+    var node: Node { machine.node }
+    var store: MemoryStore { machine.store }
+    var settings: Settings { machine.settings }
+    var life: Int { machine.life }
+    var durableHead: Int64 { machine.durableHead }
 
     private static func access(banning banned: String?) -> Access {
         let clients = (clientNames + ["staff"]).map {
@@ -128,23 +113,7 @@ final class World {
         if isStormy ? random.oneIn(40) : bannedClient != nil { changeRights() }
         if isStormy, hasClockSteps, random.oneIn(100) { environment.setClock(daysOff: random.number(below: 801) - 400) }
         if isStormy, random.oneIn(500) { rewind.copy(store, head: durableHead) }
-        if random.oneIn(2) {
-            node.wakeUp()
-            node.turn()
-            if underWay == nil { underWay = node.nextCommit().map { ($0, false) } }
-        }
-        guard let (commit, isApplied) = underWay, random.oneIn(isStormy ? 3 : 1) else { return }
-        if isStormy, random.oneIn(40) {
-            let kinds: [StoreError.Kind] = isApplied ? [.inDoubt] : [.full, .unavailable, .inDoubt]
-            try finishCommit(StoreError(kinds[random.number(below: kinds.count)], "Injected."))
-        } else if isApplied {
-            try finishCommit(nil)
-        } else {
-            store.commit(commit)
-            try noteOutcomes(in: commit)
-            durableHead = commit.blocks.last?.seq ?? durableHead
-            underWay = (commit, true)
-        }
+        try machine.step(isStormy: isStormy)
     }
 
     private func changeRights() {
@@ -154,43 +123,11 @@ final class World {
             bannedClient = client
             replies.banned(Bytes(client), at: environment.trueTime)
         }
-        settings.access = Self.access(banning: bannedClient)
-        node.apply(settings)
-    }
-
-    private func noteOutcomes(in commit: Commit) throws {
-        for block in commit.blocks {
-            try Block(block).forEachRecord { _, record in
-                if record.kind == .success, record.plugin == "kv" { durations.stored(record) }
-                if record.kind == .success { replies.stored(id: record.id, byWorker: record.plugin == "bank") }
-                return true
-            }
-        }
-    }
-
-    private func finishCommit(_ failure: StoreError?) throws {
-        underWay = nil
-        do { try node.finishCommit(failure) } catch {
-            guard error == failure else { throw error }
-            try node.lead(with: store)
-        }
+        machine.settings.access = Self.access(banning: bannedClient)
     }
 
     private func crash() throws {
-        var provenance = Provenance()
-        provenance.mark = node.mark
-        shutDown()
-        if !hasClockSteps, random.oneIn(3) { environment.reboot() }
-        node = try Self.boot(settings, environment)
-        try node.lead(with: store, provenance: provenance)
-    }
-
-    /// Lets the node's suspended tasks end, unheard.
-    private func shutDown() {
-        life += 1
-        underWay = nil
-        node.standBy(because: .init(.unavailable, "Crashed."))
-        node.turn()
+        try machine.crash(rebooting: !hasClockSteps && random.oneIn(3))
         replies.requireAllAnswered()
     }
 }

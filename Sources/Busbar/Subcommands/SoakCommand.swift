@@ -8,7 +8,9 @@ extension Flag {
     fileprivate static let seed = Flag("--seed", "NUMBER", help: "Fixes the schedule of faults. Default: random.")
     fileprivate static let faults = Flag(
         "--faults", "LIST",
-        help: "Some of kill,freeze,terminate,reload,worker,deploy,clock,peers,database; or none. Default: all.")
+        help:
+            "Some of kill,freeze,terminate,reload,worker,deploy,clock,peers,member,link,database; or none. Default: all."
+    )
     fileprivate static let faultInterval = Flag(
         "--fault-every", "DURATION", help: "The mean time between faults. Default: 3s.")
     fileprivate static let rate = Flag(

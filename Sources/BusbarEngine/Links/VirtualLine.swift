@@ -38,14 +38,15 @@ package final class VirtualLine: LinkLine {
         requests = Queue()
     }
 
-    /// Hands the next request to the home, so many times. Returns whether there was one.
+    /// Hands the next request to the home, so many times, and has it answer the first. Returns whether there was one.
     package func carryRequest(to home: Node, times: Int = 1) -> Bool {
         guard let (text, tag) = requests.popFirst() else { return false }
         let caller = DirectCaller(connection: -1) { [weak self, session] reply in
             guard let self, let tag, isOpen, session == self.session else { return }
             replies.append(LinkEvent(reply: reply.text, tag: tag, session: session))
         }
-        for _ in 0..<times { home.receive(text, from: caller) }
+        home.receive(text, from: caller)
+        for _ in 1..<times { home.receive(text, from: DirectCaller(connection: -1) { _ in }) }
         return true
     }
 

@@ -18,6 +18,8 @@ package final class VirtualEnvironment: Environment {
     package var onLog: (LogLevel, String) -> Void = { _, _ in }
     /// The latest line of each link, by its name.
     package private(set) var lines: [Bytes: VirtualLine] = [:]
+    /// If it is set, every link gets this one instead.
+    package var substituteLine: (any LinkLine)?
 
     package init(seed: UInt64 = 0) {
         entropy = SeededRandom(seed: seed)
@@ -41,6 +43,7 @@ package final class VirtualEnvironment: Environment {
     package func publish(topic: Bytes, change: Bytes) { onChange(change.detached()) }
 
     package func makeLine(for link: Settings.Link) -> any LinkLine {
+        if let substituteLine { return substituteLine }
         let line = VirtualLine(after: lines[link.name])
         lines[link.name] = line
         return line
