@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import socket
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -31,6 +32,25 @@ def long_polls(daemon: Busbar, count: int, each: int = 1) -> Iterator[None]:
         yield
         if any(dealer.poll(0) for dealer in dealers):
             raise BenchError("A long poll ended before the measurement did.")
+
+
+@contextmanager
+def streams(daemon: Busbar, count: int) -> Iterator[None]:
+    """Streams of server-sent events, each on a topic of its own, which has no changes."""
+    with ExitStack() as stack:
+        address = ("127.0.0.1", daemon.http_port)
+        links = [stack.enter_context(socket.create_connection(address, PATIENCE_SECONDS)) for _ in range(count)]
+        for index, link in enumerate(links):
+            link.sendall(f"GET /v1/changes?topic=kv/quiet-{index}/ HTTP/1.1\r\nHost: 127.0.0.1\r\n\r\n".encode())
+            if not (answer := link.recv(4096)).startswith(b"HTTP/1.1 200"):
+                raise BenchError(f"A stream was refused: {answer!r}")
+        yield
+        # Each must still be alive, which a change shows.
+        for index, link in enumerate(links):
+            daemon.ask("kv.set", f"quiet-{index}", value=1)
+            while b"data:" not in (answer := link.recv(1 << 16)):
+                if not answer:
+                    raise BenchError("A stream ended before the measurement did.")
 
 
 @contextmanager

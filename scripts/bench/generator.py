@@ -3,7 +3,7 @@
 import json
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -39,6 +39,28 @@ class Sample:
     """The share of one core that the generator took."""
     peak_mib: float
     """The server's."""
+    server_cpu_us: float
+    """The CPU time of all the server's threads, for each request that succeeded."""
+
+
+def sample_of(system: System, command: Sequence[str | Path]) -> Sample:
+    """Runs a generator, whose last line of output has its findings."""
+    cpu_before = system.process.cpu_seconds()
+    done = subprocess.run(command, stdout=subprocess.PIPE)
+    system.process.require_running()
+    if done.returncode != 0:
+        raise BenchError(f"The load generator failed on {system.name}.")
+    findings = json.loads(done.stdout.splitlines()[-1])
+    if findings["rate"] == 0:
+        raise BenchError(f"{system.name} completed no command in the measured period.")
+    cpu_us = 1e6 * (system.process.cpu_seconds() - cpu_before) / findings["succeeded"]
+    sample = Sample(**findings, peak_mib=system.process.peak_mib(), server_cpu_us=cpu_us)
+    print(
+        f"    {system.name}: {sample.rate:,.0f}/s, p99 {sample.p99_ms:.2f} ms, {cpu_us:.1f} µs of CPU each,"
+        f" {sample.peak_mib:.0f} MiB, {sample.failed:,} failed; the generator took {sample.cpu:.0%} of a core",
+        file=sys.stderr,
+    )
+    return sample
 
 
 class Generator:
@@ -51,19 +73,12 @@ class Generator:
     def drive(self, system: System, load: Load, warm_up: float, seconds: float) -> Sample:
         options = asdict(load) | {"request": load.request or system.add_request, "in_order": int(load.in_order)}
         options |= {"protocol": system.protocol, "port": system.port, "warm_up": warm_up, "seconds": seconds}
-        done = subprocess.run(self._command("drive", **options), stdout=subprocess.PIPE)
-        system.process.require_running()
-        if done.returncode != 0:
-            raise BenchError(f"The load generator failed on {system.name}.")
-        sample = Sample(**json.loads(done.stdout), peak_mib=system.process.peak_mib())
-        if sample.rate == 0:
-            raise BenchError(f"{system.name} completed no command in the measured period.")
-        print(
-            f"    {system.name}: {sample.rate:,.0f}/s, p99 {sample.p99_ms:.2f} ms, {sample.peak_mib:.0f} MiB,"
-            f" {sample.failed:,} failed; the generator took {sample.cpu:.0%} of a core",
-            file=sys.stderr,
-        )
-        return sample
+        return sample_of(system, self._command("drive", **options))
+
+    def drain(self, system: System, group: str, changes: int, members: int, limit: int) -> Sample:
+        """Handles so many changes, which must be all that the group has."""
+        options = {"group": group, "count": changes, "connections": members, "window": limit}
+        return sample_of(system, self._command("drain", protocol=system.protocol, port=system.port, **options))
 
     @contextmanager
     def subscribers(self, daemon: Busbar, count: int, received: list[int]) -> Iterator[None]:

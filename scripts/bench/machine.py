@@ -10,7 +10,7 @@ from pathlib import Path
 from statistics import median, quantiles
 
 from processes import BenchError, find_program, output_of, scratch_folder
-from rig import Rig, Row
+from rig import FULL, Rig, Row
 
 SERVERS = {"Redis": "redis-server", "NATS": "nats-server", "PostgreSQL": "postgres"}
 LIBRARIES = {"libzmq": "libzmq5", "SQLite": "libsqlite3-0"}
@@ -31,7 +31,7 @@ def describe(rig: Rig) -> dict[str, str]:
         f" {memory_gib:.0f} GiB of memory, {file_system(rig.data)}",
         "System": f"{platform.freedesktop_os_release()['PRETTY_NAME']}, Linux {_version_in(platform.release())}",
         "Versions": ", ".join(_versions(rig)),
-    }
+    } | ({} if rig.sizes.rounds == FULL.rounds else {"Rounds": str(rig.sizes.rounds)})
 
 
 def _versions(rig: Rig) -> Iterator[str]:

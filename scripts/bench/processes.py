@@ -61,7 +61,7 @@ class Process:
         user: str | None = None,
         stop_signal: signal.Signals = signal.SIGKILL,
     ) -> None:
-        self._command, self._folder, self._user, self._stop_signal = command, folder, user, stop_signal
+        self._command, self.folder, self._user, self._stop_signal = command, folder, user, stop_signal
         self._log = folder / "log"
         self.start()
 
@@ -73,7 +73,7 @@ class Process:
 
     def start(self) -> None:
         with self._log.open("a") as log:
-            self._child = subprocess.Popen(self._command, stdout=log, stderr=log, cwd=self._folder, user=self._user)
+            self._child = subprocess.Popen(self._command, stdout=log, stderr=log, cwd=self.folder, user=self._user)
 
     def stop(self) -> None:
         self._child.send_signal(self._stop_signal)
@@ -83,13 +83,23 @@ class Process:
         if self._child.poll() is not None:
             raise self._error(f"ended with status {self._child.returncode}")
 
-    def wait_until(self, condition: Callable[[], object], goal: str) -> None:
-        give_up = time.monotonic() + PATIENCE_SECONDS
+    def wait_until(self, condition: Callable[[], object], goal: str, seconds: int = PATIENCE_SECONDS) -> None:
+        give_up = time.monotonic() + seconds
         while not condition():
             self.require_running()
             if time.monotonic() > give_up:
-                raise self._error(f"did not {goal} within {PATIENCE_SECONDS} s")
+                raise self._error(f"did not {goal} within {seconds} s")
             time.sleep(0.005)
+
+    def wait_until_idle(self) -> None:
+        """For background work that nothing reports, such as freeing a dropped index."""
+
+        def is_idle() -> bool:
+            before = self.cpu_seconds()
+            time.sleep(0.3)
+            return self.cpu_seconds() - before < 0.003
+
+        self.wait_until(is_idle, "come to rest")
 
     def wait_for_log(self, text: str) -> None:
         self.wait_until(lambda: text in self._log.read_text(errors="replace"), "start")

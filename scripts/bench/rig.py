@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import median
+from typing import TypeVar
 
 import systems
 from generator import Generator, Load, Sample
@@ -14,8 +15,11 @@ from systems import Busbar, System
 Row = dict[str, str | int | float]
 """Cells by their column's heading. An int is an exact count, and a float is a measurement."""
 
+Found = TypeVar("Found")
+
 RATE = "Commands/s"
 FAILED = "Failed"
+MILLION = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -48,8 +52,9 @@ class Rig:
         store_url: str | None = None,
         settings: str = "",
         prefix: Sequence[str | Path] = (),
+        http_commands: bool = False,
     ) -> AbstractContextManager[Busbar]:
-        return systems.busbar(self.binaries / program, self.data, http, store_url, settings, prefix)
+        return systems.busbar(self.binaries / program, self.data, http, store_url, settings, prefix, http_commands)
 
     def drive(self, system: System, load: Load, periods: int = 1) -> Sample:
         return self.generator.drive(system, load, self.sizes.warm_up, self.sizes.seconds * periods)
@@ -63,14 +68,21 @@ class Rig:
             raise BenchError(f"{system.name} acknowledged {sample.succeeded:,} commands, but stored {stored:,}.")
         return sample
 
+    def fill(self, system: System, load: Load, changes: int) -> Sample:
+        """Makes so many changes, going round the load's keys."""
+        sample = self.measure(system, replace(load, count=changes, in_order=True))
+        if sample.failed:
+            raise BenchError(f"{sample.failed:,} commands failed while a store was being filled.")
+        return sample
+
     def measure_new(self, server: AbstractContextManager[System], load: Load) -> Sample:
         with server as system:
             return self.measure(system, load)
 
-    def interleave(self, trials: Mapping[str, Callable[[], Sample]], repeats: int = 1) -> dict[str, list[Sample]]:
+    def interleave(self, trials: Mapping[str, Callable[[], Found]], repeats: int = 1) -> dict[str, list[Found]]:
         """Runs each trial once a round, and starts each round with the next, so that drift favours none."""
         names = list(trials)
-        samples: dict[str, list[Sample]] = {name: [] for name in names}
+        samples: dict[str, list[Found]] = {name: [] for name in names}
         for turn in range(self.sizes.rounds * repeats):
             first = turn % len(names)
             for name in names[first:] + names[:first]:
@@ -94,6 +106,10 @@ def summary(samples: Sequence[Sample], rate_heading: str = RATE) -> Row:
         "Peak MiB": max(sample.peak_mib for sample in samples),
         FAILED: sum(sample.failed for sample in samples),
     }
+
+
+def cpu_cost(samples: Sequence[Sample]) -> Row:
+    return {"CPU, µs each": median(sample.server_cpu_us for sample in samples)}
 
 
 def share(samples: Sequence[Sample], baseline: Sequence[Sample]) -> Row:

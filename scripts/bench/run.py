@@ -2,20 +2,26 @@
 """Measures Busbar's speed and memory, beside Redis and NATS JetStream. docs/performance.md has the method."""
 
 import argparse
+import os
 import resource
 import signal
 import sys
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import bystander
 import chart
 import feeds
+import groups
+import links
 import machine
+import queries
 import report
 import scale
 import speed
+import web
 from generator import Generator
 from processes import BenchError
 from rig import FAILED, FULL, QUICK, Rig, Row
@@ -39,6 +45,17 @@ SCENARIOS: dict[str, Callable[[Rig], Iterator[Row]]] = {
     "crowd": scale.crowd,
     "bystander": bystander.bystander,
     "feeds": feeds.feeds,
+    "inspect": scale.inspect,
+    "find": queries.find,
+    "index": queries.index,
+    "chores": queries.chores,
+    "groups": groups.drain,
+    "parked": groups.parked,
+    "batches": speed.batches,
+    "http": web.commands,
+    "streams": web.streams,
+    "links": links.speed,
+    "centre": links.memory,
 }
 
 
@@ -56,6 +73,7 @@ def parse_options() -> argparse.Namespace:
     add("--binaries", type=Path, default=BUILD / "release", metavar="DIR", help="where busbar and busbar-testbed are")
     add("--data", type=Path, default=Path("/var/tmp"), metavar="DIR", help="a folder on the disk to measure")
     add("--only", type=scenario_names, default=list(SCENARIOS), metavar="NAME,...", help="the scenarios to run")
+    add("--rounds", type=int, choices=range(1, 100), metavar="N", help=f"instead of {FULL.rounds}")
     add("--quick", action="store_true", help="use tiny sizes, to see that everything runs")
     add("--write", action="store_true", help="then put those scenarios' figures into docs/performance.md and its chart")
     add("--write-only", action="store_true", help="do that without measuring")
@@ -90,7 +108,8 @@ def measure(rig: Rig, names: list[str], file: Path) -> list[str]:
             faulty.append(name)
         results[name] = {"setup": setup, "rows": rows}
         report.save(file, results)
-        print(f"    {name} took {time.monotonic() - start:.0f} s", file=sys.stderr)
+        seconds, load = time.monotonic() - start, os.getloadavg()[0]
+        print(f"    {name} took {seconds:.0f} s, and the load average is {load:.1f}", file=sys.stderr)
     return faulty
 
 
@@ -112,9 +131,9 @@ def main() -> None:
         BUILD.mkdir(exist_ok=True)
         _, most_descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_descriptors, most_descriptors))
-        rig = Rig(
-            options.binaries.resolve(), options.data.resolve(), QUICK if options.quick else FULL, Generator(BUILD)
-        )
+        sizes = QUICK if options.quick else FULL
+        sizes = replace(sizes, rounds=options.rounds or sizes.rounds)
+        rig = Rig(options.binaries.resolve(), options.data.resolve(), sizes, Generator(BUILD))
         if faulty := measure(rig, options.only, file):
             raise BenchError(f"These scenarios had failures: {','.join(faulty)}. The page is unchanged.")
         print(f"The figures are in {file}")

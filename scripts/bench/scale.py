@@ -2,15 +2,12 @@
 
 import time
 from collections.abc import Iterator
-from dataclasses import replace
 
 import background
 from generator import Load, Sample
 from processes import BenchError
-from rig import FAILED, Rig, Row, share, summary
+from rig import FAILED, MILLION, Rig, Row, cpu_cost, share, summary
 from systems import Busbar, request_text
-
-MILLION = 1_000_000
 
 
 def growth(rig: Rig) -> Iterator[Row]:
@@ -19,12 +16,12 @@ def growth(rig: Rig) -> Iterator[Row]:
 
     def on_small_store() -> Sample:
         with rig.busbar() as daemon:
-            _fill(rig, daemon, few, few.count)
+            rig.fill(daemon, few, few.count)
             return rig.measure(daemon, few)
 
     with rig.busbar() as long, rig.busbar() as wide:
-        _fill(rig, long, few, 10 * few.count)
-        _fill(rig, wide, many, 10 * many.count)
+        rig.fill(long, few, 10 * few.count)
+        rig.fill(wide, many, 10 * many.count)
         sizes = {"small": (few.count, few.keys), "long": (long.stored(), few.keys), "wide": (wide.stored(), many.keys)}
         samples = rig.interleave(
             {"small": on_small_store, "long": lambda: rig.measure(long, few), "wide": lambda: rig.measure(wide, many)}
@@ -38,11 +35,6 @@ def growth(rig: Rig) -> Iterator[Row]:
             "Catch-up, changes/s": _catch_up_rate(wide, rig.scaled(5 * MILLION)),
             "Peak MiB": wide.process.peak_mib(),
         }
-
-
-def _fill(rig: Rig, daemon: Busbar, load: Load, changes: int) -> None:
-    if failed := rig.measure(daemon, replace(load, count=changes, in_order=True)).failed:
-        raise BenchError(f"{failed:,} commands failed while a store was being filled.")
 
 
 def _restart_seconds(daemon: Busbar) -> float:
@@ -70,13 +62,15 @@ def _catch_up_rate(daemon: Busbar, changes: int) -> float:
     return after / (time.monotonic() - start)
 
 
+def _set_timers(rig: Rig, daemon: Busbar, count: int, key: str = "$KEY") -> Sample:
+    name = key if key == "$KEY" else f"{key}-$KEY"
+    timer = {"name": name, "command": "counter.add", "key": key, "data": {"amount": 1}, "after_ms": 86_400_000}
+    return rig.drive(daemon, Load(request_text("bus.schedule", timer, None), keys=count, in_order=True, count=count))
+
+
 def timers(rig: Rig) -> Iterator[Row]:
-    timer = {"name": "$KEY", "command": "counter.add", "key": "$KEY", "data": {"amount": 1}, "after_ms": 86_400_000}
-    count = rig.scaled(MILLION)
     with rig.busbar() as daemon:
-        sample = rig.drive(
-            daemon, Load(request_text("bus.schedule", timer, None), keys=count, in_order=True, count=count)
-        )
+        sample = _set_timers(rig, daemon, rig.scaled(MILLION))
         row: Row = {"Pending timers": daemon.ask("bus.stats")["timers"], "Set per second": sample.rate}
         daemon.kill()
         daemon.process.start()
@@ -88,6 +82,26 @@ def timers(rig: Rig) -> Iterator[Row]:
             "MiB after a restart": daemon.process.memory_mib(),
             FAILED: sample.failed,
         }
+
+
+def inspect(rig: Rig) -> Iterator[Row]:
+    own_timers = 5
+    load = Load(request_text("bus.inspect", {"plugin": "counter", "key": "valve"}, None), window=1)
+    with rig.busbar() as few, rig.busbar() as many:
+        others = {"few": rig.scaled(1000), "many": rig.scaled(MILLION)}
+        for daemon, count in (few, others["few"]), (many, others["many"]):
+            daemon.ask("counter.add", "valve", amount=1)
+            _set_timers(rig, daemon, own_timers, "valve")
+            _set_timers(rig, daemon, count)
+            shown = daemon.ask("bus.stats")["timers"]
+            if shown != count + own_timers:
+                raise BenchError(f"{count + own_timers:,} timers were set, but {shown:,} are pending.")
+            if len(daemon.ask("bus.inspect", plugin="counter", key="valve")["timers"]) != own_timers:
+                raise BenchError("bus.inspect does not show the entity's timers.")
+        results = rig.interleave({"few": lambda: rig.drive(few, load), "many": lambda: rig.drive(many, load)})
+    for name, samples in results.items():
+        row: Row = {"Other timers": others[name], **summary(samples, "Requests/s")}
+        yield row | cpu_cost(samples) | share(samples, results["few"])
 
 
 def idle(rig: Rig) -> Iterator[Row]:

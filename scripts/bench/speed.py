@@ -82,6 +82,24 @@ def flow(rig: Rig) -> Iterator[Row]:
     yield {"Flows": load.count, **summary(samples, "Flows/s"), "Steps/s": steps * median_rate(samples)}
 
 
+def batches(rig: Rig) -> Iterator[Row]:
+    steps = [
+        {"command": "counter.add", "key": key, "data": {"amount": amount}}
+        for key, amount in (("$KEY", -1), ("$OTHER", 1))
+    ]
+
+    def transfers() -> Sample:
+        with rig.busbar() as daemon:
+            sample = rig.drive(daemon, Load(request_text("bus.batch", {"commands": steps}, None)))
+            if (stored := daemon.stored()) != len(steps) * sample.succeeded:
+                raise BenchError(f"{sample.succeeded:,} transfers made {stored:,} changes.")
+            return sample
+
+    results = rig.interleave({"One command": lambda: rig.measure_new(rig.busbar(), Load()), "A transfer": transfers})
+    for name, samples in results.items():
+        yield {"Request": name, **summary(samples, "Requests/s"), **share(samples, results["One command"])}
+
+
 def metrics(rig: Rig) -> Iterator[Row]:
     def scraped() -> Sample:
         with rig.busbar(http=True) as daemon, background.scraper(daemon):

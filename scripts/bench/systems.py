@@ -16,7 +16,7 @@ from processes import PATIENCE_SECONDS, BenchError, Process, find_program, free_
 
 
 def request_text(command: str, data: dict[str, object], key: str | None = "$KEY") -> str:
-    """A request to Busbar, in which the load generator fills in $KEY and $ID."""
+    """A request to Busbar, in which the load generator fills in $KEY, $OTHER and $ID."""
     return json.dumps({"command": command, "key": key, "data": data, "id": "$ID"}, separators=(",", ":"))
 
 
@@ -43,6 +43,8 @@ class Busbar(System):
         super().__init__(process, ports[0])
         self.changes_port, self.http_port = ports[1:]
         self._context = context
+        self._config = process.folder / "busbar.toml"
+        self._first_settings = self._config.read_text()
         self._socket = self.connect()
 
     def connect(self, **options: int) -> "zmq.Socket[bytes]":
@@ -53,7 +55,7 @@ class Busbar(System):
         dealer.connect(f"tcp://127.0.0.1:{self.port}")
         return dealer
 
-    def ask_unparsed(self, command: str, key: str | None = None, **data: object) -> bytes:
+    def ask_unparsed(self, command: str, key: str | None = None, /, **data: object) -> bytes:
         self._socket.send_json({"command": command, "key": key, "data": data})
         self.process.wait_until(lambda: self._socket.poll(1000), f"answer {command}")
         reply = self._socket.recv()
@@ -61,12 +63,17 @@ class Busbar(System):
             raise BenchError(f"{command} failed: {reply.decode()}")
         return reply
 
-    def ask(self, command: str, key: str | None = None, **data: object) -> Any:
+    def ask(self, command: str, key: str | None = None, /, **data: object) -> Any:
         """The reply's `result`."""
         return json.loads(self.ask_unparsed(command, key, **data)).get("result")
 
     def stored(self) -> int:
         return int(self.ask("bus.ping")["head"])
+
+    def reload(self, settings: str) -> None:
+        """Gives it these tables beside those that it started with."""
+        self._config.write_text(f"{self._first_settings}\n{settings}")
+        self.ask("bus.reload")
 
     def kill(self) -> None:
         self.process.stop()
@@ -88,6 +95,12 @@ class Redis(System):
 
     def stored(self) -> int:
         return int(self._ask("XLEN", "journal"))
+
+    def create_group(self, name: str) -> None:
+        self._ask("XGROUP", "CREATE", "journal", name, "0")
+
+    def unacknowledged(self, group: str) -> int:
+        return int(self._ask("XPENDING", "journal", group).split()[0])
 
     def _ask(self, *words: str) -> str:
         return output_of(
@@ -125,6 +138,7 @@ def busbar(
     store_url: str | None = None,
     settings: str = "",
     prefix: Sequence[str | Path] = (),
+    http_commands: bool = False,
 ) -> Iterator[Busbar]:
     """`settings` are further tables of its configuration. `prefix` is a command that ends by executing the daemon."""
     if not program.is_file():
@@ -136,7 +150,8 @@ def busbar(
             "[listen]",
             f'commands = "tcp://127.0.0.1:{commands_port}"',
             f'changes = "tcp://127.0.0.1:{changes_port}"',
-            f'http = "127.0.0.1:{http_port}"' if http else "",
+            f'http = "127.0.0.1:{http_port}"' if http or http_commands else "",
+            "http_commands = true" if http_commands else "",
             f'[store]\nurl = "{store_url}"' if store_url else "",
             settings,
         ]

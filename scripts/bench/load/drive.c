@@ -3,8 +3,8 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/epoll.h>
-#include <time.h>
 
+#include "clock.h"
 #include "histogram.h"
 #include "modes.h"
 #include "request.h"
@@ -34,12 +34,6 @@ typedef struct {
     Histogram latencies;
 } Run;
 
-static uint64_t nanoseconds(clockid_t clock) {
-    struct timespec time;
-    clock_gettime(clock, &time);
-    return (uint64_t)time.tv_sec * 1000000000 + (uint64_t)time.tv_nsec;
-}
-
 static void queue_request(Run *run, Client *client, unsigned index, uint64_t now_ns) {
     const Options *options = run->options;
     Slot *slot = &client->slots[index];
@@ -48,7 +42,7 @@ static void queue_request(Run *run, Client *client, unsigned index, uint64_t now
     slot->sent_ns = now_ns;
     id_make(slot->id, index);
     uint64_t key = (options->in_order ? run->sent : random_next()) % options->keys;
-    request_stamp(&run->request, &client->link.output, slot->id, key);
+    request_stamp(&run->request, &client->link.output, slot->id, key, random_next() % options->keys);
     run->sent++;
 }
 

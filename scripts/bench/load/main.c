@@ -8,8 +8,9 @@
 static const char usage[] =
     "usage: load drive port=N protocol=zmtp|redis|nats request=TEXT [connections=N] [window=N] [keys=N]\n"
     "                  [in_order=0|1] [count=N | warm_up=SECONDS seconds=SECONDS]\n"
+    "       load drain port=N protocol=zmtp|redis group=NAME count=N [connections=N] [window=N]\n"
     "       load subscribe port=N [connections=N]\n"
-    "In TEXT, $ID stands for a fresh id and $KEY for one of the keys.";
+    "In TEXT, $ID stands for a fresh id, $KEY for one of the keys, and $OTHER for one at random.";
 
 static double number(const char *name, const char *text, double least, double most) {
     char *end;
@@ -31,6 +32,7 @@ static void set_option(Options *options, char *value) {
     if (!value) fail("\"%s\" has no value.\n%s", name, usage);
     else if (strcmp(name, "protocol") == 0) options->protocol = protocol_named(value);
     else if (strcmp(name, "request") == 0) options->request = value;
+    else if (strcmp(name, "group") == 0) options->group = value;
     else if (strcmp(name, "port") == 0) options->port = (int)number(name, value, 1, 65535);
     else if (strcmp(name, "connections") == 0) options->connections = (int)number(name, value, 1, 10000);
     else if (strcmp(name, "window") == 0) options->window = (int)number(name, value, 1, MOST_SLOTS);
@@ -47,7 +49,9 @@ int main(int count, char **arguments) {
     for (int index = 2; index < count; index++) set_option(&options, arguments[index]);
     if (options.protocol == &nats_protocol && options.connections > 1)
         fail("The protocol nats takes one connection, since all would share an inbox.");
-    if (options.port && strcmp(arguments[1], "subscribe") == 0) subscribe(&options);
+    bool has_group = options.protocol && options.protocol->consume && options.group && options.count;
+    if (options.port && has_group && strcmp(arguments[1], "drain") == 0) drain(&options);
+    else if (options.port && strcmp(arguments[1], "subscribe") == 0) subscribe(&options);
     else if (options.port && options.protocol && options.request && strcmp(arguments[1], "drive") == 0) drive(&options);
     else fail("%s", usage);
     return 0;

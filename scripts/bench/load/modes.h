@@ -1,4 +1,4 @@
-// The two things that the generator does. Each prints its findings as one line of JSON.
+// The things that the generator does. Each prints its findings as one line of JSON.
 #pragma once
 
 #include "protocol.h"
@@ -6,8 +6,9 @@
 typedef struct {
     const Protocol *protocol;
     const char *request;
+    const char *group;
     int port, connections;
-    // Requests in flight on each connection.
+    // Requests in flight on each connection, or the most changes that a group's member takes at once.
     int window;
     uint64_t keys;
     // Takes the keys in turn instead of at random.
@@ -19,6 +20,9 @@ typedef struct {
 
 // Sends a new request for each reply, and times every one.
 void drive(const Options *options);
+
+// Takes `count` changes as the members of a group, one on each connection. A change counts once its report is answered.
+void drain(const Options *options);
 
 // Subscribes to all of Busbar's changes, prints "ready", and counts them until standard input ends.
 void subscribe(const Options *options);

@@ -39,4 +39,4 @@ static bool take_reply(Link *link, Reply *reply) {
     }
 }
 
-const Protocol nats_protocol = {"nats", greet, frame, take_reply};
+const Protocol nats_protocol = {"nats", greet, frame, take_reply, NULL, NULL};

@@ -50,6 +50,9 @@ Span request_body(const char *text) {
         } else if (strncmp(text, "$KEY", 4) == 0) {
             buffer_append(&body, KEY_MARK, KEY_BYTES);
             text += 4;
+        } else if (strncmp(text, "$OTHER", 6) == 0) {
+            buffer_append(&body, OTHER_MARK, KEY_BYTES);
+            text += 6;
         } else {
             buffer_append(&body, text++, 1);
         }
@@ -60,23 +63,28 @@ Span request_body(const char *text) {
 static Marks find_marks(Span wire, const char *mark) {
     Marks marks = {0};
     for (Span rest = span_after(wire, mark); rest.start; rest = span_after(rest, mark)) {
-        if (marks.count == MOST_MARKS) fail("A request may have $ID and $KEY %d times each at most.", MOST_MARKS);
+        if (marks.count == MOST_MARKS) fail("A request may have each of its marks %d times at most.", MOST_MARKS);
         marks.offsets[marks.count++] = (size_t)(rest.start - wire.start) - strlen(mark);
     }
     return marks;
 }
 
 Request request_from_wire(Span wire) {
-    Request request = {wire, find_marks(wire, ID_MARK), find_marks(wire, KEY_MARK)};
+    Request request = {wire, find_marks(wire, ID_MARK), find_marks(wire, KEY_MARK), find_marks(wire, OTHER_MARK)};
     if (request.ids.count == 0) fail("The request needs $ID, by which its reply is found.");
     return request;
 }
 
-void request_stamp(const Request *request, Buffer *output, const char *id, uint64_t key) {
+static void stamp_key(char *copy, const Marks *marks, uint64_t key) {
+    if (marks->count == 0) return;
     char digits[KEY_BYTES];
     for (int place = KEY_BYTES; place > 0; key /= 10) digits[--place] = (char)('0' + key % 10);
+    for (int mark = 0; mark < marks->count; mark++) memcpy(copy + marks->offsets[mark], digits, KEY_BYTES);
+}
+
+void request_stamp(const Request *request, Buffer *output, const char *id, uint64_t key, uint64_t other) {
     char *copy = buffer_append(output, request->wire.start, request->wire.size);
     for (int mark = 0; mark < request->ids.count; mark++) memcpy(copy + request->ids.offsets[mark], id, ID_BYTES);
-    for (int mark = 0; mark < request->keys.count; mark++)
-        memcpy(copy + request->keys.offsets[mark], digits, KEY_BYTES);
+    stamp_key(copy, &request->keys, key);
+    stamp_key(copy, &request->others, other);
 }

@@ -6,6 +6,7 @@
 // Each mark is as wide as what replaces it, so stamping leaves every length in the framing right.
 #define ID_MARK "<id................................>"
 #define KEY_MARK "<key...>"
+#define OTHER_MARK "<other.>"
 
 enum {
     ID_BYTES = sizeof ID_MARK - 1,
@@ -22,13 +23,13 @@ typedef struct {
 
 typedef struct {
     Span wire;
-    Marks ids, keys;
+    Marks ids, keys, others;
 } Request;
 
-// Replaces each $ID and $KEY by its mark.
+// Replaces each $ID, $KEY and $OTHER by its mark.
 Span request_body(const char *text);
 Request request_from_wire(Span wire);
-void request_stamp(const Request *request, Buffer *output, const char *id, uint64_t key);
+void request_stamp(const Request *request, Buffer *output, const char *id, uint64_t key, uint64_t other);
 
 void random_seed(void);
 uint64_t random_next(void);

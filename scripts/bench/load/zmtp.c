@@ -1,4 +1,5 @@
 // ZeroMQ's wire protocol, ZMTP 3.0, with the NULL mechanism.
+#include <stdlib.h>
 #include <string.h>
 
 #include "protocol.h"
@@ -58,4 +59,30 @@ static bool take_reply(Link *link, Reply *reply) {
     return true;
 }
 
-const Protocol zmtp_protocol = {"zmtp", greet, frame, take_reply};
+static uint64_t consume(Link *link, Group group, Span deliveries) {
+    static const char token_start[] = "{\"delivery\":\"", change_start[] = "{\"seq\":";
+    uint64_t changes = 0;
+    for (Span rest = deliveries; (rest = span_after(rest, change_start)).start;) changes++;
+    Buffer body = {0};
+    buffer_print(&body, "{\"command\":\"bus.consume\",\"data\":{\"group\":\"%s\",", group.name);
+    buffer_print(&body, "\"limit\":%d,\"wait_ms\":%d,\"done\":[", group.limit, changes ? 0 : 1000);
+    for (Span rest = deliveries; (rest = span_after(rest, token_start)).start;) {
+        buffer_append(&body, token_start, sizeof token_start - 1);
+        buffer_append(&body, rest.start, rest.size - span_after(rest, "\"").size);
+        buffer_append(&body, "},", 2);
+    }
+    if (changes) body.tail--;
+    buffer_append(&body, "]}}", 3);
+    frame(&link->output, buffer_content(&body));
+    free(body.bytes);
+    return changes;
+}
+
+static bool take_deliveries(Link *link, Span *deliveries) {
+    if (!zmtp_take_frame(link, deliveries)) return false;
+    if (!span_starts_with(*deliveries, "{\"ok\":true"))
+        fail("bus.consume failed: %.*s", (int)deliveries->size, deliveries->start);
+    return true;
+}
+
+const Protocol zmtp_protocol = {"zmtp", greet, frame, take_reply, consume, take_deliveries};
