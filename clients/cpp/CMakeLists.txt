@@ -24,6 +24,7 @@ add_library(busbar
     src/dealer.cpp
     src/dispatcher.cpp
     src/encoding.cpp
+    src/entity_queues.cpp
     src/error.cpp
     src/failover.cpp
     src/follower.cpp

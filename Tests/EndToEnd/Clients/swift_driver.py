@@ -1,4 +1,4 @@
-"""The Swift client's part in test_client_scenarios.py. The command line, $BUSBAR_PROGRAM, is built on that client."""
+"""The Swift client's driver, as in client_kit.py. The command line, $BUSBAR_PROGRAM, is built on that client."""
 
 import json
 import os
@@ -6,11 +6,24 @@ import re
 import subprocess
 import sys
 
-action, operand = sys.argv[1:]
-arguments = ["send", "counter.add", operand, "amount=1"] if action == "send" else ["watch", "--after", operand]
-# `watch` ends by itself once nobody reads its output.
+
+def lines(command, count, id=None):
+    for amount in range(1, int(count) + 1):
+        request = {"command": command, "key": "till", "data": {"amount": amount}}
+        yield json.dumps(request | {"id": f"{id}{amount}"} if id else request) + "\n"
+
+
+action, *operands = sys.argv[1:]
+arguments = {
+    "send": ["send", "counter.add", operands[0], "amount=1"],
+    "follow": ["watch", "--after", operands[0]],
+    "pour": ["send", "--file", "-"],
+}[action]
 command = [os.environ["BUSBAR_PROGRAM"], *arguments, "--timeout", "30s"]
-with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+with subprocess.Popen(command, text=True, **pipes) as process:
+    process.stdin.writelines(lines(*operands) if action == "pour" else [])
+    process.stdin.close()
     for value in map(json.loads, process.stdout):
         if action == "follow":
             print(json.dumps({"seq": value["seq"]}), flush=True)

@@ -1,95 +1,50 @@
-"""What every shipped client must do alike. Each language has a driver, which prints one JSON object a line.
+"""What every shipped client must do alike, with the drivers that client_kit.py describes."""
 
-    DRIVER send KEY       adds 1 to that counter under an id of its own choice, and prints {state, duplicate}
-    DRIVER follow AFTER   prints {seq} for each change above that seq
-
-A driver finds the daemons in $BUSBAR_CONNECT. After an error it prints {error: CODE}, and exits with 1.
-"""
-
-import json
+import os
 import shutil
+import signal
 import subprocess
 import sys
 from contextlib import ExitStack
+from itertools import accumulate
 from pathlib import Path
 
 import pytest
-import zmq
-from harness import BINARIES, unused_endpoint, wait_until
-from python_kit import environment_for, in_background
+from client_kit import Driver, Proxy
+from harness import BINARIES, wait_until
+from python_kit import environment_for
 
 HERE = Path(__file__).parent
 sys.path.append(str(HERE.parent / "Cpp"))
 
 from cpp_builds import with_package  # noqa: E402
 
-
-class Driver:
-    def __init__(self, process):
-        self._process = process
-
-    def next(self):
-        return json.loads(in_background(self._process.stdout.readline).result(40))
-
-    def last(self):
-        value = self.next()
-        assert self._process.wait(20) == ("error" in value)
-        return value
-
-    def seqs(self, count):
-        return [self.next()["seq"] for _ in range(count)]
+AMOUNTS = list(range(1, 41))
+TOTALS = list(accumulate(AMOUNTS))
 
 
 @pytest.fixture(params=["swift", "python", "cpp"])
 def drive(request, tmp_path_factory):
     """Starts a driver that knows the endpoints of some daemons."""
     if request.param == "cpp":
-        command = [with_package(tmp_path_factory.getbasetemp()) / "driver"]
+        command = [with_package(tmp_path_factory) / "driver"]
     else:
         command = [sys.executable, HERE / f"{request.param}_driver.py"]
 
+    def end(process):
+        # The Swift driver has a child.
+        if process.poll() is None:
+            os.killpg(process.pid, signal.SIGKILL)
+
     def start(daemons, *arguments):
         endpoints = ",".join(daemon.commands for daemon in daemons)
-        settings = {"BUSBAR_CONNECT": endpoints, "BUSBAR_PROGRAM": str(BINARIES / "busbar")}
-        process = subprocess.Popen(
-            [*command, *map(str, arguments)], env=environment_for(daemons[0]) | settings, stdout=subprocess.PIPE
-        )
-        stack.enter_context(process)
-        stack.callback(process.kill)
+        env = environment_for(daemons[0]) | {"BUSBAR_CONNECT": endpoints, "BUSBAR_PROGRAM": str(BINARIES / "busbar")}
+        process = subprocess.Popen([*command, *map(str, arguments)], env=env, stdout=subprocess.PIPE, process_group=0)
+        stack.callback(end, stack.enter_context(process))
         return Driver(process)
 
     with ExitStack() as stack:
         yield start
-
-
-class Proxy:
-    """Stands before a daemon, and passes on one request at a time while the test lets it."""
-
-    def __init__(self, bus):
-        self.commands = unused_endpoint()
-        self._daemon = bus.connect()
-        self._context = None
-        self.listen()
-
-    def listen(self):
-        self._context = zmq.Context()
-        self._socket = self._context.socket(zmq.ROUTER)
-        self._socket.rcvtimeo = 20_000
-        self._socket.bind(self.commands)
-
-    def hang_up(self):
-        self._context.destroy(linger=0)
-
-    def pass_on(self, *, loses_reply=False):
-        """Returns the next request other than a ping, once the daemon has answered it."""
-        while True:
-            *envelope, body = self._socket.recv_multipart()
-            self._daemon.socket.send(body)
-            request, reply = json.loads(body), self._daemon.reply()
-            if request["command"] == "bus.ping" or not loses_reply:
-                self._socket.send_multipart([*envelope, json.dumps(reply).encode()])
-            if request["command"] != "bus.ping":
-                return request
 
 
 @pytest.fixture
@@ -102,9 +57,9 @@ def proxy(bus):
 @pytest.fixture
 def pair(new_daemon):
     """A leader and its standby."""
-    leader = new_daemon().up()
+    leader = new_daemon("[workers.tally]").up()
     leader.connect_once_leading()
-    standby = new_daemon().up()
+    standby = new_daemon("[workers.tally]").up()
     wait_until(lambda: standby.connect().ask("kv.delete", "k")["error"].get("leader"))
     return leader, standby
 
@@ -184,4 +139,96 @@ def test_a_follower_does_not_go_on_with_another_bus_on_its_list(drive, bus, new_
     follower = drive([bus, new_bus().up()], "follow", 0)
     assert follower.seqs(1) == [1]
     bus.crash()
-    assert follower.last() == {"error": "two_buses"}
+    assert follower.last() == {"error": "other_bus"}
+
+
+# Several commands to one entity are in flight, and still run in the order of the calls.
+
+
+def totals(lines):
+    return [line["state"]["value"] if "state" in line else line for line in lines]
+
+
+def amounts_applied(client):
+    return [change["notices"][0]["data"]["amount"] for change in client.read("changes", after=0)["changes"]]
+
+
+def test_a_command_is_sent_before_the_one_in_front_is_answered(drive, proxy):
+    sender = drive([proxy], "pour", "counter.add", len(AMOUNTS))
+    requests = [proxy.take() for _ in range(3)]
+    assert [each.body.get("after") for each in requests] == [None, requests[0].body["id"], requests[1].body["id"]]
+    for request in requests:
+        proxy.forward(request)
+    assert proxy.pass_all(sender) == [{"state": {"value": total}, "duplicate": False} for total in TOTALS]
+
+
+@pytest.mark.parametrize("is_ordered", [True, False], ids=["with after", "without after"])
+def test_order_is_kept_through_busy(drive, proxy, client, is_ordered):
+    proxy.is_ordered = is_ordered
+    sender = drive([proxy], "pour", "counter.add", len(AMOUNTS))
+    refused = {1, 7, 8, 30}
+    while refused:
+        request = proxy.take()
+        if (amount := request.body["data"]["amount"]) == min(refused):
+            refused.remove(amount)
+            proxy.say_busy(request)
+        else:
+            proxy.forward(request)
+    assert totals(proxy.pass_all(sender)) == TOTALS
+    assert amounts_applied(client) == AMOUNTS
+
+
+def test_order_is_kept_through_a_cut_connection(drive, proxy, client):
+    sender = drive([proxy], "pour", "counter.add", len(AMOUNTS))
+    for number in range(6):
+        proxy.pass_on(loses_reply=number >= 3)
+    late = proxy.take()
+    proxy.take()
+    proxy.hang_up()
+    proxy.listen()
+    proxy.pass_on()
+    # What the old connection carried may still arrive.
+    proxy.forward(late, loses_reply=True)
+    assert totals(proxy.pass_all(sender)) == TOTALS
+    assert amounts_applied(client) == AMOUNTS
+
+
+def test_a_repeated_id_lets_no_command_overtake(drive, proxy, client):
+    client.must("counter.add", "till", {"amount": 2}, id="sale-2")
+    sender = drive([proxy], "pour", "counter.add", 5, "sale-")
+    proxy.say_busy(proxy.take())
+    assert [line["duplicate"] for line in proxy.pass_all(sender)] == [False, True, False, False, False]
+    assert amounts_applied(client) == [2, 1, 3, 4, 5]
+
+
+def serve(client, amounts):
+    """As the worker of `tally`, which must be given these amounts next."""
+    for amount in amounts:
+        task = client.take("tally")
+        assert task["data"] == {"amount": amount}
+        client.report(task, state={"value": (task["state"] or {"value": 0})["value"] + amount})
+
+
+def test_order_is_kept_through_a_failed_task_and_kills(drive, new_bus):
+    bus = new_bus("[workers.tally]").up()
+    sender, client = drive([bus], "pour", "tally.add", len(AMOUNTS)), bus.connect()
+    serve(client, AMOUNTS[:10])
+    bus.crash()
+    client = bus.up().connect()
+    serve(client, AMOUNTS[10:20])
+    client.report(client.take("tally"), fail="Not now.")
+    serve(client, AMOUNTS[20:30])
+    client.take("tally")
+    bus.crash()
+    serve(bus.up().connect(), AMOUNTS[30:])
+    assert totals(sender.rest()) == TOTALS
+
+
+def test_order_is_kept_through_a_failover(drive, pair):
+    leader, standby = pair
+    sender, client = drive(pair, "pour", "tally.add", len(AMOUNTS)), leader.connect()
+    serve(client, AMOUNTS[:20])
+    wait_until(lambda: client.read("stats")["workers"]["tally"]["waiting"])
+    leader.crash()
+    serve(standby.connect_once_leading(), AMOUNTS[20:])
+    assert totals(sender.rest()) == TOTALS

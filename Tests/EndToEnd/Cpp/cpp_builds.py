@@ -3,12 +3,14 @@
 Each build is made once in a run. With $BUSBAR_CPP_BUILDS, the package's is kept in that folder for the next.
 """
 
+import fcntl
 import functools
+import json
 import os
 import re
 import shutil
 import subprocess
-from concurrent.futures import Future
+import traceback
 from pathlib import Path
 
 from harness import ROOT, assert_succeeded
@@ -23,23 +25,31 @@ SETTINGS = ["-DCMAKE_BUILD_TYPE=None", "-DCMAKE_CXX_EXTENSIONS=OFF", f"-DCMAKE_C
 
 
 def once(function):
-    """Remembers a failure too, so that each test does not try a broken build again."""
-    outcome = Future()
+    """Has pytest-xdist's processes share one build. A failure is kept too, so that no test tries it again."""
 
     @functools.wraps(function)
-    def remembered(scratch):
-        if not outcome.done():
-            try:
-                outcome.set_result(function(scratch))
-            except Exception as error:
-                outcome.set_exception(error)
-        return outcome.result()
+    def shared(tmp_path_factory):
+        base = tmp_path_factory.getbasetemp()
+        scratch = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+        with (scratch / f"cpp-{function.__name__}.json").open("a+") as record:
+            fcntl.flock(record, fcntl.LOCK_EX)
+            record.seek(0)
+            if not (text := record.read()):
+                try:
+                    text = json.dumps({"folder": str(function(scratch))})
+                except Exception:
+                    text = json.dumps({"failure": traceback.format_exc()})
+                record.write(text)
+        outcome = json.loads(text)
+        assert "folder" in outcome, outcome["failure"]
+        return Path(outcome["folder"])
 
-    return remembered
+    return shared
 
 
 def run(*command, cwd=None):
-    environment = {"CMAKE_BUILD_PARALLEL_LEVEL": str(os.cpu_count())} | os.environ
+    # A `make` that runs the tests must not lend its options to these builds.
+    environment = {"CMAKE_BUILD_PARALLEL_LEVEL": str(os.cpu_count())} | os.environ | {"MAKEFLAGS": ""}
     assert_succeeded(subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True, timeout=900))
 
 

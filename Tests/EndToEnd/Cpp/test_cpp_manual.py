@@ -8,7 +8,7 @@ from python_kit import in_background, program
 
 @pytest.fixture
 def examples(tmp_path_factory):
-    return with_fetch_content(tmp_path_factory.getbasetemp())
+    return with_fetch_content(tmp_path_factory)
 
 
 def next_line(process):

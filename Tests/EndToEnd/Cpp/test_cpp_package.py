@@ -13,6 +13,7 @@ from urllib.parse import urlsplit
 import pytest
 from cpp_builds import SOURCE, with_package
 from harness import ONE, wait_until
+from link_kit import link, wait_for_link
 from listed_clients import Site
 from python_kit import busbar, in_background, program
 from relay import Relay
@@ -27,7 +28,7 @@ CHECKS = [
 
 @pytest.fixture
 def programs(tmp_path_factory):
-    return with_package(tmp_path_factory.getbasetemp())
+    return with_package(tmp_path_factory)
 
 
 class Actions:
@@ -51,6 +52,11 @@ class Actions:
 
     def another(self):
         return self._new_bus().up().commands
+
+    def link_to_this(self):
+        centre = self._new_bus(link(self.bus.commands)).up()
+        wait_for_link(centre.connect())
+        return centre.commands
 
     def open_relay(self):
         address = urlsplit(self.bus.commands)

@@ -65,8 +65,9 @@ std::optional<Mismatch> find_lost_element(const Json& given, const Json& underst
 }
 
 Json sorted(Json array) {
+    // Unlike `std::sort`, this stays within bounds if numbers of different types compare inconsistently.
     auto& elements = array.get_ref<Json::array_t&>();
-    std::stable_sort(elements.begin(), elements.end());
+    std::partial_sort(elements.begin(), elements.end(), elements.end());
     return array;
 }
 

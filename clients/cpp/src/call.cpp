@@ -18,6 +18,8 @@ namespace {
 // At a larger frame the daemon's libzmq drops the connection with no reply, and every request in flight on it.
 // The margin is for CURVE, and for the fields that each attempt adds.
 constexpr std::size_t frame_limit = (8U << 20U) - 128;
+// A larger command is costly to send in vain, and `after` might take it past a limit.
+constexpr std::size_t overlap_limit = 64U << 10U;
 constexpr Seconds flow_wait = 30;
 // The daemon searches for this long before it gives up, and its error then names the index that would help.
 constexpr Seconds search_time = 30;
@@ -61,6 +63,7 @@ Request request_with_effect(Json body, const SendOptions& options, Seconds timeo
     request.id = options.id.empty() ? new_id() : options.id;
     request.timeout = options.timeout ? seconds_of(*options.timeout) : timeout;
     request.has_effect = true;
+    request.has_own_id = !options.id.empty();
     request.has_own_expiry = options.expires.has_value();
     if (options.age) request.sent_before_at = now() - seconds_of(*options.age);
     if (options.expect) body["expect"] = *options.expect;
@@ -88,6 +91,8 @@ Request command_request(const std::string& command, const std::string& key, Json
                         Seconds timeout) {
     auto request = request_with_effect(command_body(command, key, std::move(data)), options, timeout);
     request.entities = {entity_name(command, key)};
+    request.may_overlap =
+        !options.wait_for_flow && command.rfind("bus.", 0) != 0 && request.body.size() <= overlap_limit;
     return request;
 }
 
@@ -130,16 +135,30 @@ Request bus_request(const std::string& verb, Json arguments, Seconds timeout) {
 
 bool Call::sends_time_left() const { return request.has_effect && request.timeout <= longest_expiry; }
 
-std::string Call::begin_attempt(Token new_token, Seconds now) {
+std::string Call::begin_attempt(Token new_token, const Call* before, Seconds now) {
     if (!first_sent_at) first_sent_at = now;
     auto body = request.body;
     body.pop_back();
-    if (sends_time_left()) body += R"(,"expires_ms":)" + whole_milliseconds(deadline - now, 0.001);
+    was_sent_ahead = before != nullptr;
+    if (was_sent_ahead) body += R"(,"after":)" + quoted_text(before->request.id);
+    const Seconds time_left = was_sent_ahead ? request.timeout : deadline - now;
+    if (sends_time_left()) body += R"(,"expires_ms":)" + whole_milliseconds(time_left, 0.001);
     if (request.has_effect && unanswered > 0) body += R"(,"age_ms":)" + whole_milliseconds(now - *first_sent_at, 0);
     body += '}';
     token = new_token;
     ++unanswered;
     return body;
+}
+
+void Call::end_attempt(const std::string& code) {
+    if (code != "unknown_outcome") --unanswered;
+    if (code == "unavailable" || code == "internal") may_have_begun = true;
+}
+
+bool Call::was_premature(const std::string& code) const {
+    // An attempt that was sent ahead spends its `expires_ms` in line, while the call's time-out has yet to begin.
+    // And it is a bad request if the id that it names is malformed.
+    return was_sent_ahead && (code == "out_of_order" || code == "expired" || code == "bad_request");
 }
 
 bool Call::has_run_out_of_time(Seconds now) const {
@@ -151,7 +170,7 @@ bool Call::has_run_out_of_time(Seconds now) const {
 std::string Call::fate() const {
     if (!request.has_effect) return "";
     if (unanswered > 0) return "The command may or may not have been applied. ";
-    if (!last_error.empty()) return "The command was not applied, and never will be. ";
+    if (may_have_begun || !last_error.empty()) return "The command was not applied, and never will be. ";
     return "The command did not begin, and never will. ";
 }
 

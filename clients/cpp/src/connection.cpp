@@ -130,9 +130,8 @@ bool Connection::take_arrivals(Dispatcher& dispatcher) {
     const auto abandoned = std::exchange(abandoned_, {});
     const bool is_open = !is_closed_;
     lock.unlock();
-    const Seconds time = now();
-    for (const auto& call : submitted) dispatcher.submit(call, time);
-    for (const auto& call : abandoned) dispatcher.abandon(call, time);
+    for (const auto& call : submitted) dispatcher.submit(call);
+    for (const auto& call : abandoned) dispatcher.abandon(call);
     return is_open;
 }
 

@@ -1,87 +1,55 @@
 // The order of the commands to each entity.
 #pragma once
 
-#include <algorithm>
-#include <list>
+#include <cstddef>
+#include <deque>
+#include <functional>
 #include <string>
 #include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 #include "call.hpp"
 
 namespace busbar::detail {
 
-/// Only one command for each entity is active at a time. Otherwise a retry could arrive after a later command.
+/// Only the first command for each entity has its turn: it alone is retried, and only its time-out runs.
+/// Those behind it may be sent ahead, each naming the one before, so that the daemon runs none out of order.
 /// A batch joins the queues of all its entities at once, so no two calls can wait for each other.
 class EntityQueues {
 public:
     /// Returns whether it is the call's turn already.
-    bool add(const CallPointer& call) {
-        for (const auto& entity : call->request.entities) queues_[entity].push_back(call);
-        return has_turn(*call);
-    }
-
+    bool add(const CallPointer& call);
     /// Removes a call that has had its turn, and returns those whose turn it is now.
-    std::vector<CallPointer> remove(const Call& call) {
-        std::vector<CallPointer> next;
-        for (const auto& entity : call.request.entities) {
-            const auto queue = queues_.find(entity);
-            queue->second.pop_front();
-            if (queue->second.empty()) {
-                queues_.erase(queue);
-            } else if (has_turn(*queue->second.front())) {
-                next.push_back(queue->second.front());
-            }
-        }
-        return next;
-    }
-
-    /// Removes and returns all that wait for a call which has its turn, directly or through a batch.
-    std::vector<CallPointer> remove_behind(const Call& call) {
-        std::vector<CallPointer> removed;
-        cut(call, call.serial + 1, removed);
-        for (std::size_t index = 0; index < removed.size(); ++index) {
-            cut(*removed[index], removed[index]->serial, removed);
-        }
-        return removed;
-    }
-
+    std::vector<CallPointer> remove(const Call& call);
+    /// Returns all that wait for a call which has its turn, directly or through a batch.
+    /// It removes them, apart from those that are out.
+    std::vector<CallPointer> cut_behind(const Call& call);
     /// Removes and returns all that wait.
-    std::vector<CallPointer> clear() {
-        std::vector<CallPointer> removed;
-        for (const auto& [entity, queue] : queues_) {
-            for (const auto& call : queue) take_if_queued(call, removed);
-        }
-        queues_.clear();
-        return removed;
-    }
+    std::vector<CallPointer> clear();
+
+    /// Has `send` send each call that may now go ahead of its turn.
+    void send_ahead(const std::function<void(const CallPointer& call, const Call& before)>& send);
+    /// Notes that a call must be sent again, and with it all that were sent behind it.
+    void go_back(const Call& call);
 
 private:
-    [[nodiscard]] bool has_turn(const Call& call) const {
-        return std::all_of(call.request.entities.begin(), call.request.entities.end(),
-                           [&](const auto& entity) { return queues_.at(entity).front().get() == &call; });
-    }
+    static constexpr std::size_t widest_window = 1000;
 
-    /// Cuts each of the call's queues off at that serial.
-    void cut(const Call& call, std::uint64_t serial, std::vector<CallPointer>& removed) {
-        for (const auto& entity : call.request.entities) {
-            const auto found = queues_.find(entity);
-            if (found == queues_.end()) continue;
-            auto& queue = found->second;
-            for (; !queue.empty() && queue.back()->serial >= serial; queue.pop_back()) {
-                take_if_queued(queue.back(), removed);
-            }
-            if (queue.empty()) queues_.erase(found);
-        }
-    }
+    struct Queue {
+        std::deque<CallPointer> calls;
+        /// How many may be out. It grows by one with each that ends, and so doubles with each round.
+        std::size_t window = widest_window;
+        /// The index from which to look for calls to send ahead.
+        std::size_t next = 1;
+    };
 
-    static void take_if_queued(const CallPointer& call, std::vector<CallPointer>& removed) {
-        if (call->stage != Call::Stage::queued) return;
-        call->stage = Call::Stage::over;
-        removed.push_back(call);
-    }
+    [[nodiscard]] bool has_turn(const Call& call) const;
+    void cut(const Call& call, std::vector<CallPointer>& behind);
 
-    std::unordered_map<std::string, std::list<CallPointer>> queues_;
+    std::unordered_map<std::string, Queue> queues_;
+    /// The entities that may have a call to send ahead.
+    std::unordered_set<std::string> changed_;
 };
 
 }  // namespace busbar::detail

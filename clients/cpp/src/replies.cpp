@@ -38,7 +38,14 @@ BatchReply batch_reply_of(Json reply) {
     return made;
 }
 
-Entity entity_of(Json entity) { return {text_in(entity, "key"), number_in(entity, "version"), take(entity, "state")}; }
+Entity entity_of(Json entity) {
+    Entity made{text_in(entity, "key"), number_in(entity, "version"), take(entity, "state")};
+    if (auto link = take(entity, "link"); link.is_object()) {
+        made.link = Link{text_in(link, "name"), flag_in(link, "connected"), std::nullopt};
+        if (link["last_contact_ms"].is_number()) made.link->last_contact = Duration(number_in(link, "last_contact_ms"));
+    }
+    return made;
+}
 
 Change change_of(Json change) {
     Change made;
@@ -51,6 +58,9 @@ Change change_of(Json change) {
     made.id = text_in(change, "id");
     made.state = take(change, "state");
     made.notices = take_notices(change);
+    if (const auto origin = take(change, "origin"); origin.is_object()) {
+        made.origin = Origin{text_in(origin, "link"), number_in(origin, "seq"), parse_time(text_in(origin, "time"))};
+    }
     for (const char* known : {"seq", "prev", "time", "plugin", "key", "command", "id"}) take(change, known);
     made.more = std::move(change);
     return made;

@@ -103,11 +103,92 @@ CHECK_THAT(a_time_out_says_why_and_takes_those_behind_it_along) {
     auto behind_the_batch = bus.send_async("counter.add", "c", amount(1));
     EXPECT(bus.send("counter.add", "other", amount(1)).seq == 1);
     THROWN(busbar::Timeout, "did not begin, and never will", unserved.get());
-    THROWN(busbar::Timeout, "Not sent", batch.get());
+    THROWN(busbar::Timeout, "earlier command to its entity timed out. The command did not begin", batch.get());
     THROWN(busbar::Timeout, "is one running?", behind_the_batch.get());
     EXPECT_JSON(bus.send("counter.add", "c", amount(1)).state, R"({"value": 1})");
     have("crash");
     EXPECT(THROWN(busbar::Timeout, "cannot be reached", bus.send("counter.reset", "c", {}, options)).retry());
+}
+
+CHECK_THAT(an_error_in_a_pipeline_ends_only_its_own_command_and_in_its_turn) {
+    busbar::SendOptions stale;
+    stale.expect = 1000;
+    bus.call("ping");
+    have("freeze");
+    auto first = bus.send_async("counter.add", "c", amount(1));
+    auto unknown = bus.send_async("counter.ad", "c");
+    auto second = bus.send_async("counter.add", "c", amount(2));
+    auto conflict = bus.send_async("counter.add", "c", amount(100), stale);
+    auto third = bus.send_async("counter.add", "c", amount(3));
+    have("thaw");
+    THROWN(busbar::BadRequest, "unknown_command", unknown.get());
+    EXPECT(first.wait_for(0s) == std::future_status::ready);
+    THROWN(busbar::Conflict, "conflict", conflict.get());
+    EXPECT(second.get().state["value"] == 3 && third.get().state["value"] == 6);
+
+    have("freeze");
+    auto malformed = bus.send_async("counter.add", "c", amount(100), with_id("~mine"));
+    auto once = bus.send_async("counter.add", "c", amount(4), with_id("twice"));
+    auto again = bus.send_async("counter.add", "c", amount(4), with_id("twice"));
+    have("thaw");
+    THROWN(busbar::BadRequest, "bad_request", malformed.get());
+    EXPECT(!once.get().duplicate && again.get().duplicate);
+    EXPECT_EQUAL(total(bus, "c"), 10);
+}
+
+static void serve_one_task(busbar::Client& bus, const std::string& command) {
+    const auto task = bus.call("work", {{"plugin", "oven"}, {"wait_ms", 20'000}})["tasks"].at(0);
+    EXPECT_EQUAL(task["command"], command);
+    bus.call("work", {{"plugin", "oven"}, {"limit", 0}, {"done", {{{"task", task["task"]}, {"state", command}}}}});
+}
+
+CHECK_THAT(time_in_line_behind_an_earlier_command_does_not_count) {
+    busbar::SendOptions brief;
+    brief.timeout = 1s;
+    auto first = bus.send_async("oven.heat", "left");
+    auto second = bus.send_async("oven.cool", "left", {}, brief);
+    EXPECT(second.wait_for(1500ms) == std::future_status::timeout);
+    serve_one_task(bus, "oven.heat");
+    serve_one_task(bus, "oven.cool");
+    EXPECT(first.get().seq == 1 && second.get().seq == 2);
+}
+
+CHECK_THAT(what_was_sent_behind_a_command_that_times_out_is_not_sent_again) {
+    busbar::SendOptions brief;
+    brief.timeout = 300ms;
+    bus.call("ping");
+    auto unserved = bus.send_async("oven.heat", "left", {}, brief);
+    auto behind = bus.send_async("oven.cool", "left");
+    THROWN(busbar::Timeout, "did not begin", unserved.get());
+    THROWN(busbar::Timeout, "An earlier command to its entity timed out", behind.get());
+    auto next = bus.send_async("oven.clean", "left");
+    serve_one_task(bus, "oven.clean");
+    EXPECT(next.get().seq == 1);
+
+    have("freeze");
+    auto first = bus.send_async("counter.add", "c", amount(1), brief);
+    auto second = bus.send_async("counter.add", "c", amount(2));
+    THROWN(busbar::Timeout, "may or may not", first.get());
+    const auto id = THROWN(busbar::Timeout, "may or may not", second.get()).id();
+    have("thaw");
+    wait_until([&] { return total(bus, "c") == 3; });
+    EXPECT(bus.send("counter.add", "c", amount(2), with_id(id)).duplicate);
+}
+
+CHECK_THAT(a_copy_tells_where_it_is_from_and_whether_it_is_fresh) {
+    bus.send("kv.set", "k", {{"value", 1}});
+    busbar::Client centre(have("link_to_this").get<std::string>());
+    std::vector<std::future<busbar::Reply>> replies;
+    for (int count = 0; count < 20; ++count) replies.push_back(centre.send_async("gate.add", "north/c", amount(1)));
+    for (std::size_t count = 0; count < 20; ++count) EXPECT_EQUAL(replies[count].get().state["value"], count + 1);
+
+    const auto original = *bus.history("counter", "c").next();
+    const auto origin = centre.history("gate", "north/c").next()->origin.value();
+    EXPECT(!original.origin && origin.link == "north" && origin.seq == 21 && origin.time == original.time);
+    const auto link = centre.get("gate", "north/c").link.value();
+    EXPECT(!bus.get("counter", "c").link && link.name == "north" && link.connected && link.last_contact);
+    have("crash");
+    wait_until([&] { return !centre.get("gate", "north/c").link->connected; });
 }
 
 CHECK_THAT(an_id_that_is_in_doubt_is_sent_again_with_its_age) {
@@ -128,7 +209,7 @@ CHECK_THAT(an_id_that_is_in_doubt_is_sent_again_with_its_age) {
 
 CHECK_THAT(closing_ends_all_that_is_under_way) {
     auto waiting = bus.send_async("oven.heat", "left");
-    auto behind = bus.send_async("oven.heat", "left");
+    auto behind = bus.batch_async({{"oven.heat", "left"}});
     auto listing = bus.list("kv");
     bus.call("ping");
     { const busbar::Client last_owner = std::move(bus); }
@@ -156,7 +237,7 @@ CHECK_THAT(two_buses_behind_one_list_are_an_error) {
     busbar::Client both(std::getenv("BUSBAR_CONNECT") + ("," + other));
     both.send("counter.add", "c", amount(1));
     have("crash");
-    THROWN(busbar::Error, "two_buses", both.send("counter.add", "c", amount(1)));
+    THROWN(busbar::Error, "other_bus", both.send("counter.add", "c", amount(1)));
     EXPECT_EQUAL(busbar::Client(other).call("ping")["head"], 0);
     have("up");
     EXPECT_JSON(both.send("counter.add", "c", amount(1)).state, R"({"value": 2})");

@@ -29,6 +29,7 @@ struct ClientOptions {
     /// The daemons of one bus. Default: `$BUSBAR_CONNECT`, else the packaged socket, else `tcp://127.0.0.1:7450`.
     std::vector<std::string> endpoints{};
     /// For how long a request is retried, and may still begin. The default outlasts a failover.
+    /// A command's time runs from the end of this client's previous command to its entity.
     Duration timeout = std::chrono::seconds(30);
     /// For CURVE: the daemon's public key in Z85, and the file from `busbar keygen` that has this client's key.
     std::string server_key{};

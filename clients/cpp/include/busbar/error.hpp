@@ -18,7 +18,7 @@ class Error : public std::runtime_error {
 public:
     explicit Error(std::shared_ptr<const detail::Fault> fault);
 
-    /// The protocol's error code, or one of the library's: `timeout`, `closed`, `two_buses` and `bad_reply`.
+    /// The protocol's error code, or one of the library's: `timeout`, `closed`, `other_bus` and `bad_reply`.
     [[nodiscard]] const std::string& code() const noexcept;
     /// The finer cause of `refused`, `gave_up` and `gone`. Otherwise it is empty.
     [[nodiscard]] const std::string& reason() const noexcept;

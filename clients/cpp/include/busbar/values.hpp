@@ -48,11 +48,29 @@ struct BatchReply {
     Json flow;
 };
 
+/// The link that keeps an entity's copy on this bus.
+struct Link {
+    std::string name;
+    /// If not, the copy may be out of date.
+    bool connected = false;
+    /// The time since the entity's home last answered, if it has.
+    std::optional<Duration> last_contact;
+};
+
 struct Entity {
     std::string key;
     Seq version = 0;
     /// It is null if the entity does not exist.
     Json state;
+    /// Only `get` gives it, and only for a copy.
+    std::optional<Link> link{};
+};
+
+/// Where a change that a link has copied was made: its `seq` and `time` on the home bus.
+struct Origin {
+    std::string link;
+    Seq seq = 0;
+    Time time;
 };
 
 /// The record of a command that altered its entity or announced something.
@@ -68,7 +86,8 @@ struct Change {
     /// The view afterwards. It is null if the entity does not exist.
     Json state;
     std::vector<Notice> notices;
-    /// An object with the fields that only some changes have, such as `meta`, `client`, `cause`, `batch` and `data`.
+    std::optional<Origin> origin;
+    /// An object with the other fields that only some changes have, such as `meta`, `client`, `cause` and `batch`.
     Json more;
 };
 
