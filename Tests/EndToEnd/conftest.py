@@ -1,6 +1,7 @@
 import uuid
 
 import pytest
+from xdist.scheduler import LoadFileScheduling
 
 pytest.register_assert_rewrite("command_line", "faulty_disk", "feed_kit")
 
@@ -9,6 +10,17 @@ from feed_kit import start_feed  # noqa: E402
 from harness import Bus  # noqa: E402
 from listed_clients import Site  # noqa: E402
 from postgres import Server  # noqa: E402
+
+
+class ByFile(LoadFileScheduling):
+    """Gives a process whole files. The two that need the installed C++ package stay together, to build it once."""
+
+    def _split_scope(self, nodeid):
+        return super()._split_scope(nodeid).replace("Clients/test_client_scenarios.py", "Cpp/test_cpp_package.py")
+
+
+def pytest_xdist_make_scheduler(config, log):
+    return ByFile(config, log)
 
 
 @pytest.fixture

@@ -6,8 +6,9 @@ import os
 import signal
 import socket
 import subprocess
+import threading
 import time
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -20,17 +21,39 @@ ONE = {"amount": 1}
 MIB = 1 << 20
 HOUR_MS = 3_600_000
 
-_ports_given = set()
+
+def _try_to_bind(listener, address):
+    try:
+        listener.bind(address)
+    except OSError:
+        return False
+    return True
+
+
+def _own_ports():
+    """Ports that stay this process's, even while the daemon that listens on one is down.
+
+    They lie below those that Linux picks by itself. Test processes claim them by the hundred, with an abstract socket.
+    """
+    with ExitStack() as claims:
+        for first in range(11_000, 32_700, 100):
+            claim = claims.enter_context(socket.socket(socket.AF_UNIX))
+            if _try_to_bind(claim, f"\0busbar-test-ports-{first}"):
+                yield from range(first, first + 100)
+            else:
+                claim.close()
+
+
+_ports, _ports_lock = _own_ports(), threading.Lock()
 
 
 def unused_port():
-    while True:
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            port = probe.getsockname()[1]
-        if port not in _ports_given:
-            _ports_given.add(port)
-            return port
+    with _ports_lock:
+        for port in _ports:
+            with socket.socket() as probe:
+                if _try_to_bind(probe, ("127.0.0.1", port)):
+                    return port
+    raise AssertionError("the tests have used up their ports")
 
 
 def unused_endpoint():
