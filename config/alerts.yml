@@ -75,6 +75,35 @@ groups:
         annotations:
           summary: "The consumer {{ $labels.consumer }} is {{ $value }} changes behind."
 
+      - alert: BusbarGroupBehind
+        expr: busbar_group_lag > 100000
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The group {{ $labels.group }} is {{ $value }} changes behind."
+
+      # Only a leader runs links, so this looks at the daemons together.
+      - alert: BusbarLinkDown
+        expr: max by (job, link) (busbar_link_connected) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The link {{ $labels.link }} does not follow its home."
+
+      - alert: BusbarLinkBehind
+        expr: busbar_link_lag > 100000
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The link {{ $labels.link }} is {{ $value }} changes behind its home."
+
+      - alert: BusbarErasureUnfinished
+        expr: busbar_erasures_unfinished > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has had erased bytes to overwrite for an hour."
+
       - alert: BusbarInputsRejected
         expr: increase(busbar_rejected_inputs_total[10m]) > 0
         labels: {severity: warning}

@@ -4,12 +4,14 @@ A cause must be at most two clicks from the dashboard's first page, and one comm
 """
 
 import json
+import re
 import subprocess
 import sys
 from contextlib import closing
 
 import pytest
 import zmq
+from command_line import screen
 from dashboard_kit import MARKUP, Page, chromium
 from harness import ROOT, Bus, assert_succeeded, unused_endpoint, unused_port, wait_until
 from python_kit import environment_for
@@ -81,6 +83,10 @@ class Greenhouse:
         assert_succeeded(done)
         return done.stdout
 
+    def shows(self, *command):
+        """What the command shows on a terminal."""
+        return screen(self.bus, *command)
+
 
 @pytest.fixture(scope="module")
 def house(tmp_path_factory):
@@ -139,7 +145,7 @@ def test_a_closing_timer_that_is_parked(house, page):
     follow_concern(page, "parked")
     page.reads(cause, ".parked")
     assert house.is_open("north")
-    assert cause in house.says("inspect", "valve", "north")
+    assert cause in house.shows("inspect", "valve", "north")
 
     page.click(".parked .sender a")
     page.sees("h1", "north")
@@ -164,7 +170,7 @@ def test_a_valve_that_refuses(house, page):
     page.reads(f"refused: jammed {cause}", ".culprit")
     page.click('.culprit a[href="#/entities/valve/south"]')
     page.reads(cause, ".timeline .is-warn")
-    assert cause in house.says("history", "valve", "south", "--all")
+    assert cause in house.shows("history", "valve", "south", "--all")
     assert house.litres() == before
 
 
@@ -177,7 +183,7 @@ def test_a_step_that_gives_up(house, page):
     page.click('.culprit a[href="#/entities/valve/east"]')
     page.reads(cause, '[data-key="Latest failures"]')
     page.reads("3 times", '[data-key="Latest failures"]')
-    assert cause in house.says("inspect", "valve", "east")
+    assert cause in house.shows("inspect", "valve", "east")
     assert (house.litres(), house.client.state("valve", "east")) == (before, {"open": False})
 
 
@@ -189,6 +195,7 @@ def test_a_probe_that_sends_garbage(house, page):
     page.reads(r"ERR 17 \xff\xfe", ".evidence")
     latest = json.loads(house.says("stats"))["latest_rejections"][0]
     assert (latest["topic"], latest["sample"]) == ("bed", r"ERR 17 \xff\xfe")
+    assert re.search(r"\bbed\b.*ERR 17", house.shows("stats"))
 
 
 def test_a_valve_worker_that_is_down(house, page):
@@ -204,6 +211,7 @@ def test_a_valve_worker_that_is_down(house, page):
         page.reads("no worker", 'tr[data-key="valve"]')
         pool = json.loads(house.says("stats"))["workers"]["valve"]
         assert (pool["waiting"] > 0, pool["members"]) == (True, [])
+        assert "No worker serves valve, which has" in house.shows("stats")
     finally:
         house.start("valve")
     assert house.once_idle("west") == {"status": "idle", "waterings": 1}
@@ -219,7 +227,7 @@ def test_a_projection_that_has_stopped(house, page):
     house.client.pour(("sensor.record", f"pot-{n % 100}", {"moisture": 50, "celsius": n}) for n in range(1000))
     follow_concern(page, "readers")
     page.reads("behind", 'tr[data-key="reports"]')
-    assert lag() >= 1000
+    assert int(re.search(r"^reports .* ([\d,]+)$", house.shows("stats"), re.M)[1].replace(",", "")) >= 1000
 
     house.start("projection")
     readings = [row["readings"] for zone, row in house.summary().items() if zone.startswith("pot-")]

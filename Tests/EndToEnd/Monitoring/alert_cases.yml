@@ -56,6 +56,19 @@ tests:
           - exp_labels: {job: busbar, name: tanks, severity: warning}
             exp_annotations: {summary: No publisher is connected to the feed tanks.}
 
+  - name: A link is down when no daemon has followed its home for five minutes
+    interval: 1m
+    input_series:
+      - {series: 'busbar_link_connected{job="busbar",instance="a",link="north"}', values: 1x2 0 1 0x8}
+      - {series: 'busbar_link_connected{job="busbar",instance="b",link="north"}', values: 0x13}
+    alert_rule_test:
+      - {eval_time: 9m, alertname: BusbarLinkDown, exp_alerts: []}
+      - eval_time: 11m
+        alertname: BusbarLinkDown
+        exp_alerts:
+          - exp_labels: {job: busbar, link: north, severity: warning}
+            exp_annotations: {summary: The link north does not follow its home.}
+
   - name: A gap is told of for ten minutes, and a count that starts again is none
     interval: 1m
     input_series:

@@ -104,3 +104,10 @@ def test_the_latest_flows_are_filtered_by_plugin_and_status_however_many_reading
     page.open("flows", query="?plugins=lease&status=refused")
     page.sees("td:nth-child(3)", "refused")
     page.sees(".toggles label:has(:checked), option:checked", "A step was refused", "lease")
+
+
+def test_a_timer_that_is_overdue_says_in_its_flow_what_it_waits_for(page):
+    page.bake(send=[{"command": "oven.cool", "key": "right", "after_ms": 1}])
+    page.open("flows", "bake")
+    page.sees(".card > header .badge", "Running")
+    page.sees(".wait", "Waits for a worker.")

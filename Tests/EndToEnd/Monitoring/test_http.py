@@ -11,6 +11,7 @@ import pytest
 import zmq
 from feed_kit import STORE, table
 from harness import ROOT, assert_succeeded, fetch, unused_endpoint, unused_port, wait_until
+from query_model import index, wait_for_indexes
 
 ALERTS = ROOT / "config/alerts.yml"
 MANUAL = ROOT / "docs/monitoring.md"
@@ -21,11 +22,15 @@ WITH_CLIENTS = '[clients.panel]\nuser = "nobody"\nread = [""]\n'
 DATA_READS = {
     "get": {"plugin": "kv", "key": "k"},
     "list": {"plugin": "kv"},
+    "find": {"plugin": "kv", "order": "value"},
+    "count": {"plugin": "kv", "by": "value"},
     "history": {"plugin": "kv", "key": "k"},
+    "inspect": {"plugin": "kv", "key": "k"},
     "changes": {},
     "status": {"id": "first"},
     "trace": {"id": "first"},
     "timers": {},
+    "pending": {},
     "parked": {},
 }
 
@@ -63,7 +68,7 @@ def serve(new_bus):
 
 @pytest.fixture
 def web(serve):
-    return serve(f"[workers.oven]\n{table('tanks', unused_endpoint(), STORE + 'latest = true')}")
+    return serve(f"[workers.oven]\n{table('tanks', unused_endpoint(), STORE + 'latest = true')}\n{index('v', 'value')}")
 
 
 def promtool(*arguments, stdin=None):
@@ -106,6 +111,25 @@ def test_metrics_count_what_happened(web):
     }
     samples = web.samples()
     assert {series: samples[series] for series in expected} == expected
+
+
+def test_metrics_tell_of_indexes_erasures_and_each_plugins_journal(web):
+    client = web.bus.connect()
+    client.must("kv.set", "k", {"value": "x" * 1000})
+    wait_for_indexes(client)
+    samples = web.samples()
+    assert (samples['busbar_index_ready{index="v"}'], samples["busbar_erasures_unfinished"]) == (1, 0)
+    assert samples['busbar_plugin_journal_bytes{plugin="kv"}'] == client.read("stats")["plugin_bytes"]["kv"] > 2000
+
+
+def test_metrics_tell_of_a_group_whatever_it_is_called(web):
+    client, name = web.bus.connect(), 'a "b" \\ é'
+    client.count("a", "b", "c")
+    first, *_ = client.read("consume", group=name, wait_ms=20_000)["deliveries"]
+    client.read("consume", group=name, limit=0, done=[{"delivery": first["delivery"], "park": "Odd."}])
+    promtool("check", "metrics", stdin=web.fetch("/metrics").text)
+    samples, label = web.samples(), r'{group="a \"b\" \\ é"}'
+    assert [samples[f"busbar_group_{each}{label}"] for each in ("lag", "deliveries_out", "changes_parked")] == [3, 2, 1]
 
 
 def test_no_label_carries_a_key_or_a_name_that_a_client_made_up(web):
@@ -156,6 +180,7 @@ def test_every_answer_has_a_strict_content_security_policy(web, path):
 def test_the_api_gives_what_the_bus_commands_do(web):
     client = web.bus.connect()
     client.must("kv.set", "k", {"value": 2**70 + 1}, id="first")
+    wait_for_indexes(client)
     for verb, data in DATA_READS.items():
         assert web.api(verb, data)["result"] == client.read(verb, **data), verb
 
@@ -164,7 +189,19 @@ def test_the_port_changes_nothing(web):
     for method in ["POST", "PUT", "DELETE"]:
         answer = web.fetch("/api/ping", method)
         assert (answer.status, answer.headers["Allow"]) == (405, "GET, HEAD")
-    for verb in ["retry", "discard", "schedule", "unschedule", "forget", "work", "reload"]:
+    for verb in [
+        "retry",
+        "discard",
+        "schedule",
+        "unschedule",
+        "forget",
+        "work",
+        "reload",
+        "put",
+        "erase",
+        "batch",
+        "consume",
+    ]:
         assert web.fetch(f"/api/{verb}").status == 404
     assert web.api("changes", {"consumer": "mine", "after": 0})["error"]["code"] == "bad_data"
     assert web.bus.connect().read("stats")["consumers"] == {}

@@ -6,8 +6,10 @@ from functools import cache, reduce
 
 import pytest
 import zmq
-from harness import ROOT, Bus, Connection, wait_until
+from harness import ROOT, Bus, Connection, unused_endpoint, wait_until
 from jsonschema import Draft202012Validator
+from link_kit import link, status, wait_for_link, wait_for_problem
+from query_model import index, wait_for_indexes
 
 DOCS = ROOT / "proto-docs"
 OVEN = '[workers.oven]\ncommands = ["heat", "unlock"]\nsecret = ["unlock"]\n[retry]\nattempts = 1'
@@ -108,6 +110,8 @@ def test_every_bus_command_and_all_that_is_published_fit_the_schemas(new_bus):
     assert not caller.reply()["flow"]["settled"]
     wait_until(lambda: client.read("stats")["parked"] == 2)
     follow_up, timer = client.read("parked")["parked"]
+    assert client.read("inspect", plugin="oven", key="k")["failures"]
+    assert client.read("status", id=timer["id"])["parked"] and client.read("trace", id="bake")["stuck"]
     client.read("retry", id=follow_up["id"])
     work(reject={"code": "unknown_command", "message": "Ovens cool by themselves."})
     for entry in [follow_up, timer]:
@@ -122,6 +126,10 @@ def test_every_bus_command_and_all_that_is_published_fit_the_schemas(new_bus):
         client.read("get", plugin=plugin, key="k")
         client.read("list", plugin=plugin, prefix="", limit=1)
         client.read("history", plugin=plugin, key="k", limit=1)
+    client.must("kv.delete", "absent", id="idle")
+    for plugin, key in [("lease", "k"), ("kv", "absent")]:
+        assert client.read("history", plugin=plugin, key=key, all=True, limit=1)["entries"][0]["outcome"]
+    client.read("inspect", plugin="counter", key="k")
     client.read("unschedule", name="n")
     wait_until(lambda: len(client.read("changes", consumer="c")["changes"]) == 6)
     page = client.read("list", plugin="kv")
@@ -130,6 +138,30 @@ def test_every_bus_command_and_all_that_is_published_fit_the_schemas(new_bus):
     raw = client.read("get", plugin="oven", key="k", raw=True)
     client.read("put", plugin="oven", key="k", state={"pin": 2}, view={}, state_version=2, expect=raw["version"])
     client.read("changes", raw=True)
+    client.read("changes", since="2001-01-01T00:00:00Z", topic=["kv/", "oven/"], sparse=True)
+    client.read("get", plugin="oven", key="k", at="2999-01-01T00:00:00Z")
+    client.read("find", plugin="counter", where={"value": {"gt": 0, "in": [1, 2]}}, order="value", limit=1)
+    assert client.read("count", plugin="lease", where={"holder": "a"}, by="holder")["groups"]
+    for plugin in ["oven", "lease"]:
+        client.read("erase", plugin=plugin, key="k")
+        client.read("get", plugin=plugin, key="k", raw=True)
+        client.read("history", plugin=plugin, key="k", all=True)
+    assert client.must("oven.heat", "k", id="bake", wait="flow")["erased"]
+    for step in client.read("trace", id="bake")["steps"]:
+        client.read("status", id=step["id"])
+    client.must(
+        "bus.batch",
+        data={"commands": [ADD, {"command": "kv.delete", "key": "j", "expect": 0}]},
+        id="x" * 128,
+        wait="flow",
+    )
+    assert client.ask("bus.batch", data={"commands": [ADD, refused]})["error"]["index"] == 1
+    (delivery,) = client.read("consume", group="g", topic="counter/", start="oldest", wait_ms=15_000)["deliveries"]
+    client.read("consume", group="g", done=[{"delivery": delivery["delivery"], "handled": 1, "park": "Odd."}])
+    client.read("schedule", **ADD, name="n", cron="@daily", zone="Asia/Tokyo")
+    for verb in ["parked", "timers", "stats"]:
+        client.read(verb)
+    client.read("forget", group="g")
 
     results = {name for name in document("reply.schema.json")["$defs"] if name.startswith("bus.")}
     assert client.succeeded == results == set(re.findall(r'"(bus\.\w+)"', json.dumps(document("request.schema.json"))))
@@ -162,6 +194,41 @@ def test_follow_ups_that_wait_or_give_up_fit_the_schemas(new_bus):
     assert client.read("schedule", name="n", command="oven.heat", key="k", after_ms=60_000)["warning"]
 
 
+def test_an_index_and_a_journal_with_holes_fit_the_schemas(new_bus):
+    client = checked(new_bus(index("v", "value") + '[retention]\nplugins.kv.age = "1ms"').up())
+    client.count("a")
+    client.must("kv.set", "k", {"value": 1})
+    wait_until(lambda: client.outcome("changes", after=0) == "gone")
+    assert client.read("changes", limit=1)["sparse"]
+    assert wait_for_indexes(client) == [client.read("find", plugin="kv", order="value")["index"]]
+
+
+def test_links_and_their_copies_fit_the_schemas(new_bus):
+    home = new_bus().up()
+    there = home.connect()
+    there.count("early")
+    client = checked(new_bus(link(home.commands) + link(unused_endpoint(), "south")).up())
+    wait_for_link(client)
+    client.must("gate.add", "north/k", {"amount": 1}, wait="flow", meta={"by": "test"})
+    assert client.ask("gate.add", "north/k", {"amount": 1}, expect=0)["error"]["code"] == "conflict"
+    there.read("erase", plugin="counter", key="early")
+    wait_until(lambda: client.state("gate", "north/early") is None)
+    changes = client.read("changes", raw=True, limit_bytes=1 << 20)["changes"]
+    assert [(change["command"], "origin" in change) for change in changes] == [
+        ("bus.link", True),
+        ("gate.add", True),
+        ("bus.erase", True),
+    ]
+    names = [client.read("get", plugin="gate", key=key)["link"].get("name") for key in ("north/k", "south/k", "k")]
+    assert names == ["north", "south", None]
+    assert "links" in [plugin["served_by"] for plugin in client.read("describe")["plugins"]]
+    assert wait_for_problem(client, "south") and status(client, "south")["last_contact_ms"] is None
+    client.read("schedule", name="n", command="gate.reset", key="south/k", after_ms=0)
+    wait_until(lambda: client.read("pending")["pending"])
+    client.read("inspect", plugin="gate", key="south/k")
+    client.read("forget", link="north")
+
+
 def test_errors_fit_the_schema(new_bus):
     client = checked(new_bus('[workers.oven]\ntimeout = "1ms"').up())
     client.must(**ADD, id="taken")
@@ -171,6 +238,7 @@ def test_errors_fit_the_schema(new_bus):
         "too_large": {"command": "kv.set", "key": "k", "data": {"value": "x" * (1 << 20)}},
         "expired": ADD | {"expires": "2001-01-01T00:00:00Z"},
         "id_reused": ADD | {"key": "other", "id": "taken"},
+        "out_of_order": ADD | {"after": "never"},
         "conflict": ADD | {"expect": 0},
         "refused": ADD | {"data": {"amount": 2**63 - 1}, "wait": "flow"},
         "not_found": {"command": "bus.trace", "data": {"id": "never"}},
@@ -207,7 +275,7 @@ def test_a_listed_clients_traffic_fits_the_schemas(new_bus):
 
 # Values of every type, at and beyond each bound. Lengths are in ASCII, since a schema cannot count bytes.
 PROBES = [
-    *[None, True, -1, 0, 1, 2.0, 2.5, 10_000, 10_001, 60_000, 60_001],
+    *[None, True, -1, 0, 1, 2.0, 2.5, 10_000, 10_001, 60_000, 60_001, 4 << 20, (4 << 20) + 1],
     *[3_155_760_000_000, 3_155_760_000_001, 2**63 - 1, 2**63, -(2**63), -(2**63) - 1],
     *["", "x", "~x", "flow", "a\tb", "a\x9f", "x" * 128, "x" * 129, "x" * 200, "x" * 201],
     *["2999-01-01T00:00:00.5+01:00", "2999-01-01", "Counter.add", "counter.", "counter.add.more"],
@@ -231,19 +299,32 @@ def is_well_formed(client, request):
 def test_the_request_schema_and_the_daemon_agree_on_the_fields(shared):
     client = shared.connect()
     example = {"command": "no.such", "key": "k", "data": {}, "id": "i", "expect": 0, "expires": None, "wait": "commit"}
-    for request in variations(example | {"meta": {}, "expires_ms": 60_000, "age_ms": 0}):
+    for request in variations(example | {"meta": {}, "expires_ms": 60_000, "age_ms": 0, "after": "h"}):
         assert validator("request.schema.json").is_valid(request) == is_well_formed(client, request), request
+
+
+def test_the_request_schema_and_the_daemon_agree_that_a_bus_command_follows_nothing(shared):
+    for after, is_taken in [("h", False), (None, True)]:
+        request = {"command": "bus.ping", "after": after}
+        assert validator("request.schema.json").is_valid(request) == is_taken
+        assert is_well_formed(shared.connect(), request) == is_taken
 
 
 BUS_ARGUMENTS = {
     "ping": {},
-    "get": {"plugin": "kv", "key": "k", "raw": True},
+    "get": {"plugin": "kv", "key": "k", "raw": False, "at": None},
+    "erase": {"plugin": "kv", "key": "erased"},
+    "find": {"plugin": "kv", "prefix": "", "where": {}, "order": "a", "descending": True, "limit": 1},
+    "count": {"plugin": "kv", "prefix": "", "where": {}, "by": "a"},
     "put": {"plugin": "oven", "key": "put", "state": 1, "view": None, "state_version": 1, "expect": 99_999},
-    "list": {"plugin": "kv", "prefix": "", "after": "", "limit": 1},
-    "history": {"plugin": "kv", "key": "k", "before": 1, "limit": 1},
+    "list": {"plugin": "kv", "prefix": "", "after": "", "limit": 1, "limit_bytes": 1},
+    "history": {"plugin": "kv", "key": "k", "before": 1, "limit": 1, "all": None, "since": None, "until": None},
+    "inspect": {"plugin": "kv", "key": "k"},
     "changes": {"after": 0, "consumer": "c", "topic": "", "store": "another", "limit": 1, "wait_ms": 0}
-    | {"term": "another", "readable": ["kv/"], "raw": False},
-    "forget": {"consumer": "c", "client": "c"},
+    | {"term": "another", "readable": ["kv/"], "raw": False, "sparse": False, "since": None, "limit_bytes": 1},
+    "forget": {"consumer": "c", "client": "c", "group": None, "link": None},
+    "batch": {"commands": [ADD]},
+    "consume": {"group": "g", "start": "head", "limit": 0, "lease_ms": 1, "done": []},
     "status": {"id": "i", "client": "c"},
     "trace": {"id": "i", "client": "c"},
     "schedule": {"name": "n", "command": "no.such", "key": "k", "data": {}, "at": None, "after_ms": 1, "every_ms": 1},
@@ -261,6 +342,34 @@ BUS_ARGUMENTS = {
 def test_the_request_schema_and_the_daemon_agree_on_a_bus_commands_arguments(shared, verb, arguments):
     client = shared.connect()
     for data in [None, *variations(arguments)]:
+        request = {"command": f"bus.{verb}", "data": data}
+        assert validator("request.schema.json").is_valid(request) == is_well_formed(client, request), request
+
+
+def test_the_request_schema_and_the_daemon_agree_on_conditions(shared):
+    client, operators = shared.connect(), dict.fromkeys(["eq", "ne", "lt", "lte", "gt", "gte", "contains"], 1)
+    wheres = [{"a": each} for each in [*PROBES, *variations(operators | {"in": [], "exists": True})]]
+    wheres += [{path: 1} for path in ["", ".", "a.", ".a", "a..b", "a.0", "a\\.b", "a\\\\", "a\\", "a\\b"]]
+    wheres += [{"a": {"in": [0] * count}} for count in (1000, 1001)]
+    wheres += [dict.fromkeys(map(str, range(count)), 1) for count in (16, 17)]
+    for where in wheres:
+        request = {"command": "bus.count", "data": {"plugin": "lease", "where": where}}
+        assert validator("request.schema.json").is_valid(request) == is_well_formed(client, request), request
+
+
+def test_the_request_schema_and_the_daemon_agree_on_steps_deliveries_cron_and_what_to_forget(shared):
+    client, step = shared.connect(), {"command": "no.such", "key": "k", "data": {}, "expect": 0}
+    reports = [*variations({"delivery": "old", "handled": 0, "fail": "No.", "park": None, "extend": None})]
+    reports += variations({"delivery": "old", "extend": True, "handled": None, "park": None})
+    plans = variations({"after_ms": None, "every_ms": None, "at": None})
+    for verb, data in [
+        *(("batch", {"commands": [each]}) for each in variations(step)),
+        *(("consume", {"group": "g", "limit": 0, "done": [each]}) for each in reports),
+        *(("schedule", ADD | {"name": "n", "cron": "@yearly"} | each) for each in plans),
+        ("schedule", PLAN | {"zone": "UTC"}),
+        *(("forget", each) for each in variations({"link": "l", "group": None, "consumer": None, "client": None})),
+        *(("forget", each) for each in variations({"group": "absent", "client": None})),
+    ]:
         request = {"command": f"bus.{verb}", "data": data}
         assert validator("request.schema.json").is_valid(request) == is_well_formed(client, request), request
 
