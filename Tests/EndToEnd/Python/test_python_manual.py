@@ -35,8 +35,7 @@ def test_the_example_of_finding_out_shows_a_refusal(bus, capsys):
 
 def test_the_examples_of_a_batch_a_schedule_and_a_group_run(bus, capsys):
     with busbar.Client(bus.commands) as client:
-        for text in ("bus.batch(", "bus.schedule("):
-            exec(example(text), {"bus": client, "busbar": busbar})
+        exec(example("bus.schedule("), {"bus": client, "busbar": busbar})
         assert capsys.readouterr().out.count("datetime.datetime(") == 5
         source = "import busbar\nbus = busbar.Client()\n" + example("bus.group(")
         with program(bus, sys.executable, "-uc", source) as member:

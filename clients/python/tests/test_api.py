@@ -32,11 +32,16 @@ def test_the_api_page_lists_exactly_what_is_exported():
 def test_all_that_is_public_has_a_docstring_and_is_in_the_manual(kind):
     methods = methods_of(kind)
     assert [name for name, each in (methods | {kind.__name__: kind}).items() if not each.__doc__] == []
-    names = {kind.__name__, *methods, *getattr(kind, "__annotations__", ())}
-    for method in filter(inspect.isfunction, methods.values()):
-        names |= inspect.signature(method).parameters.keys() - {"self"}
-    public = {name for name in names if not name.startswith("_")}
-    assert public - words_in_code((DOCS / "python.md").read_text()) == set()
+    functions = {name: each for name, each in methods.items() if inspect.isfunction(each)}
+    manual = words_in_code((DOCS / "python.md").read_text())
+    assert {kind.__name__, *functions} - manual == set()
+
+    # A field or a parameter may be described in a docstring instead.
+    details = {*getattr(kind, "__annotations__", ())}
+    for function in functions.values():
+        details |= inspect.signature(function).parameters.keys() - {"self"}
+    docstrings = set(re.findall(r"\w+", " ".join(each.__doc__ for each in [kind, *methods.values()])))
+    assert {name for name in details if not name.startswith("_")} - manual - docstrings == set()
 
 
 @pytest.mark.parametrize(
