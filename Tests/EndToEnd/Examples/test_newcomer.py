@@ -36,7 +36,7 @@ def publish(repository):
             (repository / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(ROOT / name, repository / name)
     git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
-    for step in ("init", "add .", "commit --no-gpg-sign --message=Release", "tag --no-sign 0.1.0"):
+    for step in ("init", "add .", "commit --no-gpg-sign --message=Release", "tag --no-sign 0.2.0"):
         run(*git, *step.split(), cwd=repository)
     return repository.as_uri()
 
@@ -45,7 +45,7 @@ def test_the_guides_package_passes_its_tests_and_serves_its_route(new_bus, tmp_p
     # SwiftPM names a dependency after the last part of its URL.
     url = publish(tmp_path / "busbar")
     package, files = tmp_path / "shed", files_of_the_guide()
-    assert f'url: "{PLACEHOLDER}", from: "0.1.0"' in files["Package.swift"]
+    assert f'url: "{PLACEHOLDER}", from: "0.2.0"' in files["Package.swift"]
     for path, text in files.items():
         (package / path).parent.mkdir(parents=True, exist_ok=True)
         (package / path).write_text(text.replace(PLACEHOLDER, url))
