@@ -71,6 +71,9 @@ static const struct {
     {"layout.css", (Text){
 #embed "site/layout.css" suffix(, 0)
     }},
+    {"links.js", (Text){
+#embed "site/links.js" suffix(, 0)
+    }},
     {"main.js", (Text){
 #embed "site/main.js" suffix(, 0)
     }},

@@ -7,7 +7,19 @@ import { count, counted } from "./format.js";
 import { inline } from "./json.js";
 import { monitor } from "./monitor.js";
 import { Tail } from "./tail.js";
-import { badge, batchBadge, card, empty, entityLink, flowLink, moment, muted, notice, table } from "./widgets.js";
+import {
+  badge,
+  batchBadge,
+  card,
+  empty,
+  entityLink,
+  flowLink,
+  moment,
+  muted,
+  notice,
+  originBadge,
+  table,
+} from "./widgets.js";
 
 /** The daemon filters by topic only, so a filter by status reads more. */
 const CHANGES_A_READ_BY_STATUS = 500;
@@ -83,7 +95,7 @@ function row(entry) {
   const cells = [
     muted(String(seq)),
     moment(time, { precise: true }),
-    [html("code.command", command), entry.batch && [" ", batchBadge(entry)]],
+    [html("code.command", command), [batchBadge(entry), originBadge(entry)].map((mark) => mark && [" ", mark])],
     entityLink(plugin, key),
     [notices.slice(0, 2).map((each) => notice(each)), notices.length > 2 && muted(`+${notices.length - 2}`)],
     state === null ? badge(entry.erased ? "erased" : "deleted", "bad") : inline(state, 120),

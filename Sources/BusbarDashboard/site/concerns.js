@@ -7,14 +7,16 @@ import { health, isStaffed } from "./monitor.js";
 
 /** For how long a rejected input stays a concern, and from how many unread changes a reader is one. */
 const [REJECTION_MS, FAR_BEHIND] = [600_000, 1000];
+const LINKS_NAMED = 3;
 
 export const refusedFlows = (plugins = []) => address(["flows"], { status: "refused", plugins: plugins.join(",") });
 
 const concern = (kind, tone, text, href, action) =>
   html(`p.concern.${tone}`, { "data-key": kind }, html("span", text), href && html("a", { href }, action));
 
-export const concerns = (stats) =>
-  [daemon, parked, workers, feeds, rejections, readers, givingUp, erasures, refusals].map((check) => check(stats));
+const CHECKS = [daemon, parked, workers, links, feeds, rejections, readers, givingUp, erasures, refusals];
+
+export const concerns = (stats) => CHECKS.map((check) => check(stats));
 
 function daemon() {
   const { tone, advice } = health();
@@ -38,6 +40,27 @@ function workers(stats) {
     const text = `No worker serves ${plugin}, which has ${counted(waiting, "task")} waiting.`;
     return concern(`worker ${plugin}`, "bad", text, address(["workers"]), "See workers");
   });
+}
+
+function links(stats) {
+  const all = Object.entries(stats.links);
+  const troubles = [
+    ...all
+      .filter(([, { problem }]) => problem)
+      .map(([name, { problem }]) => [name, "bad", `The link ${name} is down. ${problem}`]),
+    ...all
+      .filter(([, { connected, lag }]) => connected && lag >= FAR_BEHIND)
+      .map(([name, { lag }]) => [name, "warn", `The link ${name} is ${counted(lag, "change")} behind its home.`]),
+    ...all
+      .filter(([, { skipped }]) => skipped > 0)
+      .map(([name]) => [`${name} skips`, "warn", `The link ${name} has left out keys that are too long here.`]),
+  ];
+  const way = [address(["links"]), "See links"];
+  const more = troubles.length - LINKS_NAMED;
+  return [
+    troubles.slice(0, LINKS_NAMED).map(([name, tone, text]) => concern(`link ${name}`, tone, text, ...way)),
+    more > 0 && concern("links", "warn", `And ${counted(more, "more problem")} with links.`, ...way),
+  ];
 }
 
 function feeds({ subscriptions = {}, role }) {

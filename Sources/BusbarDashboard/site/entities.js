@@ -7,7 +7,8 @@ import { entity } from "./entity.js";
 import { filter, setQuery } from "./filters.js";
 import { count, counted } from "./format.js";
 import { inline, print } from "./json.js";
-import { monitor } from "./monitor.js";
+import { linkBadge } from "./links.js";
+import { isLinked, monitor } from "./monitor.js";
 import { leaves, narrowed, parseFilter } from "./query.js";
 import { card, code, empty, entityLink, failure, field, muted, pager, table } from "./widgets.js";
 
@@ -147,16 +148,19 @@ function entityTable(plugin, entities) {
     .slice(0, FIELDS_SHOWN);
   const shown = [...new Set([...paths.filter((path) => commonest.includes(path)), sort])].filter(Boolean);
   const hasRest = [...uses.keys()].some((path) => !shown.includes(path));
+  const areCopies = isLinked(plugin);
 
   const columns = [
     ["Key", "name", sorter("Key", undefined)],
+    ...(areCopies ? [["Link", "tight"]] : []),
     ["Version", "number.tight"],
     ...shown.map((path) => [path, "field", sorter(code(path), path)]),
     ...(hasRest ? [["State", "rest"]] : []),
   ];
   const rows = entities.map(({ key, version, state }, index) => {
     const values = shown.map((path) => fields[index].has(path) && inline(fields[index].get(path), 40));
-    return { key, cells: [entityLink(plugin, key), muted(String(version)), ...values, inline(state, 200)] };
+    const link = areCopies ? [linkBadge(plugin, key)] : [];
+    return { key, cells: [entityLink(plugin, key), ...link, muted(String(version)), ...values, inline(state, 200)] };
   });
   return table(columns, rows);
 }

@@ -6,6 +6,8 @@ import { html } from "./dom.js";
 import { count, counted, relative, shellWord } from "./format.js";
 import { historyCard, historyControls } from "./history.js";
 import { block, inline, isEmpty } from "./json.js";
+import { linkBadge, staleness } from "./links.js";
+import { isLinked } from "./monitor.js";
 import { plotCard, Readings } from "./plot.js";
 import { parkedCard, repetition } from "./queues.js";
 import { card, empty, failure, flowLink, moment, muted, sender, targetLink, terminal, waiting } from "./widgets.js";
@@ -35,6 +37,7 @@ export function entity(plugin, key, refresh) {
       const { waiting: commands, timers, pending, parked, failures } = seen;
       const busy = `${counted(commands, "command")} from clients ${commands === 1 ? "is" : "are"} waiting or running.`;
       return [
+        isLinked(plugin) && staleness(plugin, key),
         commands > 0 && html("p.concern.info", { "data-key": "waiting" }, busy),
         parked.map(parkedCard),
         html(
@@ -63,7 +66,7 @@ function stateCard(plugin, key, { version, state }) {
   // A key that begins with a dash would be read as a flag.
   const operands = `${key.startsWith("-") ? "-- " : ""}${shellWord(plugin)} ${shellWord(key)}`;
   const command = html("div.padded", terminal(`busbar inspect ${operands}`));
-  return card("State", [present, command], muted(`version ${version}`));
+  return card("State", [present, command], [isLinked(plugin) && linkBadge(plugin, key), muted(`version ${version}`)]);
 }
 
 async function pastCard(plugin, key, at) {

@@ -18,6 +18,7 @@ import {
   moment,
   muted,
   notice,
+  originBadge,
   pager,
 } from "./widgets.js";
 
@@ -73,17 +74,19 @@ function item(entry, [label, tone], ...content) {
       html("code.command", command),
       label && badge(label, tone),
       batchBadge(entry),
+      originBadge(entry),
       html("span.aside", seq && muted(`seq ${seq}`), moment(time, { precise: true }), flowLink(entry)),
     ),
     content,
   );
 }
 
-function particulars(summary, { id, client, cause, meta, data, state }) {
+function particulars(summary, { id, client, cause, origin, meta, data, state }) {
   const pairs = [
     ["Id", code(id)],
     ["Client", client],
     ["Cause", cause && flowLink({ id: cause }, code(cause))],
+    ["Time at home", origin?.time && moment(origin.time, { precise: true })],
     ["Meta", meta && inline(meta, Infinity)],
     ["Data", data ? block(data) : undefined],
     ["State after", state === undefined ? undefined : block(state)],

@@ -13,6 +13,7 @@ import { entities } from "./entities.js";
 import { feeds, rejected } from "./feeds.js";
 import { flows } from "./flows.js";
 import { clock, rate } from "./format.js";
+import { links } from "./links.js";
 import { health, monitor, watch } from "./monitor.js";
 import { overview } from "./overview.js";
 import { plugins } from "./plugins.js";
@@ -32,6 +33,7 @@ const SECTIONS = [
   { path: "consumers", label: "Consumers", view: consumers },
   { path: "rejected", label: "Rejected", view: rejected, counter: "rejected_inputs", tone: "warn" },
   { path: "feeds", label: "Feeds", view: feeds, key: "f" },
+  { path: "links", label: "Links", view: links, key: "l" },
   { path: "pending", label: "Pending", view: pending, counter: "pending", key: "w" },
 ];
 const FAULT_TITLES = { forbidden: "Data is hidden", not_found: "Not found", not_leader: "This is a standby" };
@@ -89,7 +91,7 @@ async function load(page, body) {
 function drawFrame() {
   const { stats, outage, heardAt } = monitor;
   const current = currentSection();
-  const links = SECTIONS.map((section, index) => {
+  const entries = SECTIONS.map((section, index) => {
     const { path, label, counter, tone = "", key = String((index + 1) % 10) } = section;
     const attributes = {
       href: address([path]),
@@ -99,7 +101,7 @@ function drawFrame() {
     const total = stats?.[counter] > 0 && html(`span.badge.${tone}`, rate(stats[counter]));
     return html("a", attributes, html("kbd", { "aria-hidden": "true" }, key), label, total);
   });
-  update(find("aside nav"), links);
+  update(find("aside nav"), entries);
 
   const { label, tone } = health();
   update(find("#health"), html(`span.${tone}`, label));

@@ -115,3 +115,13 @@ const ABSENCE_MS = 10_000;
 export function isStaffed({ out, idle_workers, last_seen_ms }) {
   return out > 0 || idle_workers > 0 || (last_seen_ms !== null && last_seen_ms < ABSENCE_MS);
 }
+
+/** Whether a plugin lives on other buses. */
+export const isLinked = (plugin) => Object.values(monitor.stats.links).some((link) => link.plugin === plugin);
+
+/** The entry of `stats.links` that copies an entity, with its `name`, if there is one. */
+export function linkOf(plugin, key) {
+  return Object.entries(monitor.stats.links)
+    .map(([name, link]) => ({ name, ...link }))
+    .find((link) => link.plugin === plugin && key.startsWith(link.under + link.prefix));
+}

@@ -10,7 +10,13 @@ import { badge, card, code, empty, muted, table } from "./widgets.js";
 
 export const plugins = ([name]) => (name === undefined ? allPlugins() : onePlugin(name));
 
-const server = ({ served_by }) => (served_by === "workers" ? badge("workers", "info") : badge("Swift"));
+const server = ({ served_by }) => (served_by === "swift" ? badge("Swift") : badge(served_by, "info"));
+
+const WHY_NO_COMMANDS = {
+  swift: "Only follow-ups reach it.",
+  workers: "Its workers have announced none.",
+  links: "Its home has described none.",
+};
 
 function allPlugins() {
   return {
@@ -58,10 +64,15 @@ function onePlugin(name) {
       const plugin = plugins.find((candidate) => candidate.name === name);
       if (!plugin) throw new Fault({ code: "not_found", message: `There is no plugin ${JSON.stringify(name)}.` });
       const own = routes.filter(({ from, to }) => from === name || to === name);
-      const hint = plugin.served_by === "workers" ? "Its workers have announced none." : "Only follow-ups reach it.";
+      const homes = html(
+        "p.concern.plain",
+        html("span", "Its entities are copies from other buses, where these commands run."),
+        html("a", { href: address(["links"]) }, "See links"),
+      );
       return [
+        plugin.served_by === "links" && homes,
         plugin.commands.map((command) => commandCard(name, command)),
-        plugin.commands.length === 0 && card(null, empty("No commands", hint)),
+        plugin.commands.length === 0 && card(null, empty("No commands", WHY_NO_COMMANDS[plugin.served_by])),
         own.length > 0 && card("Routes", routeDrawing(own)),
       ];
     },

@@ -4,6 +4,7 @@ import { address, amended, here } from "./address.js";
 import { html } from "./dom.js";
 import { clock, count, counted } from "./format.js";
 import { inline, isEmpty } from "./json.js";
+import { linkOf } from "./monitor.js";
 
 export const badge = (text, tone = "") => html(`span.badge.${tone}`, text);
 export const muted = (...content) => html("span.muted", content);
@@ -113,6 +114,11 @@ export function batchBadge({ batch }) {
   return batch && badge(batch.first === batch.last ? "batch" : `batch ${batch.first} to ${batch.last}`);
 }
 
+/** Marks a change that a link copied, with its seq at the home. */
+export function originBadge({ origin }) {
+  return origin && badge(`from ${origin.link}, seq ${origin.seq}`);
+}
+
 export function notice({ name, data }, { withData = false } = {}) {
   return html("span.notice", badge(name, "info"), withData && !isEmpty(data) && inline(data));
 }
@@ -124,15 +130,22 @@ export function failure({ code: errorCode, reason, message }, detail) {
   return html("p.failure", html(`code.${tone}`, label), " ", detail ? html("span.detail", detail) : message);
 }
 
+/** The daemon says `worker` also of a follow-up that waits for a link's home. */
+function server(followUp) {
+  const link = linkOf(targetOf(followUp), followUp.key);
+  if (link) return html("a", { href: address(["links"]) }, `the link ${link.name}`);
+  return html("a", { href: address(["workers"]) }, "a worker");
+}
+
 const WAITS = {
-  worker: () => html("a", { href: address(["workers"]) }, "a worker"),
+  worker: server,
   retry: () => "a retry",
   turn: () => "its turn",
-  parked: (behind) => html("span.bad", "the parked follow-up ", behind && flowLink({ id: behind }, code(behind))),
+  parked: ({ behind }) => html("span.bad", "the parked follow-up ", behind && flowLink({ id: behind }, code(behind))),
 };
 
 /** What a pending follow-up waits for. */
-export const obstacle = ({ waits_for, behind }) => WAITS[waits_for]?.(behind) ?? waits_for;
+export const obstacle = (followUp) => WAITS[followUp.waits_for]?.(followUp) ?? followUp.waits_for;
 
 /** The same as a sentence, if the follow-up or timer waits at all. */
 export function waiting(followUp) {
