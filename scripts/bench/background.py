@@ -96,22 +96,15 @@ def deaf_clients(daemon: Busbar, count: int) -> Iterator[None]:
             yield
 
 
-@contextmanager
-def scraper(daemon: Busbar) -> Iterator[None]:
-    """Fetches /metrics each second."""
-
-    def scrape() -> None:
-        connection = http.client.HTTPConnection("127.0.0.1", daemon.http_port, timeout=PATIENCE_SECONDS)
-        try:
-            connection.request("GET", "/metrics")
-            response = connection.getresponse()
-            if b"busbar_head_seq" not in response.read():
-                raise BenchError(f"/metrics answered {response.status}, without the metrics.")
-        finally:
-            connection.close()
-
-    with repeating(scrape, every_seconds=1):
-        yield
+def scrape(daemon: Busbar) -> None:
+    connection = http.client.HTTPConnection("127.0.0.1", daemon.http_port, timeout=PATIENCE_SECONDS)
+    try:
+        connection.request("GET", "/metrics")
+        response = connection.getresponse()
+        if b"busbar_head_seq" not in response.read():
+            raise BenchError(f"/metrics answered {response.status}, without the metrics.")
+    finally:
+        connection.close()
 
 
 @contextmanager

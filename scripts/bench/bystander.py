@@ -7,7 +7,7 @@ import uuid
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
-from statistics import median, quantiles
+from statistics import quantiles
 from urllib.parse import urlsplit
 
 import heavy_loads
@@ -20,40 +20,29 @@ from systems import Busbar
 
 ROUND_TRIP_MS = 5
 PAUSE_SECONDS = 0.005
-PERIODS = 1.6
+PERIODS = 2
 
 
 def bystander(rig: Rig) -> Iterator[Row]:
-    loads = dict(heavy_loads.ALL)
+    loads: dict[str, heavy_loads.HeavyLoad] = {"None": Stage.daemon, **heavy_loads.ALL}
     if not heavy_loads.can_replace_hosts():
         print(f"    Leaving out {heavy_loads.LOOK_UP!r}: this user may not make namespaces.", file=sys.stderr)
         del loads[heavy_loads.LOOK_UP]
-    yield from _on_store(rig, "SQLite", nullcontext, loads)
-    yield from _on_store(rig, f"PostgreSQL, {ROUND_TRIP_MS} ms away", partial(_distant_postgres, rig), loads)
-
-
-def _on_store(
-    rig: Rig,
-    name: str,
-    new_store: Callable[[], AbstractContextManager[str | None]],
-    loads: dict[str, heavy_loads.HeavyLoad],
-) -> Iterator[Row]:
+    stores: dict[str, Callable[[], AbstractContextManager[str | None]]] = {
+        "SQLite": nullcontext,
+        "PostgreSQL": partial(_distant_postgres, rig),
+    }
     seconds = PERIODS * rig.sizes.seconds
-    idle_p99_ms = None
-    for label, load in ({"None": Stage.daemon} | loads).items():
-        with new_store() as url, load(Stage(rig, url, seconds)) as daemon:
-            times_ms, failed = _light_client(daemon, rig.sizes.warm_up, seconds)
-        p99_ms = quantiles(times_ms, n=100, method="inclusive")[-1] if len(times_ms) > 1 else times_ms[0]
-        idle_p99_ms = idle_p99_ms or p99_ms
-        yield {
-            "Store": name,
-            "Load": label,
-            "p50, ms": median(times_ms),
-            "p99, ms": p99_ms,
-            "p99 ÷ idle": p99_ms / idle_p99_ms,
-            "Longest, ms": max(times_ms),
-            FAILED: failed,
-        }
+    for label in rig.chosen(loads):
+        row: Row = {"Load": label}
+        failures = 0
+        for store in rig.chosen(stores):
+            with stores[store]() as url, loads[label](Stage(rig, url, seconds)) as daemon:
+                times_ms, failed = _light_client(daemon, rig.sizes.warm_up, seconds)
+            row[store] = quantiles(times_ms, n=100, method="inclusive")[-1] if len(times_ms) > 1 else times_ms[0]
+            print(f"    {store}: the longest wait was {max(times_ms):.1f} ms", file=sys.stderr)
+            failures += failed
+        yield row | {FAILED: failures}
 
 
 @contextmanager

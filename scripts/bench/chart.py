@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 from html import escape
-from itertools import groupby
 
+from compare import rates_in
 from report import cell_text
-from rig import RATE, Row
+from rig import Row
 
 WIDTH, MARGIN, BARS_LEFT, LONGEST_BAR = 760, 24, 270, 400
 HEADER, LINE, BAR, GAP = 80, 22, 16, 18
@@ -30,13 +30,13 @@ def draw(rows: Sequence[Row]) -> str:
         _text(
             MARGIN,
             55,
-            "Busbar and Redis sync before each reply; JetStream does not. Each group has its own scale.",
+            "All but JetStream sync before each reply. Each group has its own scale.",
             "faint",
         ),
     ]
     top = HEADER
-    for (window, keys), group in groupby(rows, key=lambda row: (row["In flight"], row["Keys"])):
-        rates = {str(row["System"]): float(row[RATE]) for row in group}
+    for row in filter(lambda row: "Keys" in row, rows):
+        window, keys, rates = row["In flight"], row["Keys"], rates_in(row)
         shapes.append(_text(MARGIN, top + 13, f"{window:,} in flight", "strong"))
         shapes.append(_text(MARGIN, top + 13 + LINE, "1 key" if keys == 1 else f"{keys:,} keys", "faint"))
         for system, rate in rates.items():

@@ -12,7 +12,7 @@ from statistics import median
 from typing import Any
 
 from processes import PATIENCE_SECONDS, BenchError, free_ports
-from rig import FAILED, Rig, Row
+from rig import FAILED, PEAK, Rig, Row, spread
 
 SENSORS = 10_000
 MOST_MIB = 256
@@ -62,25 +62,23 @@ FEEDS = [
 class Round:
     rate: float
     peak_mib: float
-    missed: int
     failed: int
 
 
 def feeds(rig: Rig) -> Iterator[Row]:
-    wires = {feed.name: _wire(feed, rig.scaled(feed.readings)) for feed in FEEDS}
-    rounds: dict[str, list[Round]] = {feed.name: [] for feed in FEEDS}
+    rounds: dict[str, list[Round]] = {name: [] for name in rig.chosen(feed.name for feed in FEEDS)}
+    wires = {feed.name: _wire(feed, rig.scaled(feed.readings)) for feed in FEEDS if feed.name in rounds}
     for turn in range(rig.sizes.rounds):
         for feed in FEEDS:
-            if turn < feed.rounds:
+            if feed.name in rounds and turn < feed.rounds:
                 rounds[feed.name].append(_pour(rig, feed, wires[feed.name]))
     for name, results in rounds.items():
         rates = [result.rate for result in results]
         yield {
             "Feed": name,
             "Readings/s": median(rates),
-            "Spread, %": round(100 * (max(rates) - min(rates)) / median(rates)) if len(rates) > 1 else "",
-            "Peak MiB": max(result.peak_mib for result in results),
-            "Missed": sum(result.missed for result in results),
+            **spread(rates),
+            PEAK: max(result.peak_mib for result in results),
             FAILED: sum(result.failed for result in results),
         }
     for name, results in rounds.items():
@@ -110,7 +108,7 @@ def _pour(rig: Rig, feed: Feed, wire: list[bytes]) -> Round:
             link.sendall(chunk)
         daemon.process.wait_until(is_done, "store the feed")
         seconds, stored = time.monotonic() - start, daemon.stored()
-        return Round(stored / seconds, daemon.process.peak_mib(), counts()["missed"], readings - stored)
+        return Round(stored / seconds, daemon.process.peak_mib(), readings - stored)
 
 
 def _wire(feed: Feed, readings: int) -> list[bytes]:

@@ -81,9 +81,12 @@ class Generator:
         return sample_of(system, self._command("drain", protocol=system.protocol, port=system.port, **options))
 
     @contextmanager
-    def subscribers(self, daemon: Busbar, count: int, received: list[int]) -> Iterator[None]:
-        """Subscribers to every change. At the end, how many changes they got in all is appended to `received`."""
-        command = self._command("subscribe", port=daemon.changes_port, connections=count)
+    def subscribers(self, daemon: Busbar, count: int, received: list[int], shared_keys: int = 1) -> Iterator[None]:
+        """Subscribers that divide so many counters between them or, by default, each take every change.
+
+        At the end, how many changes they got in all is appended to `received`.
+        """
+        command = self._command("subscribe", port=daemon.changes_port, connections=count, keys=shared_keys)
         with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child:
             if not child.stdout or child.stdout.readline() != b"ready\n":
                 raise BenchError("The subscribers could not connect.")

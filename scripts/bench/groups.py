@@ -9,7 +9,7 @@ from itertools import count
 import systems
 from generator import Load, Sample
 from processes import BenchError
-from rig import MILLION, Rig, Row, median_rate, share, summary
+from rig import MILLION, Rig, Row, median_rate, table
 from systems import Busbar, Redis, request_text
 
 BACKLOG = 300_000
@@ -23,16 +23,17 @@ def drain(rig: Rig) -> Iterator[Row]:
     with rig.busbar() as daemon, systems.redis(rig.data) as redis:
         for system in daemon, redis:
             rig.measure(system, Load(count=rig.scaled(BACKLOG)))
-        for members, limit in (1, LIMIT), (4, LIMIT), (4, 1000):
+        shapes = {"One": (1, LIMIT), "Four": (4, LIMIT), "Large": (4, 1000)}
+        for members, limit in map(shapes.__getitem__, rig.chosen(shapes)):
             results = rig.interleave(
                 {
                     Busbar.name: partial(_drain_busbar, rig, daemon, members, limit),
                     Redis.name: partial(_drain_redis, rig, redis, members, limit),
                 }
             )
-            for name, samples in results.items():
-                row: Row = {"Members": members, "Limit": limit, "System": name, **summary(samples, RATE)}
-                yield row | {"Busbar ÷ this": median_rate(results[Busbar.name]) / median_rate(samples)}
+            rates = {name: median_rate(samples) for name, samples in results.items()}
+            ratio = {"Ratio": rates[Busbar.name] / rates[Redis.name]} if len(rates) > 1 else {}
+            yield {"Members": members, "Limit": limit, **rates, **ratio}
 
 
 def _drain_busbar(rig: Rig, daemon: Busbar, members: int, limit: int) -> Sample:
@@ -86,12 +87,6 @@ def parked(rig: Rig) -> Iterator[Row]:
             daemon.process.start()
             daemon.stored()
         results = rig.interleave(
-            {"free": partial(_drain_busbar, rig, free, 1, LIMIT), "blocked": partial(past_parked, blocked)}
+            {"None": partial(_drain_busbar, rig, free, 1, LIMIT), "One": partial(past_parked, blocked)}
         )
-    for changes, timed_from, samples in (
-        (0, "The start", results["free"]),
-        (behind, "The first other change", results["blocked"]),
-        (behind, "The parking", with_search),
-    ):
-        row: Row = {"Behind a parked change": changes, "Timed from": timed_from, **summary(samples, RATE)}
-        yield row | share(samples, results["free"])
+    return table("Parked", results | ({"One, with skipping": with_search} if with_search else {}), RATE)

@@ -10,9 +10,9 @@ from pathlib import Path
 from statistics import median, quantiles
 
 from processes import BenchError, find_program, output_of, scratch_folder
-from rig import FULL, Rig, Row
+from rig import Rig, Row
 
-SERVERS = {"Redis": "redis-server", "NATS": "nats-server", "PostgreSQL": "postgres"}
+SERVERS = {"Redis": "redis-server", "Tarantool": "tarantool", "NATS": "nats-server", "PostgreSQL": "postgres"}
 LIBRARIES = {"libzmq": "libzmq5", "SQLite": "libsqlite3-0"}
 
 
@@ -31,12 +31,15 @@ def describe(rig: Rig) -> dict[str, str]:
         f" {memory_gib:.0f} GiB of memory, {file_system(rig.data)}",
         "System": f"{platform.freedesktop_os_release()['PRETTY_NAME']}, Linux {_version_in(platform.release())}",
         "Versions": ", ".join(_versions(rig)),
-    } | ({} if rig.sizes.rounds == FULL.rounds else {"Rounds": str(rig.sizes.rounds)})
+        "Rounds": f"{rig.sizes.rounds} of {rig.sizes.seconds:g} s",
+    }
 
 
 def _versions(rig: Rig) -> Iterator[str]:
     """Of all that is installed."""
     yield f"Busbar {_version_in(output_of(rig.binaries / 'busbar', '--version'))}"
+    if rig.baseline:
+        yield f"baseline {_version_in(output_of(rig.baseline / 'busbar', '--version'))}"
     for name, package in LIBRARIES.items():
         with suppress(BenchError, OSError):
             yield f"{name} {_version_in(output_of('dpkg-query', '--show', '--showformat=${Version}', package))}"
@@ -61,4 +64,4 @@ def disk(rig: Rig) -> Iterator[Row]:
             os.fdatasync(probe)
             times_ms.append(1000 * (time.monotonic() - start))
     p99_ms = quantiles(times_ms, n=100, method="inclusive")[-1]
-    yield {"Operation": "Append 4 KiB and sync", "p50, ms": median(times_ms), "p99, ms": p99_ms}
+    yield {"p50, ms": median(times_ms), "p99, ms": p99_ms}

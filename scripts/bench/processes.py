@@ -9,7 +9,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 PATIENCE_SECONDS = 60
@@ -102,7 +102,24 @@ class Process:
         self.wait_until(is_idle, "come to rest")
 
     def wait_for_log(self, text: str) -> None:
-        self.wait_until(lambda: text in self._log.read_text(errors="replace"), "start")
+        self.wait_until(lambda: text in self.log(), "start")
+
+    def log(self) -> str:
+        return self._log.read_text(errors="replace")
+
+    def run_to_end(self, seconds: int) -> float:
+        """Returns the last peak seen, in MiB. The one that `wait4` gives would include the benchmark's own memory."""
+        peak_mib, give_up = 0.0, time.monotonic() + seconds
+        while self._child.poll() is None:
+            if time.monotonic() > give_up:
+                raise self._error(f"did not end within {seconds} s")
+            # A process that is ending has no memory to show.
+            with suppress(BenchError, IndexError):
+                peak_mib = self.peak_mib()
+            time.sleep(0.02)
+        if self._child.returncode != 0:
+            self.require_running()
+        return peak_mib
 
     def memory_mib(self) -> float:
         return self._status_kib("VmRSS") / 1024
@@ -118,10 +135,18 @@ class Process:
             raise self._error("has no CPU clock")
         return time.clock_gettime(clock.value)
 
+    def thread_seconds(self) -> dict[tuple[int, str], float]:
+        """The CPU time of each thread, by its id and name. The first thread's name is "main"."""
+        times = {}
+        for task in Path(f"/proc/{self._child.pid}/task").iterdir():
+            name = "main" if int(task.name) == self._child.pid else (task / "comm").read_text().strip()
+            times[int(task.name), name] = int((task / "schedstat").read_text().split()[0]) / 1e9
+        return times
+
     def _status_kib(self, field: str) -> int:
         self.require_running()
         return int(Path(f"/proc/{self._child.pid}/status").read_text().split(f"{field}:")[1].split()[0])
 
     def _error(self, what: str) -> BenchError:
-        last_lines = self._log.read_text(errors="replace").splitlines()[-15:]
+        last_lines = self.log().splitlines()[-15:]
         return BenchError("\n".join([f"{Path(self._command[0]).name} {what}.", *last_lines]))

@@ -1,16 +1,18 @@
 """Scenarios that search stores of two sizes, and see what indexes, scans and erasures cost other commands."""
 
+import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from itertools import count
 from statistics import median
+from threading import Event
 
 import background
 from generator import Load, Sample
 from processes import BenchError
-from rig import FAILED, MILLION, RATE, Rig, Row, cpu_cost, median_rate, share, summary
+from rig import MILLION, PEAK, Rig, Row, health, median_rate, share, table
 from systems import Busbar, request_text
 
 SIZES = (100_000, MILLION)
@@ -37,26 +39,30 @@ def _orders(rig: Rig, entities: int, settings: str = "") -> Iterator[Busbar]:
 
 
 def find(rig: Rig) -> Iterator[Row]:
-    sizes = [rig.scaled(size) for size in SIZES]
-    yield from _indexed(rig, *sizes)
-    for entities in sizes:
-        yield _scan_and_page(rig, entities)
+    parts = rig.chosen(["Indexed", "Scan"])
+    if "Indexed" in parts:
+        yield from _indexed(rig)
+    if "Scan" in parts:
+        yield from (_scan_and_page(rig, entities) for entities in _sizes(rig))
 
 
-def _indexed(rig: Rig, few: int, many: int) -> Iterator[Row]:
+def _sizes(rig: Rig) -> list[int]:
+    return [rig.scaled(size) for size in rig.chosen(SIZES)]
+
+
+def _indexed(rig: Rig) -> Iterator[Row]:
     def query(start: str) -> dict[str, object]:
         return {"plugin": "kv", "where": {"value.reference": {"gte": start}}, "order": "value.reference", "limit": 100}
 
     load = Load(request_text("bus.find", query("$ID"), None), window=1)
-    with _orders(rig, few, _index()) as small, _orders(rig, many, _index()) as large:
-        for daemon in small, large:
+    with ExitStack() as stack:
+        daemons = {entities: stack.enter_context(_orders(rig, entities, _index())) for entities in _sizes(rig)}
+        for daemon in daemons.values():
             result = daemon.ask("bus.find", **query("8"))
             if result["index"] is None or len(result["entities"]) != 100:
                 raise BenchError("The query did not find 100 entities by the index.")
-        results = rig.interleave({"small": lambda: rig.drive(small, load), "large": lambda: rig.drive(large, load)})
-    for entities, samples in zip((few, many), results.values(), strict=True):
-        row: Row = {"Entities": entities, **summary(samples, "Queries/s")}
-        yield row | cpu_cost(samples) | share(samples, results["small"])
+        results = rig.interleave({entities: partial(rig.drive, daemon, load) for entities, daemon in daemons.items()})
+    return table("Entities", results, "Queries/s")
 
 
 def _scan_and_page(rig: Rig, entities: int) -> Row:
@@ -73,9 +79,9 @@ def _scan_and_page(rig: Rig, entities: int) -> Row:
         return {
             "Entities": entities,
             "Scan, s": median(scans),
-            "Paging in Python, s": median(pagings),
-            "Times as fast": median(pagings) / median(scans),
-            "Peak MiB": daemon.process.peak_mib(),
+            "Python, s": median(pagings),
+            "Ratio": median(pagings) / median(scans),
+            PEAK: daemon.process.peak_mib(),
         }
 
 
@@ -99,14 +105,15 @@ def _page_and_filter(daemon: Busbar) -> list[str]:
 
 def index(rig: Rig) -> Iterator[Row]:
     writes = {"Changes": SET_ORDER, "Stays": request_text("kv.patch", {"patch": {"state": "$ID"}})}
-    for entities in map(rig.scaled, SIZES):
+    for entities in _sizes(rig):
         with _orders(rig, entities) as plain, _orders(rig, entities, _index()) as indexed:
-            for field, request in writes.items():
-                trial = partial(_measure_and_rest, rig, Load(request, keys=entities))
-                results = rig.interleave({"No": partial(trial, plain), "Yes": partial(trial, indexed)})
-                for name, samples in results.items():
-                    row: Row = {"Entities": entities, "The field": field, "Index": name, **summary(samples)}
-                    yield row | cpu_cost(samples) | share(samples, results["No"])
+            for field in rig.chosen(writes):
+                trial = partial(_measure_and_rest, rig, Load(writes[field], keys=entities))
+                results = rig.interleave({"Plain": partial(trial, plain), "Indexed": partial(trial, indexed)})
+                row: Row = {"Entities": entities, "Field": field}
+                row |= {name: median_rate(samples) for name, samples in results.items()}
+                row |= share(results["Indexed"], results["Plain"]) if len(results) > 1 else {}
+                yield row | health([sample for samples in results.values() for sample in samples])
 
 
 def _measure_and_rest(rig: Rig, load: Load, daemon: Busbar) -> Sample:
@@ -117,11 +124,11 @@ def _measure_and_rest(rig: Rig, load: Load, daemon: Busbar) -> Sample:
 
 
 def chores(rig: Rig) -> Iterator[Row]:
-    for entities in map(rig.scaled, SIZES):
+    for entities in _sizes(rig):
         with _orders(rig, entities) as daemon:
-            for load in Load(window=1), Load():
-                for row in _beside_chores(rig, daemon, load):
-                    yield {"Entities": entities, "In flight": load.window, **row}
+            for window in rig.chosen([1, 1000]):
+                for row in _beside_chores(rig, daemon, Load(window=window)):
+                    yield {"Entities": entities, "In flight": window, **row}
 
 
 def _beside_chores(rig: Rig, daemon: Busbar, load: Load) -> Iterator[Row]:
@@ -132,41 +139,34 @@ def _beside_chores(rig: Rig, daemon: Busbar, load: Load) -> Iterator[Row]:
         daemon.process.wait_until_idle()
         return [rig.drive(daemon, load) for _ in range(max(rig.sizes.rounds // 2, 1))]
 
+    works: dict[str, Callable[[Busbar], object]] = {"Scan": _scan, "Indexing": _build_index, "Erasure": _erase}
     before = alone()
-    for name, chore in {"Scans": _scan, "Index builds": _build_index, "Erasures": _erase}.items():
-        samples, seconds = _throughout(rig, daemon, load, chore)
+    for name in rig.chosen(works):
+        samples = _throughout(rig, daemon, load, works[name])
         after = alone()
-        baseline, before = before + after, after
-        p99_ms = median(sample.p99_ms for sample in samples)
-        yield {
-            "Beside": name,
-            "One takes, s": seconds,
-            RATE: median_rate(samples),
-            "Share of the rate alone, %": 100 * median_rate(samples) / median_rate(baseline),
-            "p99, ms": p99_ms,
-            "p99 ÷ alone": p99_ms / median(sample.p99_ms for sample in baseline),
-            "Peak MiB": daemon.process.peak_mib(),
-            FAILED: sum(sample.failed for sample in samples + baseline),
-        }
+        reference, before = before + after, after
+        p99_ratio = median(sample.p99_ms for sample in samples) / median(sample.p99_ms for sample in reference)
+        yield {"Chore": name, **share(samples, reference), "p99 ratio": p99_ratio, **health(samples + reference)}
 
 
-def _throughout(rig: Rig, daemon: Busbar, load: Load, chore: Callable[[Busbar], object]) -> tuple[list[Sample], float]:
-    """Repeats the chore, and drives the load until at least one is done. Also returns the seconds that one took."""
-    seconds: list[float] = []
+def _throughout(rig: Rig, daemon: Busbar, load: Load, chore: Callable[[Busbar], object]) -> list[Sample]:
+    """Repeats the chore, and drives the load until at least one is done."""
+    is_one_done = Event()
 
     def timed() -> None:
         start = time.monotonic()
         try:
             chore(daemon)
         finally:
-            seconds.append(time.monotonic() - start)
+            if not is_one_done.is_set():
+                print(f"    The first chore took {time.monotonic() - start:.2f} s", file=sys.stderr)
+            is_one_done.set()
 
     samples: list[Sample] = []
     with background.repeating(timed, every_seconds=0):
-        while len(samples) < rig.sizes.rounds or not seconds:
+        while len(samples) < rig.sizes.rounds or not is_one_done.is_set():
             samples.append(rig.drive(daemon, load))
-        typical = median(seconds)
-    return samples, typical
+    return samples
 
 
 def _build_index(daemon: Busbar) -> None:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TypedDict
 
 from processes import BenchError
-from rig import Row
+from rig import FAILED, SPREAD, Row
 
 
 class Result(TypedDict):
@@ -49,7 +49,7 @@ def write_page(page: Path, results: dict[str, Result]) -> None:
     setups = _setups_in(text) | {name: _setup_lines(result) for name, result in results.items()}
     blocks = {name: _tables(result["rows"]) for name, result in results.items()} | {"setup": _setups(setups)}
     for name, block in blocks.items():
-        start, end = f"<!-- figures: {name} -->", f"<!-- end: {name} -->"
+        start, end = f"<!-- {name} -->", f"<!-- /{name} -->"
         found = re.search(f"{re.escape(start)}.*?{re.escape(end)}", text, re.DOTALL)
         if not found:
             raise BenchError(f"{page} has no place for the figures: it needs {start} and then {end}.")
@@ -63,7 +63,7 @@ def _setup_lines(result: Result) -> str:
 
 def _setups_in(text: str) -> dict[str, str]:
     """Each scenario's lines, read back from what `_setups` wrote."""
-    groups = re.findall(r"^For (`.*`):\n\n((?:- .*\n)+)", text.partition("<!-- end: setup -->")[0], re.MULTILINE)
+    groups = re.findall(r"^For (`.*`):\n\n((?:- .*\n)+)", text.partition("<!-- /setup -->")[0], re.MULTILINE)
     return {name.strip("`"): lines.rstrip() for names, lines in groups for name in names.split(", ")}
 
 
@@ -80,6 +80,18 @@ def _tables(rows: Sequence[Row]) -> str:
 
 
 def _table(rows: Sequence[Row]) -> str:
-    rules = ["---" if all(isinstance(row[heading], str) for row in rows) else "--:" for heading in rows[0]]
-    lines = [list(rows[0]), rules, *([cell_text(value) for value in row.values()] for row in rows)]
-    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+    cells = [_published(row) for row in rows]
+    rules = ["---" if all(isinstance(row[heading], str) for row in rows) else "--:" for heading in cells[0]]
+    lines = [f"| {' | '.join(row.values())} |" for row in cells]
+    return "\n".join([f"| {' | '.join(cells[0])} |", f"|{'|'.join(rules)}|", *lines])
+
+
+def _published(row: Row) -> dict[str, str]:
+    """The spread joins the rate before it. Failures need no column, since a run that has any is not written."""
+    cells: dict[str, str] = {}
+    for heading, value in row.items():
+        if heading == SPREAD and value != "":
+            cells[next(reversed(cells))] += f" ({value}%)"
+        elif heading not in (SPREAD, FAILED):
+            cells[heading] = cell_text(value)
+    return cells

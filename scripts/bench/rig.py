@@ -1,6 +1,6 @@
 """What every scenario works with: sizes, servers, measuring, and the rows that figures come in."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,8 +16,12 @@ Row = dict[str, str | int | float]
 """Cells by their column's heading. An int is an exact count, and a float is a measurement."""
 
 Found = TypeVar("Found")
+Name = TypeVar("Name", bound=str | int)
 
 RATE = "Commands/s"
+SPREAD = "Spread, %"
+SHARE = "Share, %"
+PEAK = "Peak MiB"
 FAILED = "Failed"
 MILLION = 1_000_000
 
@@ -31,7 +35,7 @@ class Sizes:
     """Of every count of commands, entities and timers."""
 
 
-FULL = Sizes(rounds=5, warm_up=0.5, seconds=2.5, divisor=1)
+FULL = Sizes(rounds=3, warm_up=0.5, seconds=2, divisor=1)
 QUICK = Sizes(rounds=1, warm_up=0.1, seconds=0.5, divisor=200)
 
 
@@ -41,6 +45,22 @@ class Rig:
     data: Path
     sizes: Sizes
     generator: Generator
+    baseline: Path | None = None
+    """Another build's binaries."""
+    rows: Sequence[str] = ()
+    """The names of the rows to measure, in lower case. A text's beginning is enough."""
+
+    def builds(self) -> dict[str, "Rig"]:
+        return ({"Baseline": replace(self, binaries=self.baseline)} if self.baseline else {}) | {"Current": self}
+
+    def chosen(self, names: Iterable[Name]) -> list[Name]:
+        """Those that `rows` asks for, or all if it asks for none of them."""
+
+        def is_chosen(name: Name) -> bool:
+            return name.lower().startswith(tuple(self.rows)) if isinstance(name, str) else str(name) in self.rows
+
+        names = list(names)
+        return list(filter(is_chosen, names)) or names
 
     def scaled(self, count: int) -> int:
         return count // self.sizes.divisor
@@ -79,38 +99,48 @@ class Rig:
         with server as system:
             return self.measure(system, load)
 
-    def interleave(self, trials: Mapping[str, Callable[[], Found]], repeats: int = 1) -> dict[str, list[Found]]:
-        """Runs each trial once a round, and starts each round with the next, so that drift favours none."""
-        names = list(trials)
-        samples: dict[str, list[Found]] = {name: [] for name in names}
-        for turn in range(self.sizes.rounds * repeats):
-            first = turn % len(names)
-            for name in names[first:] + names[:first]:
+    def interleave(self, trials: Mapping[Name, Callable[[], Found]]) -> dict[Name, list[Found]]:
+        """Runs each chosen trial once a round, and starts each round with the next, so that drift favours none."""
+        names = self.chosen(trials)
+        samples: dict[Name, list[Found]] = {name: [] for name in names}
+        for turn in range(self.sizes.rounds):
+            start = turn % len(names)
+            for name in names[start:] + names[:start]:
                 samples[name].append(trials[name]())
         return samples
+
+
+def first(results: Mapping[Name, Found]) -> Found:
+    return next(iter(results.values()))
 
 
 def median_rate(samples: Sequence[Sample]) -> float:
     return median(sample.rate for sample in samples)
 
 
+def spread(rates: Sequence[float]) -> Row:
+    return {SPREAD: round(100 * (max(rates) - min(rates)) / median(rates)) if len(rates) > 1 else ""}
+
+
+def health(samples: Sequence[Sample]) -> Row:
+    return {PEAK: max(sample.peak_mib for sample in samples), FAILED: sum(sample.failed for sample in samples)}
+
+
 def summary(samples: Sequence[Sample], rate_heading: str = RATE) -> Row:
     """The columns that most tables share."""
-    rates = [sample.rate for sample in samples]
-    row: Row = {rate_heading: median(rates)}
-    if len(samples) > 1:
-        row["Spread, %"] = round(100 * (max(rates) - min(rates)) / median(rates))
-    return row | {
-        "p50, ms": median(sample.p50_ms for sample in samples),
-        "p99, ms": median(sample.p99_ms for sample in samples),
-        "Peak MiB": max(sample.peak_mib for sample in samples),
-        FAILED: sum(sample.failed for sample in samples),
-    }
+    return {rate_heading: median_rate(samples), **spread([sample.rate for sample in samples]), **health(samples)}
 
 
-def cpu_cost(samples: Sequence[Sample]) -> Row:
-    return {"CPU, µs each": median(sample.server_cpu_us for sample in samples)}
+def latency(samples: Sequence[Sample]) -> Row:
+    return {"p99, ms": median(sample.p99_ms for sample in samples)}
 
 
-def share(samples: Sequence[Sample], baseline: Sequence[Sample]) -> Row:
-    return {"Share of the first, %": 100 * median_rate(samples) / median_rate(baseline)}
+def share(samples: Sequence[Sample], reference: Sequence[Sample]) -> Row:
+    return {SHARE: 100 * median_rate(samples) / median_rate(reference)}
+
+
+def table(heading: str, results: Mapping[Name, Sequence[Sample]], rate_heading: str = RATE) -> Iterator[Row]:
+    """A row for each trial, with its rate as a share of the first one's if there are several."""
+    for name, samples in results.items():
+        row: Row = {heading: name, **summary(samples, rate_heading)}
+        yield row | (share(samples, first(results)) if len(results) > 1 else {})

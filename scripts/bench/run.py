@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Measures Busbar's speed and memory, beside Redis and NATS JetStream. docs/performance.md has the method."""
+"""Measures Busbar's speed and memory, beside other systems. docs/performance.md has the method."""
 
 import argparse
 import os
@@ -13,6 +13,7 @@ from pathlib import Path
 
 import bystander
 import chart
+import compare
 import feeds
 import groups
 import links
@@ -21,7 +22,9 @@ import queries
 import report
 import scale
 import speed
+import threads
 import web
+import workers
 from generator import Generator
 from processes import BenchError
 from rig import FAILED, FULL, QUICK, Rig, Row
@@ -33,14 +36,14 @@ CHART = ROOT / "docs/images/performance.svg"
 
 SCENARIOS: dict[str, Callable[[Rig], Iterator[Row]]] = {
     "disk": machine.disk,
-    "compare": speed.compare,
+    "compare": compare.compare,
+    "threads": threads.threads,
     "growth": scale.growth,
     "readers": speed.readers,
     "large": speed.large,
     "flow": speed.flow,
     "timers": scale.timers,
     "idle": scale.idle,
-    "metrics": speed.metrics,
     "postgres": speed.postgres,
     "crowd": scale.crowd,
     "bystander": bystander.bystander,
@@ -54,8 +57,10 @@ SCENARIOS: dict[str, Callable[[Rig], Iterator[Row]]] = {
     "batches": speed.batches,
     "http": web.commands,
     "streams": web.streams,
+    "workers": workers.speed,
+    "rehearsal": workers.rehearsal,
     "links": links.speed,
-    "centre": links.memory,
+    "centre": links.capacity,
 }
 
 
@@ -67,19 +72,30 @@ def scenario_names(text: str) -> list[str]:
     return names
 
 
+def seconds(text: str) -> float:
+    if not 0.1 <= float(text) <= 600:
+        raise argparse.ArgumentTypeError("a round takes from 0.1 to 600 seconds")
+    return float(text)
+
+
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, epilog=f"Scenarios: {', '.join(SCENARIOS)}.")
     add = parser.add_argument
     add("--binaries", type=Path, default=BUILD / "release", metavar="DIR", help="where busbar and busbar-testbed are")
+    add("--baseline", type=Path, metavar="DIR", help="where another build's are, for flow, large and timers")
     add("--data", type=Path, default=Path("/var/tmp"), metavar="DIR", help="a folder on the disk to measure")
     add("--only", type=scenario_names, default=list(SCENARIOS), metavar="NAME,...", help="the scenarios to run")
+    add("--row", type=str.lower, action="append", default=[], metavar="NAME", help="only rows so named; repeatable")
+    add("--seconds", type=seconds, metavar="S", help=f"of each round, instead of {FULL.seconds}")
     add("--rounds", type=int, choices=range(1, 100), metavar="N", help=f"instead of {FULL.rounds}")
     add("--quick", action="store_true", help="use tiny sizes, to see that everything runs")
     add("--write", action="store_true", help="then put those scenarios' figures into docs/performance.md and its chart")
     add("--write-only", action="store_true", help="do that without measuring")
     options = parser.parse_args()
-    if options.quick and (options.write or options.write_only):
-        parser.error("the figures of --quick mean nothing, so they cannot be written")
+    if (options.quick or options.row) and (options.write or options.write_only):
+        parser.error("--quick and --row give no whole tables at full size, so their figures cannot be written")
+    if options.baseline and not (options.baseline / "busbar").is_file():
+        parser.error(f"{options.baseline} has no busbar")
     if not (options.write_only or (options.binaries / "busbar").is_file()):
         parser.error(f"{options.binaries} has no busbar; build it, or name its folder with --binaries")
     if not options.data.is_dir():
@@ -90,7 +106,7 @@ def parse_options() -> argparse.Namespace:
 
 
 def measure(rig: Rig, names: list[str], file: Path) -> list[str]:
-    """Saves each scenario's figures as it ends. Returns the names of those that broke off or had a command fail."""
+    """Saves each scenario's figures as it ends, unless it broke off or a command failed. Returns those that did."""
     results, setup, faulty = report.load(file), machine.describe(rig), []
     for name in names:
         print(f"{name}:", flush=True)
@@ -106,10 +122,11 @@ def measure(rig: Rig, names: list[str], file: Path) -> list[str]:
             continue
         if any(row.get(FAILED) for row in rows):
             faulty.append(name)
-        results[name] = {"setup": setup, "rows": rows}
-        report.save(file, results)
-        seconds, load = time.monotonic() - start, os.getloadavg()[0]
-        print(f"    {name} took {seconds:.0f} s, and the load average is {load:.1f}", file=sys.stderr)
+        else:
+            results[name] = {"setup": setup, "rows": rows}
+            report.save(file, results)
+        took, load = time.monotonic() - start, os.getloadavg()[0]
+        print(f"    {name} took {took:.0f} s, and the load average is {load:.1f}", file=sys.stderr)
     return faulty
 
 
@@ -126,19 +143,22 @@ def write(file: Path, names: list[str]) -> None:
 
 def main() -> None:
     options = parse_options()
-    file = BUILD / ("bench-quick.json" if options.quick else "bench.json")
+    file = BUILD / ("bench-partial.json" if options.quick or options.row else "bench.json")
+    faulty: list[str] = []
     if not options.write_only:
         BUILD.mkdir(exist_ok=True)
         _, most_descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_descriptors, most_descriptors))
         sizes = QUICK if options.quick else FULL
-        sizes = replace(sizes, rounds=options.rounds or sizes.rounds)
-        rig = Rig(options.binaries.resolve(), options.data.resolve(), sizes, Generator(BUILD))
-        if faulty := measure(rig, options.only, file):
-            raise BenchError(f"These scenarios had failures: {','.join(faulty)}. The page is unchanged.")
+        sizes = replace(sizes, rounds=options.rounds or sizes.rounds, seconds=options.seconds or sizes.seconds)
+        baseline = options.baseline.resolve() if options.baseline else None
+        rig = Rig(options.binaries.resolve(), options.data.resolve(), sizes, Generator(BUILD), baseline, options.row)
+        faulty = measure(rig, options.only, file)
         print(f"The figures are in {file}")
-    if options.write or options.write_only:
-        write(file, options.only)
+    if (options.write or options.write_only) and (sound := [name for name in options.only if name not in faulty]):
+        write(file, sound)
+    if faulty:
+        raise BenchError(f"These scenarios had failures, and their tables are unchanged: {','.join(faulty)}")
 
 
 if __name__ == "__main__":

@@ -2,38 +2,36 @@
 
 import time
 from collections.abc import Iterator
+from functools import partial
 
 import background
 from generator import Load, Sample
 from processes import BenchError
-from rig import FAILED, MILLION, Rig, Row, cpu_cost, share, summary
+from rig import FAILED, MILLION, PEAK, Rig, Row, latency, share, summary, table
 from systems import Busbar, request_text
+
+SCRAPES = 100
 
 
 def growth(rig: Rig) -> Iterator[Row]:
     """The stores take turns, since a machine's speed can drift by more than their sizes matter."""
-    few, many = (Load(keys=rig.scaled(keys), count=rig.scaled(MILLION)) for keys in (100_000, MILLION))
+    few, many = (Load(keys=rig.scaled(keys), count=rig.scaled(MILLION)) for keys in (100_000, 3 * MILLION))
 
     def on_small_store() -> Sample:
         with rig.busbar() as daemon:
             rig.fill(daemon, few, few.count)
             return rig.measure(daemon, few)
 
-    with rig.busbar() as long, rig.busbar() as wide:
-        rig.fill(long, few, 10 * few.count)
-        rig.fill(wide, many, 10 * many.count)
-        sizes = {"small": (few.count, few.keys), "long": (long.stored(), few.keys), "wide": (wide.stored(), many.keys)}
-        samples = rig.interleave(
-            {"small": on_small_store, "long": lambda: rig.measure(long, few), "wide": lambda: rig.measure(wide, many)}
-        )
-        for name, (changes, entities) in sizes.items():
-            row: Row = {"Stored changes": changes, "Entities": entities}
-            yield row | summary(samples[name]) | share(samples[name], samples["small"])
+    with rig.busbar() as large:
+        rig.fill(large, many, 30 * many.count)
+        entities = {few.count: few.keys, (filled := large.stored()): many.keys}
+        results = rig.interleave({few.count: on_small_store, filled: lambda: rig.measure(large, many)})
+        for changes, row in zip(results, table("Changes", results), strict=True):
+            yield {"Changes": changes, "Entities": entities[changes], **row}
         yield {
-            "Stored changes": wide.stored(),
-            "First answer after kill -9, s": _restart_seconds(wide),
-            "Catch-up, changes/s": _catch_up_rate(wide, rig.scaled(5 * MILLION)),
-            "Peak MiB": wide.process.peak_mib(),
+            "Restart, s": _restart_seconds(large),
+            "Changes read/s": _catch_up_rate(large, rig.scaled(5 * MILLION)),
+            PEAK: large.process.peak_mib(),
         }
 
 
@@ -69,27 +67,30 @@ def _set_timers(rig: Rig, daemon: Busbar, count: int, key: str = "$KEY") -> Samp
 
 
 def timers(rig: Rig) -> Iterator[Row]:
+    builds = rig.builds()
+    for name in rig.chosen(builds):
+        yield {"Build": name, **_hold_timers(builds[name])}
+
+
+def _hold_timers(rig: Rig) -> Row:
     with rig.busbar() as daemon:
         sample = _set_timers(rig, daemon, rig.scaled(MILLION))
-        row: Row = {"Pending timers": daemon.ask("bus.stats")["timers"], "Set per second": sample.rate}
         daemon.kill()
         daemon.process.start()
         if (left := daemon.ask("bus.stats")["timers"]) != sample.succeeded:
             raise BenchError(f"{sample.succeeded:,} timers were set, but {left:,} are pending after a restart.")
         time.sleep(rig.sizes.seconds)
-        yield row | {
-            "Peak MiB": sample.peak_mib,
-            "MiB after a restart": daemon.process.memory_mib(),
-            FAILED: sample.failed,
-        }
+        restarted_mib = daemon.process.memory_mib()
+    return {"Set/s": sample.rate, PEAK: sample.peak_mib, "MiB, restarted": restarted_mib, FAILED: sample.failed}
 
 
 def inspect(rig: Rig) -> Iterator[Row]:
     own_timers = 5
     load = Load(request_text("bus.inspect", {"plugin": "counter", "key": "valve"}, None), window=1)
     with rig.busbar() as few, rig.busbar() as many:
-        others = {"few": rig.scaled(1000), "many": rig.scaled(MILLION)}
-        for daemon, count in (few, others["few"]), (many, others["many"]):
+        daemons = {1000: few, MILLION: many}
+        for others in rig.chosen(daemons):
+            daemon, count = daemons[others], rig.scaled(others)
             daemon.ask("counter.add", "valve", amount=1)
             _set_timers(rig, daemon, own_timers, "valve")
             _set_timers(rig, daemon, count)
@@ -98,28 +99,31 @@ def inspect(rig: Rig) -> Iterator[Row]:
                 raise BenchError(f"{count + own_timers:,} timers were set, but {shown:,} are pending.")
             if len(daemon.ask("bus.inspect", plugin="counter", key="valve")["timers"]) != own_timers:
                 raise BenchError("bus.inspect does not show the entity's timers.")
-        results = rig.interleave({"few": lambda: rig.drive(few, load), "many": lambda: rig.drive(many, load)})
-    for name, samples in results.items():
-        row: Row = {"Other timers": others[name], **summary(samples, "Requests/s")}
-        yield row | cpu_cost(samples) | share(samples, results["few"])
+        results = rig.interleave({others: partial(rig.drive, daemon, load) for others, daemon in daemons.items()})
+    return table("Other timers", results, "Requests/s")
 
 
 def idle(rig: Rig) -> Iterator[Row]:
-    seconds = 4 * rig.sizes.seconds
+    seconds = 5 * rig.sizes.seconds
     with rig.busbar() as daemon:
         time.sleep(rig.sizes.warm_up)
         before = daemon.process.cpu_seconds()
         time.sleep(seconds)
         used = daemon.process.cpu_seconds() - before
-        yield {"Resident MiB": daemon.process.memory_mib(), "CPU, % of one core": 100 * used / seconds}
+        row: Row = {"MiB": daemon.process.memory_mib(), "CPU, %": 100 * used / seconds}
+    with rig.busbar(http=True) as daemon:
+        rig.measure(daemon, Load(count=rig.scaled(100_000)))
+        daemon.process.wait_until_idle()
+        before = daemon.process.cpu_seconds()
+        for _ in range(SCRAPES):
+            background.scrape(daemon)
+        yield row | {"One scrape, CPU ms": 1000 * (daemon.process.cpu_seconds() - before) / SCRAPES}
 
 
 def crowd(rig: Rig) -> Iterator[Row]:
     load = Load(connections=900, window=1)
     samples = []
-    for deaf in 0, 100:
+    for deaf in rig.chosen([0, 100]):
         with rig.busbar() as daemon, background.deaf_clients(daemon, deaf):
-            samples.append(sample := rig.measure(daemon, load, periods=3))
-            dropped = daemon.ask("bus.stats")["dropped_replies"]
-        row: Row = {"Clients": load.connections + deaf, "Never reading": deaf}
-        yield row | summary([sample]) | share([sample], samples[:1]) | {"Replies dropped": dropped}
+            samples.append(sample := rig.measure(daemon, load, periods=4))
+        yield {"Never reading": deaf, **summary([sample]), **latency([sample]), **share([sample], samples[:1])}

@@ -2,9 +2,11 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import socket
+import struct
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -108,6 +110,24 @@ class Redis(System):
         )
 
 
+class Tarantool(System):
+    name = "Tarantool"
+    protocol = "tarantool"
+    add_request = "counter_add $KEY $ID 1"
+
+    def stored(self) -> int:
+        # MessagePack: {type: CALL, sync: 0}, then {function: "journal_length", arguments: []}.
+        call = b"\x82\x00\x0a\x01\x00\x82\x22\xaejournal_length\x21\x90"
+        address = ("127.0.0.1", self.port)
+        with socket.create_connection(address, PATIENCE_SECONDS) as link, link.makefile("rb") as answers:
+            answers.read(128)
+            link.sendall(struct.pack(">BI", 0xCE, len(call)) + call)
+            answer = answers.read(int.from_bytes(answers.read(5)[1:], "big"))
+        if not (found := re.search(rb"length (\d+)", answer)):
+            raise BenchError(f"Tarantool did not give its journal's length: {answer!r}")
+        return int(found[1])
+
+
 class JetStream(System):
     name = "NATS JetStream"
     protocol = "nats"
@@ -175,6 +195,15 @@ def redis(parent: Path) -> Iterator[Redis]:
         server = Redis(process, port)
         server.load_script()
         yield server
+
+
+@contextmanager
+def tarantool(parent: Path) -> Iterator[Tarantool]:
+    (port,) = free_ports(1)
+    command = [find_program("tarantool", "tarantool"), str(Path(__file__).with_name("tarantool.lua")), str(port)]
+    with scratch_folder(parent) as folder, Process(command, folder) as process:
+        process.wait_for_log("The counters are ready")
+        yield Tarantool(process, port)
 
 
 @contextmanager

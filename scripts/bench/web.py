@@ -9,7 +9,7 @@ from pathlib import Path
 import background
 from generator import Load, Sample, sample_of
 from processes import BenchError, find_program
-from rig import Rig, Row, cpu_cost, share, summary
+from rig import Rig, Row, table
 from systems import Busbar
 
 CONNECTIONS = 64
@@ -27,8 +27,7 @@ def commands(rig: Rig) -> Iterator[Row]:
             "HTTP": over_http,
         }
     )
-    for name, samples in results.items():
-        yield {"Over": name, **summary(samples), **cpu_cost(samples), **share(samples, results["ZeroMQ"])}
+    return table("Over", results)
 
 
 def streams(rig: Rig) -> Iterator[Row]:
@@ -36,9 +35,7 @@ def streams(rig: Rig) -> Iterator[Row]:
         with rig.busbar(http_commands=True) as daemon, background.streams(daemon, count):
             return rig.measure(daemon, Load())
 
-    results = rig.interleave({str(count): partial(trial, count) for count in (0, STREAMS)})
-    for name, samples in results.items():
-        yield {"Streams": int(name), **summary(samples), **cpu_cost(samples), **share(samples, results["0"])}
+    return table("Streams", rig.interleave({count: partial(trial, count) for count in (0, STREAMS)}))
 
 
 def _post(rig: Rig, daemon: Busbar) -> Sample:

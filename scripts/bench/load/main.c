@@ -6,10 +6,10 @@
 #include "request.h"
 
 static const char usage[] =
-    "usage: load drive port=N protocol=zmtp|redis|nats request=TEXT [connections=N] [window=N] [keys=N]\n"
+    "usage: load drive port=N protocol=zmtp|redis|tarantool|nats request=TEXT [connections=N] [window=N] [keys=N]\n"
     "                  [in_order=0|1] [count=N | warm_up=SECONDS seconds=SECONDS]\n"
     "       load drain port=N protocol=zmtp|redis group=NAME count=N [connections=N] [window=N]\n"
-    "       load subscribe port=N [connections=N]\n"
+    "       load subscribe port=N [connections=N] [keys=N]\n"
     "In TEXT, $ID stands for a fresh id, $KEY for one of the keys, and $OTHER for one at random.";
 
 static double number(const char *name, const char *text, double least, double most) {
@@ -21,7 +21,7 @@ static double number(const char *name, const char *text, double least, double mo
 }
 
 static const Protocol *protocol_named(const char *name) {
-    const Protocol *all[] = {&zmtp_protocol, &redis_protocol, &nats_protocol};
+    const Protocol *all[] = {&zmtp_protocol, &redis_protocol, &tarantool_protocol, &nats_protocol};
     for (size_t index = 0; index < sizeof all / sizeof *all; index++)
         if (strcmp(all[index]->name, name) == 0) return all[index];
     fail("There is no protocol \"%s\".\n%s", name, usage);

@@ -24,5 +24,6 @@ void drive(const Options *options);
 // Takes `count` changes as the members of a group, one on each connection. A change counts once its report is answered.
 void drain(const Options *options);
 
-// Subscribes to all of Busbar's changes, prints "ready", and counts them until standard input ends.
+// Subscribes to Busbar's changes, prints "ready", and counts them until standard input ends. With more than one key,
+// the connections divide those counters between them. Otherwise each takes every change.
 void subscribe(const Options *options);

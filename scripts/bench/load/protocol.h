@@ -30,8 +30,8 @@ typedef struct {
     bool (*take_deliveries)(Link *link, Span *deliveries);
 } Protocol;
 
-extern const Protocol zmtp_protocol, redis_protocol, nats_protocol;
+extern const Protocol zmtp_protocol, redis_protocol, tarantool_protocol, nats_protocol;
 
-// Greets as a SUB socket, and subscribes to every topic.
-void zmtp_subscribe(Link *link);
+void zmtp_greet_as_subscriber(Link *link);
+void zmtp_subscribe(Link *link, const char *prefix);
 bool zmtp_take_frame(Link *link, Span *frame);

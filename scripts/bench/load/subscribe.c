@@ -16,12 +16,24 @@ static uint64_t take_changes(Link *link) {
     return changes;
 }
 
+// Keys have eight digits, so the first six name a block of a hundred. The blocks are dealt out in turn.
+static void subscribe_to_share(Link *link, const Options *options, uint64_t place) {
+    for (uint64_t block = place; block * 100 < options->keys; block += (uint64_t)options->connections) {
+        char prefix[32];
+        snprintf(prefix, sizeof prefix, "counter/%06" PRIu64, block);
+        zmtp_subscribe(link, prefix);
+    }
+    zmtp_subscribe(link, "bus/");
+}
+
 void subscribe(const Options *options) {
     int watcher = watcher_open();
     Link *links = allocate((size_t)options->connections, sizeof *links);
     for (Link *link = links; link < links + options->connections; link++) {
         *link = link_open(options->port);
-        zmtp_subscribe(link);
+        zmtp_greet_as_subscriber(link);
+        if (options->keys > 1) subscribe_to_share(link, options, (uint64_t)(link - links));
+        else zmtp_subscribe(link, "");
         // The first heartbeat shows that the subscription is in force.
         link_exchange(link);
         watcher_set(watcher, link->socket, EPOLLIN, link);

@@ -43,9 +43,13 @@ static void greet_as(Link *link, const char *socket_type) {
     while (!link_write(link)) {}
 }
 
-void zmtp_subscribe(Link *link) {
-    greet_as(link, "SUB");
-    append_frame(&link->output, 0, (Span){"\1", 1});
+void zmtp_greet_as_subscriber(Link *link) { greet_as(link, "SUB"); }
+
+void zmtp_subscribe(Link *link, const char *prefix) {
+    Buffer body = {0};
+    buffer_print(&body, "\1%s", prefix);
+    append_frame(&link->output, 0, buffer_content(&body));
+    free(body.bytes);
 }
 
 static void greet(Link *link) { greet_as(link, "DEALER"); }
