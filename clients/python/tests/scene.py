@@ -5,7 +5,7 @@ import json
 from busbar import Command
 from busbar._batches import Batch
 from busbar._calls import batch_call, command_call
-from busbar._dispatcher import Dispatcher
+from busbar._dispatcher import _GREETING_TOKEN, Dispatcher
 from busbar._failover import Failure
 from busbar._target import Target
 
@@ -15,10 +15,14 @@ A, B, C = "tcp://a:1", "tcp://b:1", "tcp://c:1"
 class Scene:
     is_looking_up = False
 
-    def __init__(self, *endpoints):
+    def __init__(self, *endpoints, ordered=False):
+        # What the daemon says of itself when the dispatcher greets it. With `None` it is silent.
+        self.greeting = {"bus": "one", "ordered": True} if ordered else {}
+        self.is_greeted = False
         self.now = 100.0
         self.is_reachable = True
         self.is_connecting = False
+        self.is_open = False
         self.opened = []
         self.sent = []
         self.dispatcher = Dispatcher(Target(endpoints or (A,)), self)
@@ -26,12 +30,18 @@ class Scene:
     def open(self, endpoint):
         self.opened.append(endpoint)
         self.is_connecting = True
+        self.is_open = True
 
     def send(self, token, body):
-        self.sent.append((token, json.loads(body)))
+        if token == _GREETING_TOKEN:
+            self.is_greeted = True
+        else:
+            self.sent.append((token, json.loads(body)))
 
     def close(self):
         self.sent.clear()
+        self.is_open = False
+        self.is_greeted = False
         self.is_connecting = False
 
     @property
@@ -73,6 +83,10 @@ class Scene:
             if self.is_connecting and self.is_reachable:
                 self.is_connecting = False
                 self.dispatcher.connected()
+            if self.is_greeted and self.greeting is not None:
+                self.is_greeted = False
+                reply = json.dumps({"ok": True, "result": self.greeting}).encode()
+                self.dispatcher.received(_GREETING_TOKEN, reply, self.now)
             if self.dispatcher.wake_at > end:
                 break
             self.now = max(self.now, self.dispatcher.wake_at)

@@ -16,13 +16,14 @@ from ._errors import (
     Gone,
     IdExpired,
     NotFound,
+    OtherBus,
     Park,
     Refused,
     Timeout,
     Unavailable,
 )
 from ._group import Group
-from ._messages import Change, Command, Entity, Notice, Reply, Schedule
+from ._messages import Change, Command, Entity, LinkStatus, Notice, Origin, Reply, Schedule
 from ._mirror import Mirror
 from ._task import Task
 from ._worker import Worker
@@ -47,9 +48,12 @@ __all__ = [
     "HistoryEntry",
     "IdExpired",
     "Inspection",
+    "LinkStatus",
     "Mirror",
     "NotFound",
     "Notice",
+    "Origin",
+    "OtherBus",
     "Park",
     "Parked",
     "Pending",

@@ -148,9 +148,9 @@ class AsyncClient:
             await asyncio.sleep(ERASURE_CHECK_SECONDS)
         return seq
 
-    def entities(self, plugin: str, prefix: str = "") -> AsyncIterator[Entity]:
-        """Yields the entities whose keys begin with `prefix`, in byte order, a page at a time."""
-        return self._list(_requests.entities(plugin, prefix))
+    def entities(self, plugin: str, prefix: str = "", *, limit_bytes: int | None = None) -> AsyncIterator[Entity]:
+        """Yields the entities whose keys begin with `prefix`, in byte order. See `Client.entities`."""
+        return self._list(_requests.entities(plugin, prefix, limit_bytes))
 
     def find(
         self,
@@ -225,21 +225,27 @@ class AsyncClient:
         consumer: str | None = None,
         until_head: bool = False,
         batch: int = PAGE,
+        limit_bytes: int | None = None,
         on_gone: Callable[[Gone], object] | None = None,
         raw: bool = False,
     ) -> AsyncIterator[Change]:
         """Yields every change whose topic begins with `topic`, in order. See `Client.follow`."""
         place = Place(after, store, term or None, sparse=sparse, since=since)
-        follower = Follower(topic, place, consumer, batch, on_gone, raw, until_head)
+        follower = Follower(topic, place, consumer, batch, on_gone, raw, until_head, limit_bytes)
         while not follower.is_over:
             for change in follower.accept(await self._complete(follower.next_call(self._timeout))):
                 yield change
 
     def mirror(
-        self, plugin: str, prefix: str = "", *, on_change: Callable[[str, Any], object] | None = None
+        self,
+        plugin: str,
+        prefix: str = "",
+        *,
+        on_change: Callable[[str, Any], object] | None = None,
+        limit_bytes: int | None = None,
     ) -> AsyncMirror:
         """A live dictionary of entities' states, for use in `async with`. See `Client.mirror`."""
-        return AsyncMirror(self._complete, self._timeout, plugin, prefix, on_change)
+        return AsyncMirror(self._complete, self._timeout, plugin, prefix, on_change, limit_bytes)
 
     def group(
         self,
@@ -252,6 +258,17 @@ class AsyncClient:
     ) -> AsyncGroup:
         """A consumer group, whose `run` shares a topic's changes with the other members. See `Client.group`."""
         return AsyncGroup(self._complete, Membership(name, topic, start, lease, batch))
+
+    async def forget(
+        self,
+        *,
+        consumer: str | None = None,
+        group: str | None = None,
+        link: str | None = None,
+        client: str | None = None,
+    ) -> None:
+        """Removes a consumer or a group, or has a link begin anew. See `Client.forget`."""
+        await self._ask(_requests.forget(consumer, group, link, client))
 
     async def _ask(self, request: Request[Value]) -> Value:
         return request.read((await self._complete(request.call(self._timeout))).result())

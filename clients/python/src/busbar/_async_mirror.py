@@ -19,8 +19,9 @@ class AsyncMirror(MirrorBase):
         plugin: str,
         prefix: str,
         on_change: Callable[[str, Any], object] | None,
+        limit_bytes: int | None,
     ) -> None:
-        super().__init__(timeout, plugin, prefix, on_change)
+        super().__init__(timeout, plugin, prefix, on_change, limit_bytes)
         self._complete = complete
         self._next_update: asyncio.Future[None] | None = None
 

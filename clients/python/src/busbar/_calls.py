@@ -16,6 +16,9 @@ from ._messages import Command, Reply, new_id, reply_of
 # The margin is for CURVE, and for the fields that each attempt adds.
 FRAME_LIMIT = (8 << 20) - 128
 FLOW_WAIT = 30.0
+# A larger command waits for its turn. It would gain little by going ahead, and cost much if it had to go again.
+_AHEAD_BYTES = 64 << 10
+_ID_LIMIT = 128
 # A longer time-out is as good as none, and might be more than the daemon takes for `expires_ms`.
 _LONGEST_EXPIRY = 10 * 365 * 86_400
 # These are the bus commands whose outcomes are stored under their ids, as those of a plugin's commands are.
@@ -45,6 +48,10 @@ class Call:
 
     token: bytes = b""
     """The envelope frame of the latest attempt, which comes back in front of its reply."""
+    is_out: bool = False
+    """Whether the latest attempt may still get its reply."""
+    went_ahead: bool = False
+    """Whether the latest attempt was sent before its turn."""
     deadline: float = math.inf
     retry_at: float = math.inf
     first_sent_at: float | None = None
@@ -70,16 +77,35 @@ class Call:
     def sends_time_left(self) -> bool:
         return self.has_effect and self.timeout <= _LONGEST_EXPIRY
 
-    def begin_attempt(self, token: bytes, now: float) -> bytes:
-        """Returns the body to send now."""
-        added = b""
+    @property
+    def is_decided(self) -> bool:
+        """Whether it has its reply or error. A call that went ahead keeps that until its turn."""
+        return self.reply is not None or self.error is not None
+
+    def may_follow(self, previous: "Call") -> bool:
+        """Whether this call can be sent now, while the one before it in its entity's line is unanswered."""
+        if self.is_out or self.is_decided or len(self.body) > _AHEAD_BYTES or self._is_batch or previous._is_batch:
+            return False
+        waits_for_flow = previous.command is not None and previous.command.wait != "commit"
+        # With a longer time-out it could still begin after the earlier one's has made it fail.
+        return not waits_for_flow and self.timeout <= previous.timeout and len(str(previous.id)) <= _ID_LIMIT
+
+    @property
+    def _is_batch(self) -> bool:
+        return self.command is not None and self.command.command == "bus.batch"
+
+    def begin_attempt(self, token: bytes, now: float, deadline: float, after: "Call | None" = None) -> bytes:
+        """Returns the body to send now, which is not to begin after `deadline`, nor before `after` has an outcome."""
+        added = b',"after":%b' % encode(after.id) if after else b""
         if self.sends_time_left:
-            added += b',"expires_ms":%d' % max(math.ceil((self.deadline - now) * 1000), 1)
+            added += b',"expires_ms":%d' % max(math.ceil((deadline - now) * 1000), 1)
         if self.first_sent_at is None:
             self.first_sent_at = now
         if self.has_effect and self.unanswered:
             added += b',"age_ms":%d' % math.ceil((now - self.first_sent_at) * 1000)
         self.token = token
+        self.is_out = True
+        self.went_ahead = after is not None
         self.unanswered += 1
         return b"%b%b}" % (self.body[:-1], added) if added else self.body
 

@@ -200,9 +200,9 @@ class Client:
             time.sleep(ERASURE_CHECK_SECONDS)
         return seq
 
-    def entities(self, plugin: str, prefix: str = "") -> Iterator[Entity]:
-        """Yields the entities whose keys begin with `prefix`, in byte order, a page at a time."""
-        return self._list(_requests.entities(plugin, prefix))
+    def entities(self, plugin: str, prefix: str = "", *, limit_bytes: int | None = None) -> Iterator[Entity]:
+        """Yields the entities whose keys begin with `prefix`, in byte order, in pages of about `limit_bytes`."""
+        return self._list(_requests.entities(plugin, prefix, limit_bytes))
 
     def find(
         self,
@@ -294,6 +294,7 @@ class Client:
         consumer: str | None = None,
         until_head: bool = False,
         batch: int = PAGE,
+        limit_bytes: int | None = None,
         on_gone: Callable[[Gone], object] | None = None,
         raw: bool = False,
     ) -> Iterator[Change]:
@@ -310,21 +311,30 @@ class Client:
             consumer: A name under which the daemon remembers the place. It moves once a whole batch was handled, so
                 after a crash up to `batch` changes come again.
             until_head: Ends at the head of when it began, and leaves a consumer's place there. Default: no end.
+            limit_bytes: A batch ends once it has this many bytes, which suits a slow line. Default: 4 MiB.
             on_gone: Called when changes have been lost to pruning or a rewind. Following then goes on from the oldest
                 change left. Without it, `Gone` is raised.
             raw: Adds each command's data and the whole state. It needs the right `repair` in place of `read`.
         """
         place = Place(after, store, term or None, sparse=sparse, since=since)
-        follower = Follower(topic, place, consumer, batch, on_gone, raw, until_head)
+        follower = Follower(topic, place, consumer, batch, on_gone, raw, until_head, limit_bytes)
         while not follower.is_over:
             yield from follower.accept(self._complete(follower.next_call(self._timeout)))
 
-    def mirror(self, plugin: str, prefix: str = "", *, on_change: Callable[[str, Any], object] | None = None) -> Mirror:
+    def mirror(
+        self,
+        plugin: str,
+        prefix: str = "",
+        *,
+        on_change: Callable[[str, Any], object] | None = None,
+        limit_bytes: int | None = None,
+    ) -> Mirror:
         """A live dictionary of the states of the entities whose keys begin with `prefix`, for use in `with`.
 
         `on_change(key, state)` is called for each entity at the start and for each change, with `None` for a deletion.
+        `limit_bytes` is as in `follow`.
         """
-        return Mirror(self._complete, self._timeout, plugin, prefix, on_change)
+        return Mirror(self._complete, self._timeout, plugin, prefix, on_change, limit_bytes)
 
     def group(
         self,
@@ -344,6 +354,25 @@ class Client:
             batch: The most changes to take at once. A slow handler gets fewer anyway.
         """
         return Group(self._complete, Membership(name, topic, start, lease, batch))
+
+    def forget(
+        self,
+        *,
+        consumer: str | None = None,
+        group: str | None = None,
+        link: str | None = None,
+        client: str | None = None,
+    ) -> None:
+        """Removes a consumer or a group, or has a link begin anew with whichever bus is at its endpoints.
+
+        Args:
+            link: It is for admins.
+            client: The listed client whose consumer it is, for an admin.
+
+        Raises:
+            NotFound: There is none of that name.
+        """
+        self._ask(_requests.forget(consumer, group, link, client))
 
     def _ask(self, request: Request[Value]) -> Value:
         return request.read(self._complete(request.call(self._timeout)).result())

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from ._errors import BusError, error_of
 from ._json import Object, parse_time
-from ._messages import Notice, Reply, notices_of, reply_of
+from ._messages import Notice, Origin, Reply, notices_of, origin_of, reply_of
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -123,6 +123,7 @@ class HistoryEntry:
         data: Its arguments, unless they are secret.
         error: Its refusal.
         erased: Whether an erasure has taken what it held.
+        origin: Where a link copied its change from.
     """
 
     time: datetime
@@ -139,6 +140,7 @@ class HistoryEntry:
     flow: str | None = None
     meta: dict[str, str] = field(default_factory=dict)
     erased: bool = False
+    origin: Origin | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -293,6 +295,7 @@ def history_entry_of(entry: Object) -> HistoryEntry:
         flow=entry.get("flow"),
         meta=entry.get("meta", {}),
         erased=entry.get("erased", False),
+        origin=origin_of(entry),
     )
 
 

@@ -42,7 +42,7 @@ class Forbidden(BusError):
 
 
 class NotFound(BusError):
-    """A bus command named a plugin, consumer, schedule, flow or parked id that does not exist."""
+    """A bus command named a plugin, consumer, group, link, schedule, flow or parked id that does not exist."""
 
 
 class Expired(BusError):
@@ -118,6 +118,10 @@ class Timeout(Unavailable):
 
     Otherwise it may or may not have been: send it again with `id` to learn which.
     """
+
+
+class OtherBus(BusError):
+    """The client's endpoints lead to two different buses. A command may have been applied on the first."""
 
 
 class Park(Exception):

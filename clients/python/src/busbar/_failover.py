@@ -20,6 +20,7 @@ class Failure(Enum):
     DROPPED = auto()
     SILENT = auto()
     STANDBY = auto()
+    OTHER_BUS = auto()
 
 
 def backoff(failures: int) -> float:
@@ -109,3 +110,5 @@ class Failover:
                 return f"{endpoint} is silent. Is the daemon frozen, or the network down?"
             case Failure.STANDBY:
                 return f"{endpoint} is a standby."
+            case Failure.OTHER_BUS:
+                return f"{endpoint} is another bus."

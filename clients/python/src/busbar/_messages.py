@@ -78,6 +78,30 @@ class Reply:
     context: Any = None
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class LinkStatus:
+    """How fresh the copy of an entity that lives on another bus is.
+
+    Attributes:
+        name: The link's name, or `None` if no link covers the key any more.
+        connected: Whether the link is following its home. If not, the copy may be old.
+        last_contact: The seconds since the home answered, or `None` if it has not yet.
+    """
+
+    name: str | None
+    connected: bool
+    last_contact: float | None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Origin:
+    """The link that copied a change, and that change's seq and time at home."""
+
+    link: str
+    seq: int
+    time: datetime
+
+
 @dataclass(frozen=True, slots=True)
 class Entity:
     """An entity as it was read. One that does not exist has version 0 and the state `None`.
@@ -87,6 +111,7 @@ class Entity:
         view: After a raw read, what clients see, if that is not the whole state.
         state_version: After a raw read, the version of the state's format.
         erasing: After a raw read, whether the bytes of an erasure are still being overwritten.
+        link: After `get` of a linked entity, how fresh the copy is. It does not count in comparisons.
     """
 
     key: str
@@ -95,6 +120,7 @@ class Entity:
     view: Any = None
     state_version: int | None = None
     erasing: bool = False
+    link: LinkStatus | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -114,6 +140,7 @@ class Change:
         flow: For an undelayed follow-up, the id of its flow's first command.
         batch: The seqs of the first and the last change of the batch that it is part of.
         erased: Whether an erasure has taken its state, notices, meta and data.
+        origin: Where a link copied it from.
         data: In a raw change, the command's arguments, unless they are secret.
         whole: In a raw change, the whole state, if `state` is only a view of it.
         state_version: In a raw change, the version of the state's format.
@@ -137,6 +164,7 @@ class Change:
     meta: dict[str, str]
     batch: tuple[int, int] | None = None
     erased: bool = False
+    origin: Origin | None = None
     data: dict[str, Any] | None = None
     whole: Any = None
     state_version: int | None = None
@@ -180,7 +208,19 @@ def reply_of(reply: Object) -> Reply:
 
 def entity_of(key: str, found: Object) -> Entity:
     raw = {name: found[name] for name in ("view", "state_version", "erasing") if name in found}
-    return Entity(key, found["version"], found["state"], **raw)
+    link = _link_status_of(found["link"]) if "link" in found else None
+    return Entity(key, found["version"], found["state"], link=link, **raw)
+
+
+def _link_status_of(link: Object) -> LinkStatus:
+    last_contact = None if link["last_contact_ms"] is None else link["last_contact_ms"] / 1000
+    return LinkStatus(name=link.get("name"), connected=link["connected"], last_contact=last_contact)
+
+
+def origin_of(change: Object) -> Origin | None:
+    if (origin := change.get("origin")) is None:
+        return None
+    return Origin(link=origin["link"], seq=origin["seq"], time=parse_time(origin["time"]))
 
 
 def schedule_of(result: Object) -> Schedule:
@@ -207,6 +247,7 @@ def change_of(change: Object, page: Object) -> Change:
         meta=change.get("meta", {}),
         batch=(change["batch"]["first"], change["batch"]["last"]) if "batch" in change else None,
         erased=change.get("erased", False),
+        origin=origin_of(change),
         data=change.get("data"),
         whole=change.get("whole"),
         state_version=change.get("state_version"),

@@ -22,8 +22,9 @@ class Mirror(MirrorBase):
         plugin: str,
         prefix: str,
         on_change: Callable[[str, Any], object] | None,
+        limit_bytes: int | None,
     ) -> None:
-        super().__init__(timeout, plugin, prefix, on_change)
+        super().__init__(timeout, plugin, prefix, on_change, limit_bytes)
         self._complete = complete
         self._updated = threading.Condition()
         self._stopping = threading.Event()

@@ -11,7 +11,7 @@ from ._calls import Call, bus_call
 from ._errors import Gone, Unavailable
 from ._json import Object, is_same
 from ._readers import Place, check_callback, log, poll_wait_ms
-from ._requests import PAGE, entities
+from ._requests import PAGE, entities, given
 
 
 class MirrorBase(Mapping[str, Any]):
@@ -22,13 +22,19 @@ class MirrorBase(Mapping[str, Any]):
     """
 
     def __init__(
-        self, timeout: float, plugin: str, prefix: str, on_change: Callable[[str, Any], object] | None
+        self,
+        timeout: float,
+        plugin: str,
+        prefix: str,
+        on_change: Callable[[str, Any], object] | None,
+        limit_bytes: int | None,
     ) -> None:
         check_callback("on_change", on_change)
         self._timeout = timeout
         self._plugin = plugin
         self._prefix = prefix
         self._on_change = on_change
+        self._limit_bytes = limit_bytes
         self._process = os.getpid()
         self._shown: Object = {}
         # It is held while a batch is applied. It is re-entrant for a signal handler that reads during a read.
@@ -124,7 +130,7 @@ class MirrorBase(Mapping[str, Any]):
 
     def _start_over(self) -> None:
         self._snapshot: Object | None = {}
-        self._listing = entities(self._plugin, self._prefix)
+        self._listing = entities(self._plugin, self._prefix, self._limit_bytes)
         self._place: Place | None = None
         self._listed_at = 0
         self._part_of_batch: list[Object] = []
@@ -133,7 +139,8 @@ class MirrorBase(Mapping[str, Any]):
         if self._place is None or not self._listing.is_over:
             return self._listing.next_call(self._timeout, ends_if_refused=self._is_filled)
         wait_ms = poll_wait_ms(self._timeout) if self._snapshot is None else 0
-        arguments = {"topic": f"{self._plugin}/{self._prefix}", "limit": PAGE, "wait_ms": wait_ms}
+        topic = f"{self._plugin}/{self._prefix}"
+        arguments = given(topic=topic, limit=PAGE, limit_bytes=self._limit_bytes, wait_ms=wait_ms)
         return bus_call("changes", arguments | self._place.arguments(), self._timeout, ends_if_refused=self._is_filled)
 
     def _accept(self, call: Call) -> None:

@@ -72,10 +72,11 @@ class Follower:
         on_gone: Callable[[Gone], object] | None,
         raw: bool,
         until_head: bool,
+        limit_bytes: int | None,
     ) -> None:
         check_callback("on_gone", on_gone)
         topics = topic if isinstance(topic, str) else list(topic)
-        self._arguments = given(topic=topics, consumer=consumer, limit=batch, raw=raw)
+        self._arguments = given(topic=topics, consumer=consumer, limit=batch, limit_bytes=limit_bytes, raw=raw)
         self._place = place
         self._on_gone = on_gone
         self._has_started = False

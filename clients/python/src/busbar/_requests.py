@@ -110,8 +110,9 @@ def erase(plugin: str, key: str, id: str | None) -> Request[int]:
     return Request("erase", {"plugin": plugin, "key": key}, _seq_of, id)
 
 
-def entities(plugin: str, prefix: str) -> Listing[Entity]:
-    return Listing("list", {"plugin": plugin, "prefix": prefix}, "entities", _listed_entity_of)
+def entities(plugin: str, prefix: str, limit_bytes: int | None) -> Listing[Entity]:
+    arguments = given(plugin=plugin, prefix=prefix, limit_bytes=limit_bytes)
+    return Listing("list", arguments, "entities", _listed_entity_of)
 
 
 def find(
@@ -140,6 +141,13 @@ def history(plugin: str, key: str, all: bool, since: datetime | None, until: dat
 
 def inspect(plugin: str, key: str) -> Request[Inspection]:
     return Request("inspect", {"plugin": plugin, "key": key}, inspection_of)
+
+
+# Readers
+
+
+def forget(consumer: str | None, group: str | None, link: str | None, client: str | None) -> Request[None]:
+    return Request("forget", given(consumer=consumer, group=group, link=link, client=client), _nothing)
 
 
 # Flows

@@ -30,6 +30,12 @@ class Curve:
 class Target:
     endpoints: tuple[str, ...]
     curve: Curve | None = None
+    # All of a client's connections share this. Its threads need no lock for `setdefault`.
+    _reached: dict[str, tuple[str, str]] = field(default_factory=dict, compare=False, repr=False)
+
+    def first_bus(self, name: str, endpoint: str) -> tuple[str, str]:
+        """The name and the endpoint of the bus that the client reached first, which may be this one."""
+        return self._reached.setdefault("first", (name, endpoint))
 
     def curve_for(self, endpoint: str) -> Curve | None:
         """The daemon knows an ipc peer by its user, and speaks CURVE only over tcp."""
