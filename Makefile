@@ -76,7 +76,6 @@ format: $(VENV)/ready
 bench: build $(VENV)/ready
 	@scripts/need bench
 	$(VENV)/bin/python scripts/bench/run.py --binaries $(RELEASE) $(BENCH_FLAGS)
-	$(VENV)/bin/python scripts/bench/python_worker.py
 
 simulate: build
 	$(RELEASE)/busbar-simulate $(SEEDS)
