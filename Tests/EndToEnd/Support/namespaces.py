@@ -30,3 +30,7 @@ def with_hosts(file):
 
 def as_first_process():
     return _if_allowed("unshare", "--pid", "--fork", "--kill-child")
+
+
+def without_network():
+    return _if_allowed("unshare", "--net")
