@@ -1,6 +1,6 @@
 """Writes the stores that every later version must open, and the answers that it must give from them.
 
-    python3 Tests/Stores/write_fixture.py Tests/Stores/format-1
+    python3 Tests/Stores/write_fixture.py Tests/Stores/format-2
 
 Run it once for each new format. The folder of a format that has been released never changes.
 """
@@ -10,11 +10,13 @@ import shutil
 import sqlite3
 import sys
 import tempfile
+import time
 from contextlib import closing
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "EndToEnd/Support"))
 
+import additions
 from harness import Bus, wait_until
 from postgres import Server
 
@@ -44,6 +46,7 @@ def write_era(bus, era):
     ask("kv.set", "caf\u00e9", {"value": {"text": "\0\U0001f370", "digits": 10**30, "nothing": None}})
     ask("kv.set", "large", {"value": "x" * 600})
     ask("kv.set", "deleted", {"value": 1})
+    time.sleep(0.002)  # So that a read of the past can tell the two changes apart.
     ask("kv.delete", "deleted")
     ask("kv.delete", "absent")
     ask("kv.set", "expiring", {"value": 1, "ttl_ms": CENTURY_MS})
@@ -69,9 +72,9 @@ def write_era(bus, era):
 
 
 def write_store(bus, store):
-    """Returns the store's name, and requests with their replies."""
-    client = bus.up().connect()
-    wait_until(lambda: client.read("ping")["role"] == "leader")
+    """Returns requests whose replies must stay the same."""
+    bus.write_config(store + SETTINGS)
+    client = bus.up().connect_once_leading()
     client.must("counter.add", "pruned", {"amount": 5})
     client.read("changes", consumer="audit", after=1)
     requests = write_era(bus, "rows")
@@ -90,27 +93,30 @@ def write_store(bus, store):
         reads += [(verb, {"plugin": "kv", "key": f"{era}/deleted"}) for verb in ("get", "history")]
     reads += [("trace", {"id": request["id"]}) for request in requests if request["command"] == "oven.heat"]
     requests += [{"command": f"bus.{verb}", "data": data} for verb, data in reads]
+    return requests
+
+
+def note_answers(bus, requests):
+    """Returns the store's name, and the requests with their replies. It stops the daemon."""
+    client = bus.connect()
     exchanges = [{"request": request, "reply": client.ask(**request)} for request in requests]
     for exchange in exchanges:
         if isinstance(result := exchange["reply"].get("result"), dict):
-            result.pop("store", None)
+            for passing in ("store", "term", "link"):
+                result.pop(passing, None)
     stats = client.read("stats")
     assert bus.down() == 0
     gauges = {name: stats[name] for name in ("head", "oldest", "pending", "timers", "parked", "consumers")}
     return {"store": stats["store"], "stats": gauges, "exchanges": exchanges}
 
 
-def main(target):
+def write_folder(target, write, **answers):
     target.mkdir(parents=True, exist_ok=True)
-    answers = {"settings": SETTINGS, "catalog": CATALOG}
     with Server() as server:
         for kind, store in (("sqlite", ""), ("postgres", server.store("busbar"))):
             with tempfile.TemporaryDirectory() as folder:
-                bus = Bus(folder, store + SETTINGS)
-                try:
-                    answers[kind] = write_store(bus, store)
-                finally:
-                    bus.dispose()
+                with Bus(folder) as bus:
+                    answers[kind] = note_answers(bus, write(bus, store))
                 if kind == "sqlite":
                     with closing(sqlite3.connect(bus.data / "busbar.db")) as database:
                         database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
@@ -123,4 +129,5 @@ def main(target):
 if __name__ == "__main__":
     if len(sys.argv) != 2:
         sys.exit(__doc__)
-    main(Path(sys.argv[1]))
+    write_folder(Path(sys.argv[1]), write_store, settings=SETTINGS, catalog=CATALOG)
+    write_folder(Path(sys.argv[1]) / "additions", additions.write_store, settings=additions.SETTINGS)
