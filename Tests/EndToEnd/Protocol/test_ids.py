@@ -73,8 +73,12 @@ def test_the_command_line_does_not_double_a_command_whose_reply_and_id_are_lost(
     relay.bind(relay_at)
     where = {"BUSBAR_CONNECT": f"{relay_at},{bus.commands}"}
     with running(bus, "send", "counter.add", "till", "amount=1", "--timeout", "60s", env=where) as sender:
-        request = json.loads(relay.recv_multipart()[-1])
-        client.must(**request)
+        while True:
+            *envelope, body = relay.recv_multipart()
+            answer = client.must(**(request := json.loads(body)))
+            if request["command"] != "bus.ping":
+                break
+            relay.send_multipart([*envelope, json.dumps(answer).encode()])
         crowd_out(client, request["id"])
         relay.close()
         reply = json.loads(sender.communicate(timeout=60)[0])
