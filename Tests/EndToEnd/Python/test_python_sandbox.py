@@ -1,19 +1,21 @@
 """One set of scenarios runs in `Sandbox` and on the daemon. All that a test could see of them must be the same."""
 
-import importlib
 import re
 import time
 from collections import defaultdict
 from contextlib import suppress
+from dataclasses import fields
+from functools import partial
 
 import pytest
 from harness import wait_until
-from python_kit import busbar, serving
-
-Sandbox = importlib.import_module("busbar.testing").Sandbox
+from python_kit import Sandbox, busbar, serving
 
 SETTINGS = "[workers.panel]\n[workers.fan]\n[workers.dead]"
 HOUR = 3600
+ENTITIES = [("panel", "p"), ("panel", "q"), *((plugin, "k") for plugin in ("fan", "counter", "kv", "lease"))]
+# These come from the clock, from chance, or from the order in which different entities' commands happen to run.
+UNREPEATABLE = {"id", "cause", "flow", "behind", "time", "due", "seq", "prev", "version", "batch", "store"}
 
 
 def new_workers():
@@ -60,11 +62,26 @@ def timeless(state):
     return state
 
 
+def repeatable(value):
+    """All of one of the client's values that two runs must agree on. Of the rest it keeps only whether it is there."""
+    if isinstance(value, busbar.BusError):
+        return value.code, getattr(value, "reason", None), value.retry
+    if isinstance(value, list | tuple):
+        return [repeatable(each) for each in value]
+    if isinstance(value, dict):
+        members = ((name, each) for name, each in timeless(value).items() if name not in ("term", "message"))
+        return {name: bool(each) if name in UNREPEATABLE else repeatable(each) for name, each in members}
+    if hasattr(value, "__dataclass_fields__"):
+        return repeatable({field.name: getattr(value, field.name) for field in fields(value)})
+    return value
+
+
 class InSandbox:
     def __init__(self):
         self.box = Sandbox(*new_workers(), built_ins=["counter", "kv", "lease"], expect_failures=True)
         self.send, self.advance, self.state = self.box.send, self.box.advance, self.box.state
         self.erase, self.batch = self.box.erase, self.box.batch
+        self.client, self.follow = self.box, self.box.follow
 
     def retry(self):
         self.box.retry(self.box.parked[0])
@@ -83,6 +100,7 @@ class OnDaemon:
     def __init__(self, client):
         self.client, self.send, self.advance = client, client.send, time.sleep
         self.erase, self.batch = client.erase, client.batch
+        self.follow = partial(client.follow, after=0, until_head=True)
 
     def state(self, plugin, key):
         return self.client.get(plugin, key, raw=True).state
@@ -152,6 +170,30 @@ def erase(plugin, key):
         world.erase(plugin, key)
 
     return step
+
+
+def schedule(name, command, data=None, **when):
+    def step(world):
+        try:
+            return bool(world.client.schedule(name, command, "k", data, **when).warning)
+        except busbar.BusError as error:
+            return error.code
+
+    return step
+
+
+def unschedule(name):
+    def step(world):
+        try:
+            return world.client.unschedule(name)
+        except busbar.BusError as error:
+            return error.code
+
+    return step
+
+
+def failures_of(plugin, key):
+    return lambda world: repeatable(world.client.inspect(plugin, key).failures)
 
 
 def together(*steps):
@@ -229,6 +271,8 @@ SCENARIOS = {
         *(batch(ADD, ASK, ("fan.start", "k", data)) for data in ({"refuse": True}, {"failures": 1}, {"refuse": 1})),
         batch(ADD, ADD, expect=0),
         batch(ASK, ADD, expect=0),
+        failures_of("counter", "k"),
+        failures_of("fan", "k"),
         *(batch(ADD, ASK, ("fan.start", "k"), ("kv.delete", "k"), id="once") for _ in range(2)),
         batch(ADD, id="once"),
         batch(CANCEL, ("fan.strat", "k")),
@@ -254,15 +298,55 @@ SCENARIOS = {
         together(relay(ask(after=0.05, name="a", meta={"set": "early"}), meta={"by": "me"}), advance(0.05)),
         relay(delete=True),
     ],
+    "failed attempts": [
+        *(send("fan.start", "k", data) for data in ({"failures": 1}, {"refuse": True}, {"refuse": 1}, {})),
+        send("fan.strat", "k"),
+        send("fan.start", "k", expect=0),
+        relay(ask(data={"failures": "all"})),
+        failures_of("fan", "k"),
+        erase("fan", "k"),
+        failures_of("fan", "k"),
+    ],
+    "schedules": [
+        send("fan.start", "k"),
+        together(schedule("once", "fan.start", {"speed": 1}, after=0.05), advance(0.05)),
+        schedule("beat", "counter.add", {"amount": 1}, after=0, every=HOUR),
+        schedule("refused", "fan.start", {"refuse": True}, after=0, every=2 * HOUR),
+        schedule("parked", "fan.strat", after=0, every=3 * HOUR),
+        lambda world: world.retry(),
+        lambda world: world.discard(),
+        schedule("refused", "fan.start", after=4 * HOUR),
+        *(unschedule(name) for name in ("parked", "parked", "once")),
+        lambda world: world.discard("timers", 1),
+        erase("counter", "k"),
+    ],
+    "bad schedules": [
+        *(schedule("s", "kv.delete", **when) for when in ({}, {"every": 1}, {"after": 1, "every": 0})),
+        *(schedule("s", "kv.delete", cron="@daily", **when) for when in ({"after": 1}, {"every": 1})),
+        schedule("s", "kv.delete", after=1, zone="UTC"),
+        *(schedule("s", "lease.acquire", {"holder": "a", "ttl_ms": ttl}, after=HOUR) for ttl in (0, 1)),
+        *(schedule("s", command, after=HOUR) for command in ("bus.ping", "kv.delte", "kv.expire", "counter.add")),
+    ],
 }
 
 
 def picture_of(world):
-    entities = [("panel", "p"), ("panel", "q"), *((plugin, "k") for plugin in ("fan", "counter", "kv", "lease"))]
     notices = defaultdict(list)
     for plugin, key, notice in world.notices():
         notices[plugin, key].append(notice)
-    return {"notices": notices, **world.unfinished(), **{each: timeless(world.state(*each)) for each in entities}}
+    picture = {"notices": notices, **world.unfinished()}
+    for plugin, key in ENTITIES:
+        inspection = repeatable(world.client.inspect(plugin, key))
+        picture |= {
+            (plugin, key, "state"): timeless(world.state(plugin, key)),
+            (plugin, key, "raw"): repeatable(world.client.get(plugin, key, raw=True)),
+            # How often a follow-up fails before it expires depends on the machine's speed.
+            (plugin, key, "inspection"): inspection | {"failures": None},
+            (plugin, key, "history"): repeatable(list(world.client.history(plugin, key, all=True))),
+            (plugin, key, "changes"): repeatable(list(world.follow(f"{plugin}/{key}/"))),
+            (plugin, key, "raw changes"): repeatable(list(world.follow(f"{plugin}/{key}/", raw=True))),
+        }
+    return picture
 
 
 @pytest.mark.parametrize("steps", SCENARIOS.values(), ids=SCENARIOS)

@@ -19,6 +19,7 @@ from harness import ROOT
 SOURCE = ROOT / "clients/python/src"
 sys.path.insert(0, str(SOURCE))
 busbar = importlib.import_module("busbar")
+Sandbox = importlib.import_module("busbar.testing").Sandbox
 
 
 class OnALoop:

@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from ._json import Object, decode, encode, is_same
-from ._sandbox_store import Address, address_of
+from ._sandbox_journal import ERASED_MESSAGE, Address
+from ._sandbox_store import address_of
 
 
 @dataclass
@@ -53,7 +54,7 @@ def _erase(reply: Object) -> None:
     if reply["ok"]:
         reply.update(state=None, notices=[], result=None)
     else:
-        reply["error"]["message"] = "The message was erased."
+        reply["error"]["message"] = ERASED_MESSAGE
 
 
 def _copy(value: Object) -> Object:

@@ -1,13 +1,14 @@
-"""The sandbox's entities and journal."""
+"""The sandbox's entities."""
 
 import copy
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 
-from ._json import Object, decode, encode, is_same
-
-Address = tuple[str, str]
+from ._json import Object, is_same
+from ._messages import Entity
+from ._sandbox_journal import Address, Journal
 
 
 def address_of(command: Object) -> Address:
@@ -31,7 +32,7 @@ class Store:
         self._entities: dict[Address, Stored] = {}
         self._latest_seqs: dict[Address, int] = {}
         self._with_view: set[Address] = set()
-        self._journal: list[bytes] = []
+        self.journal = Journal()
 
     def get(self, address: Address) -> Stored:
         return self._entities.get(address, Stored())
@@ -39,9 +40,20 @@ class Store:
     def was_deleted_with_view(self, address: Address) -> bool:
         return address in self._with_view and self.get(address).state is None
 
-    def changes(self, plugin: str) -> list[Object]:
-        """The plugin's changes, as a raw `bus.changes` gives them."""
-        return [change for change in map(decode, self._journal) if change["plugin"] == plugin]
+    def entities(self, plugin: str, prefix: str) -> list[Entity]:
+        """The views of those that exist, by key."""
+        keys = sorted(key for name, key in self._entities if name == plugin and key.startswith(prefix))
+        found = ((key, self.get((plugin, key))) for key in keys)
+        return [Entity(key, each.version, copy.deepcopy(each.view)) for key, each in found if each.version]
+
+    def has_stored(self, plugin: str) -> bool:
+        return any(name == plugin for name, _ in self._entities)
+
+    def get_at(self, address: Address, time: datetime) -> Stored:
+        change = self.journal.last_change(address, time)
+        if change is None or change["state"] is None:
+            return Stored()
+        return Stored(change.get("whole", change["state"]), change["state"], change["state_version"], change["seq"])
 
     def commit(self, address: Address, command: Object, report: Object) -> Object:
         """Applies a report of success, and returns what the reply says of the entity."""
@@ -57,11 +69,11 @@ class Store:
 
     def checkpoint(self, addresses: Iterable[Address]) -> Callable[[], None]:
         """Returns a function that undoes all later changes, which must be of these entities."""
-        length = len(self._journal)
+        head = self.journal.head
         saved = [(each, self.get(each), self._latest_seqs.get(each, 0), each in self._with_view) for each in addresses]
 
         def undo() -> None:
-            del self._journal[length:]
+            self.journal.cut(head)
             for address, stored, latest_seq, had_view in saved:
                 self._entities[address] = stored
                 self._latest_seqs[address] = latest_seq
@@ -72,20 +84,20 @@ class Store:
 
         return undo
 
-    def erase(self, address: Address) -> None:
-        self.write(address, {"command": "bus.erase"}, Stored(), [])
+    def erase(self, address: Address, command: Object) -> int:
+        seq = self.write(address, command, Stored(), [])
         self._with_view.discard(address)
-        for index, change in enumerate(map(decode, self._journal)):
-            if (change["plugin"], change["key"]) == address:
-                kept = {name: value for name, value in change.items() if name not in ("data", "meta", "whole")}
-                self._journal[index] = encode(kept | {"state": None, "notices": [], "erased": True})
+        self.journal.erase(address)
+        return seq
 
     def write(self, address: Address, command: Object, new: Stored, notices: list[Object]) -> int:
         """Makes a change, and returns its seq."""
-        seq = len(self._journal) + 1
+        seq = self.journal.head + 1
         change = {**command, "seq": seq, "prev": self._latest_seqs.get(address, 0), "notices": notices}
-        change |= {"plugin": address[0], "key": address[1], "state": new.view, "state_version": new.state_version}
-        self._journal.append(encode(change | {"whole": new.state} if new.has_view else change))
+        change |= {"plugin": address[0], "key": address[1], "state": new.view}
+        if new.state is not None:
+            change["state_version"] = new.state_version
+        self.journal.add_change(change | {"whole": new.state} if new.has_view else change)
         self._latest_seqs[address] = seq
         if new.has_view:
             self._with_view.add(address)

@@ -5,21 +5,26 @@ from collections.abc import Iterable, Mapping
 from contextlib import closing
 from dataclasses import KW_ONLY, dataclass, field
 from datetime import datetime, timedelta, timezone
-from typing import Any
+from typing import Any, Literal
 
+from . import _requests
+from ._arguments import suggestion
 from ._batches import Batch, replies_of
-from ._errors import BadRequest, BusError, GaveUp, Refused, error_of
+from ._errors import BadRequest, BusError, GaveUp, NotFound, Refused, error_of
 from ._json import Object, decode, encode
-from ._messages import Command, Notice, Reply, new_id, reply_of
+from ._messages import Command, Notice, Reply, Schedule, new_id, reply_of
 from ._rehearsal import Rehearsal
-from ._sandbox_commands import Commands, Commit, code_of, failure
+from ._sandbox_commands import Commands, Commit, code_of, failure, time_of
+from ._sandbox_groups import SandboxGroup, Unhandled
 from ._sandbox_outcomes import Outcomes
 from ._sandbox_plugins import BUILT_IN
-from ._sandbox_queue import Queue, Send
-from ._sandbox_store import Address, Store, Stored
+from ._sandbox_queue import Queue, Send, source_of_schedules
+from ._sandbox_reads import Reads
+from ._sandbox_schedules import Firings
+from ._sandbox_store import Store, Stored
 from ._worker import Worker
 
-__all__ = ["EntityNotice", "FollowUp", "Sandbox"]
+__all__ = ["EntityNotice", "FollowUp", "Sandbox", "SandboxGroup"]
 
 _STEP_LIMIT = 10_000
 _BATCH_LIMIT = 1000
@@ -37,6 +42,7 @@ class FollowUp:
         attempts: How many attempts have failed.
         error: Why the last of them did.
         waits_for: In `pending`, what it waits for: `worker`, `retry`, `turn` or `parked`.
+        group: In `parked`, the consumer group that could not handle the change `seq`.
     """
 
     command: str
@@ -50,7 +56,9 @@ class FollowUp:
     attempts: int = field(default=0, compare=False, repr=False)
     error: BusError | None = field(default=None, compare=False, repr=False)
     waits_for: str | None = field(default=None, compare=False, repr=False)
-    _send: Send | None = field(default=None, compare=False, repr=False)
+    group: str | None = field(default=None, compare=False, repr=False)
+    seq: int | None = field(default=None, compare=False, repr=False)
+    _send: Send | Unhandled | None = field(default=None, compare=False, repr=False)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -68,7 +76,7 @@ class EntityNotice(Notice):
         return (self.name, self.data) == (other.name, other.data)
 
 
-class Sandbox:
+class Sandbox(Reads):
     """Runs workers' use cases in memory, on a clock that only `advance` moves.
 
     Arguments and outcomes pass through JSON and the worker's own checks. Follow-ups among these workers run before
@@ -103,13 +111,15 @@ class Sandbox:
         self._queue = Queue()
         self._outcomes = Outcomes()
         self._commands = Commands(self._store, self._outcomes, expect_failures)
+        self._groups: dict[str, SandboxGroup] = {}
+        super().__init__(self._store, self._queue, self._commands.plugins)
         self._commands.plugins.update({name: BUILT_IN[name]._use_cases for name in names})
         for worker in workers:
             self.deploy(worker)
 
     @property
     def timers(self) -> list[FollowUp]:
-        """The timers that are set, soonest first."""
+        """The timers and schedules that are set, soonest first."""
         timers = (send for send in self._queue if send.is_timer and not send.is_parked)
         return [_follow_up_of(send) for send in sorted(timers, key=lambda send: send.due)]
 
@@ -120,8 +130,10 @@ class Sandbox:
 
     @property
     def parked(self) -> list[FollowUp]:
-        """The parked follow-ups and timers, oldest first."""
-        return [_follow_up_of(send) for send in self._queue if send.is_parked]
+        """The parked follow-ups and timers, oldest first, and then the groups' parked changes."""
+        unhandled = (each for group in self._groups.values() for each in group._parked())
+        changes = [_follow_up_of_change(each, self._store.journal.change(each.seq)) for each in unhandled]
+        return [_follow_up_of(send) for send in self._queue if send.is_parked] + changes
 
     def send(
         self,
@@ -132,10 +144,11 @@ class Sandbox:
         client: str | None = None,
         meta: Mapping[str, str] | None = None,
         id: str | None = None,
+        expect: int | None = None,
     ) -> Reply:
         """Like `Client.send`, as the listed client of that name."""
         request = {"command": command, "key": key, "data": data or {}, "client": client, "meta": meta or {}}
-        return reply_of(self._serve(request, new_id() if id is None else id))
+        return reply_of(self._serve(request | {"expect": expect}, new_id() if id is None else id))
 
     def batch(
         self,
@@ -152,6 +165,55 @@ class Sandbox:
         request = {"command": "bus.batch", "key": "", "data": batch.whole.data, "client": client, "meta": meta or {}}
         return replies_of(self._serve(decode(encode(request)), batch.whole.id))
 
+    def schedule(
+        self,
+        name: str,
+        command: str,
+        key: str,
+        data: Mapping[str, Any] | None = None,
+        *,
+        at: datetime | None = None,
+        after: float | timedelta | None = None,
+        every: float | timedelta | None = None,
+        cron: str | None = None,
+        zone: str | None = None,
+        client: str | None = None,
+    ) -> Schedule:
+        """Like `Client.schedule`, as the listed client of that name.
+
+        As `advance` moves the clock, it fires at every time that `at`, `after`, `every` or `cron` gives.
+        """
+        request = _requests.schedule(name, command, key, data, at, after, every, cron, zone, None)
+        arguments = decode(encode(request.arguments))
+        firings = Firings(arguments, self.now)
+        entry = {"name": name, "command": command, "key": key, "data": arguments.get("data", {})}
+        warning = self._check_scheduled(command, key, entry["data"])
+        source = source_of_schedules(client)
+        self._queue.cancel(source, name)
+        self._queue.add(Send(entry, source, {}, firings.first, new_id(), firings=firings))
+        self._settle()
+        return Schedule(due=firings.first, upcoming=firings.upcoming, warning=warning)
+
+    def unschedule(self, name: str, *, client: str | None = None) -> None:
+        """Removes a schedule of the listed client of that name, or raises `NotFound`."""
+        if not self._queue.cancel(source_of_schedules(client), name):
+            raise NotFound("not_found", f"There is no schedule {name!r}.")
+
+    def group(
+        self, name: str, topic: str | None = None, *, start: Literal["oldest", "head"] = "oldest"
+    ) -> SandboxGroup:
+        """Like `Client.group`, but it is made at once. Its `run` returns when no change of the `topic` is ready."""
+        if name not in self._groups:
+            journal = self._store.journal
+            after = journal.head if start == "head" else 0
+            self._groups[name] = SandboxGroup(
+                name, topic or "", after, journal, lambda: self.now, self._expects_failures
+            )
+        group = self._groups[name]
+        if topic not in (None, group._topic):
+            raise BadRequest("bad_data", f"The group {name} has the topic {group._topic!r}, and not {topic!r}.")
+        return group
+
     def state(self, plugin: str, key: str) -> Any:
         """An entity's whole state, whatever its view hides; `None` if it does not exist."""
         return copy.deepcopy(self._store.get((plugin, key)).state)
@@ -167,20 +229,23 @@ class Sandbox:
             message = "view is missing. The deleted entity had one, and clients would see what that hides."
             raise BadRequest("bad_data", message)
         new = Stored(decode(encode(state)), decode(encode(state if view is None else view)), state_version)
-        self._store.write((plugin, key), {"command": "bus.put"}, new, [])
+        self._store.write((plugin, key), self._repair("bus.put"), new, [])
 
-    def erase(self, plugin: str, key: str) -> None:
+    def erase(self, plugin: str, key: str) -> int:
         """Like `Client.erase`. The entity's timers, and all that is aimed at it, are discarded."""
         address = (plugin, key)
-        self._store.erase(address)
+        seq = self._store.erase(address, self._repair("bus.erase"))
         self._outcomes.erase(address)
         self.notices[:] = [each for each in self.notices if (each.plugin, each.key) != address]
         for send in self._queue:
             if send.source == address:
                 send.entry = {name: value for name, value in send.entry.items() if name not in ("then", "context")}
             if send.target == address or (send.source == address and send.is_timer):
+                # A schedule ends here, where `discard` would only drop one firing.
+                self._queue.remove(send)
                 self._discard(send)
         self._settle()
+        return seq
 
     def advance(self, by: float | timedelta) -> None:
         """Moves the clock on by so many seconds. Timers, retries and expiries each happen at their own time."""
@@ -199,6 +264,7 @@ class Sandbox:
         """Plays the other plugin: takes a follow-up off `sent`, and runs its `then` command with this reply."""
         index = _index_of(follow_up, self.sent, "sent")
         send = self.sent[index]._send
+        assert not isinstance(send, Unhandled)
         if isinstance(error, GaveUp) and error.reason != "discarded" and not (send and send.may_give_up):
             raise ValueError(f"{follow_up.command} cannot give up, since it was sent without attempts or expires.")
         del self.sent[index]
@@ -208,21 +274,25 @@ class Sandbox:
         self._settle()
 
     def retry(self, follow_up: FollowUp) -> None:
-        """Gives a parked follow-up a fresh set of attempts, as `busbar retry` does."""
+        """Gives a parked follow-up or change a fresh set of attempts, as `busbar retry` does."""
         send = _send_of(follow_up, self.parked, "parked")
         send.is_parked, send.failures = False, 0
         self._settle()
 
     def discard(self, follow_up: FollowUp) -> None:
-        """Drops a parked or pending follow-up or a timer, as `busbar discard` does. Its `then` gets `GaveUp`."""
-        self._discard(_send_of(follow_up, [*self.parked, *self.pending, *self.timers], "parked, pending or timers"))
+        """Drops what is parked or pending, or a timer, as `busbar discard` does. Its `then` gets `GaveUp`."""
+        send = _send_of(follow_up, [*self.parked, *self.pending, *self.timers], "parked, pending or timers")
+        if isinstance(send, Unhandled):
+            self._groups[send.group]._skip(send.seq)
+        else:
+            self._discard(send)
         self._settle()
 
     def deploy(self, worker: Worker) -> None:
         """Has this worker serve its plugin from now on. That includes the follow-ups that wait in `sent`."""
         plugin = worker._use_cases.plugin
         self._commands.plugins[plugin] = worker._use_cases
-        waiting = [each._send for each in self.sent if each._send and each._send.target[0] == plugin]
+        waiting = [each._send for each in self.sent if isinstance(each._send, Send) and each._send.target[0] == plugin]
         self.sent[:] = [each for each in self.sent if each._send not in waiting]
         for send in filter(self._queue.__contains__, waiting):
             self._queue.add(send)
@@ -231,8 +301,9 @@ class Sandbox:
     def rehearse(self, worker: Worker) -> dict[str, int]:
         """Rehearses a worker over its plugin's changes so far, and returns the counts that `--rehearse` would print."""
         with closing(Rehearsal(worker._use_cases)) as rehearsal:
-            for change in self._store.changes(worker._use_cases.plugin):
-                rehearsal.take(change)
+            for change in self._store.journal.changes():
+                if change["plugin"] == worker._use_cases.plugin:
+                    rehearsal.take(change)
             return rehearsal.totals
 
     def _serve(self, request: Object, id: str) -> Object:
@@ -242,6 +313,23 @@ class Sandbox:
         self._take_up(commits)
         self._settle()
         return reply
+
+    def _repair(self, command: str) -> Object:
+        return {"command": command, "id": new_id(), "time": time_of(self.now)}
+
+    def _check_scheduled(self, command: str, key: str, data: Object) -> str | None:
+        """The daemon checks a built-in command in full. Of a worker's it can only warn, and that is returned."""
+        plugin = command.partition(".")[0]
+        if (use_cases := self._commands.plugins.get(plugin)) is None:
+            return None
+        if plugin in BUILT_IN and use_cases is BUILT_IN[plugin]._use_cases:
+            # A built-in use case has no effects beyond its report, so it can be tried out.
+            trial = {"task": "", "id": "", "command": command, "key": key, "data": data, "time": self.now}
+            report = decode(use_cases.run(decode(encode(trial | {"state": None, "version": 0, "attempt": 1}))))
+            if "reject" in report:
+                raise error_of(failure("", report["reject"]))
+        known = [f"{plugin}.{each['name']}" for each in use_cases.describe()]
+        return None if command in known else f"The workers have not announced {command}.{suggestion(command, known)}"
 
     # Follow-ups
 
@@ -259,11 +347,10 @@ class Sandbox:
         raise AssertionError(f"The flow has not ended after {_STEP_LIMIT} steps.")
 
     def _attempt(self, send: Send) -> None:
-        command, key, data = (send.entry[name] for name in ("command", "key", "data"))
-        request = {"command": command, "key": key, "data": data, "meta": send.meta, "follow_up": True}
+        request = send.request
         if not self._expects_failures:
             # A test that catches the exception can go on, and does not meet it again.
-            self._queue.remove(send)
+            self._queue.finish(send, self.now)
         reply, commits = self._commands.run(request, send.id, self.now, attempt=send.failures + 1)
         self._take_up(commits)
         if code_of(reply) in (None, "refused"):
@@ -272,7 +359,9 @@ class Sandbox:
             self._fail(send, error_of(reply))
         else:
             fate = "give up" if send.may_give_up else "be parked"
-            raise AssertionError(f"The follow-up {command} on {key!r} would {fate}: {error_of(reply)}")
+            raise AssertionError(
+                f"The follow-up {request['command']} on {request['key']!r} would {fate}: {error_of(reply)}"
+            )
 
     def _fail(self, send: Send, error: BusError) -> None:
         send.failures += 1
@@ -282,7 +371,7 @@ class Sandbox:
         elif send.may_give_up:
             self._give_up(send, GaveUp("attempts" if error.retry else error.code, error.message))
         else:
-            send.is_parked = True
+            self._queue.park(send, self.now)
 
     def _discard(self, send: Send) -> None:
         self._give_up(send, GaveUp("discarded", "The follow-up was discarded."))
@@ -292,27 +381,28 @@ class Sandbox:
         self._finish(send, _failure_of(send, error))
 
     def _finish(self, send: Send, reply: Object) -> None:
-        self._queue.remove(send)
+        self._queue.finish(send, self.now)
         if then := send.entry.get("then"):
             data = {**reply, "id": send.id} | ({"context": send.entry["context"]} if "context" in send.entry else {})
-            self._queue.add(
-                Send({"command": then, "key": send.source[1], "data": data}, send.target, send.meta, self.now)
-            )
+            entry = {"command": then, "key": send.source[1], "data": data}
+            self._queue.add(Send(entry, send.target, send.meta, self.now, send.id, send.flow or send.id))
 
     def _take_up(self, commits: list[Commit]) -> None:
         for commit in commits:
             plugin, key = commit.source
             self.notices += [EntityNotice(**each, plugin=plugin, key=key) for each in commit.report.get("notices", ())]
-            self._schedule(commit.report, commit.source, commit.meta)
+            self._queue_sends(commit)
 
-    def _schedule(self, report: Object, source: Address, meta: Mapping[str, str]) -> None:
-        for name in [None] if report.get("delete") else report.get("cancel", ()):
-            self._queue.cancel(source, name)
-        for entry in report.get("send", ()):
+    def _queue_sends(self, commit: Commit) -> None:
+        for name in [None] if commit.report.get("delete") else commit.report.get("cancel", ()):
+            self._queue.cancel(commit.source, name)
+        for entry in commit.report.get("send", ()):
             if "name" in entry:
-                self._queue.cancel(source, entry["name"])
+                self._queue.cancel(commit.source, entry["name"])
             due = self.now + timedelta(milliseconds=entry.get("after_ms", 0))
-            self._queue.add(Send(entry, source, {**meta, **entry.get("meta", {})}, due))
+            send = Send(entry, commit.source, {**commit.meta, **entry.get("meta", {})}, due, commit.id)
+            send.flow = None if send.is_timer else commit.flow
+            self._queue.add(send)
 
 
 def _follow_up_of(send: Send, waits_for: str | None = None) -> FollowUp:
@@ -332,6 +422,18 @@ def _follow_up_of(send: Send, waits_for: str | None = None) -> FollowUp:
     )
 
 
+def _follow_up_of_change(unhandled: Unhandled, change: Object) -> FollowUp:
+    return FollowUp(
+        change["command"],
+        change["key"],
+        attempts=unhandled.failures,
+        error=unhandled.error,
+        group=unhandled.group,
+        seq=unhandled.seq,
+        _send=unhandled,
+    )
+
+
 def _index_of(follow_up: FollowUp, among: list[FollowUp], list_name: str) -> int:
     """The place of that very follow-up if it came from the sandbox, and otherwise of the first that equals it."""
     if follow_up not in among:
@@ -339,7 +441,7 @@ def _index_of(follow_up: FollowUp, among: list[FollowUp], list_name: str) -> int
     return next((index for index, each in enumerate(among) if each._send is follow_up._send), among.index(follow_up))
 
 
-def _send_of(follow_up: FollowUp, among: list[FollowUp], list_name: str) -> Send:
+def _send_of(follow_up: FollowUp, among: list[FollowUp], list_name: str) -> Send | Unhandled:
     send = among[_index_of(follow_up, among, list_name)]._send
     assert send is not None
     return send
