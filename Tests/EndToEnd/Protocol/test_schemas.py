@@ -8,6 +8,7 @@ import pytest
 import zmq
 from harness import ROOT, Bus, Connection, unused_endpoint, wait_until
 from jsonschema import Draft202012Validator
+from jsonschema.exceptions import best_match
 from link_kit import link, status, wait_for_link, wait_for_problem
 from query_model import index, wait_for_indexes
 
@@ -47,6 +48,11 @@ def validator(reference):
     return Draft202012Validator(resolve(reference))
 
 
+def assert_fits(reference, value):
+    error = best_match(validator(reference).iter_errors(value))
+    assert not error, f"{error.json_path}: {error.message}\n{value}"
+
+
 class CheckedConnection(Connection):
     """Validates each request that it sends, and each reply."""
 
@@ -55,18 +61,18 @@ class CheckedConnection(Connection):
         self.succeeded = set()
 
     def post(self, command, key=None, data=None, **more):
-        validator("request.schema.json").validate({"command": command, "key": key, "data": data, **more})
+        assert_fits("request.schema.json", {"command": command, "key": key, "data": data, **more})
         super().post(command, key, data, **more)
 
     def reply(self, within=20):
         reply = super().reply(within)
-        validator("reply.schema.json").validate(reply)
+        assert_fits("reply.schema.json", reply)
         return reply
 
     def ask(self, command, key=None, data=None, **more):
         reply = super().ask(command, key, data, **more)
         if reply["ok"] and command.startswith("bus."):
-            validator(f"reply.schema.json#/$defs/{command}").validate(reply["result"])
+            assert_fits(f"reply.schema.json#/$defs/{command}", reply["result"])
             self.succeeded.add(command)
         return reply
 
@@ -90,7 +96,7 @@ def test_every_bus_command_and_all_that_is_published_fit_the_schemas(new_bus):
     bus = new_bus(OVEN).up()
     client, caller = checked(bus), checked(bus)
     subscriber = bus.open_socket(zmq.SUB, bus.changes, subscribe=b"")
-    validator("heartbeat.schema.json").validate(json.loads(subscriber.recv_multipart()[1]))
+    assert_fits("heartbeat.schema.json", json.loads(subscriber.recv_multipart()[1]))
 
     def work(**report):
         (task,) = client.read("work", plugin="oven", wait_ms=15_000)["tasks"]
@@ -137,7 +143,8 @@ def test_every_bus_command_and_all_that_is_published_fit_the_schemas(new_bus):
     client.read("forget", consumer="c", client="")
     raw = client.read("get", plugin="oven", key="k", raw=True)
     client.read("put", plugin="oven", key="k", state={"pin": 2}, view={}, state_version=2, expect=raw["version"])
-    client.read("changes", raw=True)
+    put = client.read("changes", raw=True)["changes"][-1]
+    assert client.read("trace", id=put["id"])["steps"][0]["plugin"] == "oven"
     client.read("changes", since="2001-01-01T00:00:00Z", topic=["kv/", "oven/"], sparse=True)
     client.read("get", plugin="oven", key="k", at="2999-01-01T00:00:00Z")
     client.read("find", plugin="counter", where={"value": {"gt": 0, "in": [1, 2]}}, order="value", limit=1)
@@ -168,7 +175,7 @@ def test_every_bus_command_and_all_that_is_published_fit_the_schemas(new_bus):
     changes = 0
     while changes < 6:
         topic, body = subscriber.recv_multipart()
-        validator("heartbeat.schema.json" if topic == b"bus/" else "change.schema.json").validate(json.loads(body))
+        assert_fits("heartbeat.schema.json" if topic == b"bus/" else "change.schema.json", json.loads(body))
         changes += topic != b"bus/"
 
 
@@ -224,9 +231,16 @@ def test_links_and_their_copies_fit_the_schemas(new_bus):
     assert "links" in [plugin["served_by"] for plugin in client.read("describe")["plugins"]]
     assert wait_for_problem(client, "south") and status(client, "south")["last_contact_ms"] is None
     client.read("schedule", name="n", command="gate.reset", key="south/k", after_ms=0)
-    wait_until(lambda: client.read("pending")["pending"])
+    wait_until(lambda: "waits_for" in client.read("timers")["timers"][0])
     client.read("inspect", plugin="gate", key="south/k")
     client.read("forget", link="north")
+
+
+def test_a_standbys_replies_fit_the_schema(new_daemon):
+    new_daemon().up().connect_once_leading()
+    client = checked(new_daemon().up())
+    assert [client.read(verb)["role"] for verb in ("ping", "stats")] == ["standby"] * 2
+    assert client.ask(**ADD)["error"]["code"] == "not_leader"
 
 
 def test_errors_fit_the_schema(new_bus):
@@ -473,5 +487,5 @@ def test_the_pages_examples_fit_the_schemas():
         while block := block.strip():
             example, end = decoder.raw_decode(block)
             kind = next(kind for field, kind in kinds.items() if field in example)
-            validator(f"{kind}.schema.json").validate(example)
+            assert_fits(f"{kind}.schema.json", example)
             block = block[end:]
