@@ -3,7 +3,7 @@
 import pytest
 from erasing import traces
 from harness import ONE, code, wait_until
-from link_kit import Centre, assert_copied, journal, link, status, wait_for_link
+from link_kit import Centre, assert_copied, journal, link, status, wait_for_link, wait_for_problem
 from listed_clients import Site
 from plant import JAMMED, THEN, Plant
 
@@ -256,7 +256,7 @@ def test_a_schedule_can_be_set_before_the_home_was_ever_reached(new_bus):
     home = new_bus()
     here = Centre(new_bus(link(home.commands))).client
     here.read("schedule", name="soon", after_ms=0, **ADD)
-    assert code(here.ask(**ADD)) == "unavailable"
+    wait_for_problem(here)
     there = home.up().connect()
     wait_until(lambda: here.read("stats")["timers"] == 0)
     assert here.state("gate", "north/1") == there.state("counter", "1") == {"value": 1}

@@ -100,12 +100,14 @@ def test_while_the_home_is_away_reads_go_on_and_say_so(centre, here, home):
     assert client.insist(**ADD)["state"] == {"value": 2}
 
 
-def test_a_command_that_may_have_arrived_is_an_unknown_outcome(new_centre, home, there):
+def test_a_command_that_may_have_arrived_is_an_unknown_outcome_even_past_its_expiry(new_centre, home, there):
     here = new_centre(link(home.commands, plugin="valve")).client
     here.post("gate.open", "north/1", id="once")
     there.take("valve")
     home.crash()
     assert code(here.reply()) == "unknown_outcome"
+    repeat = here.ask("gate.open", "north/1", id="once", age_ms=1000, expires_ms=100)
+    assert code(repeat) in ("unknown_outcome", "unavailable")
 
 
 # Pruning
@@ -190,7 +192,8 @@ def test_another_bus_at_the_endpoint_stops_the_link_until_it_is_forgotten(new_bu
     here = centre.up()
     wait_until(lambda: name in status(here).get("problem", ""))
     assert "forget" in status(here)["problem"] and name in centre.bus.log
-    assert code(here.ask(**ADD)) == "unavailable"
+    assert code(here.ask(**ADD, expires_ms=500)) == "expired"
+    assert stranger.total("1") == 0
     assert (list(states(here)), stranger.read("stats")["consumers"]) == (["north/ours"], {})
     assert here.outcome("forget", link="west") == "not_found"
     assert_succeeded(centre.bus.run("forget", "--link", "north"))
