@@ -215,7 +215,7 @@ def test_a_bad_file_fails_the_reload_and_the_old_settings_stay(new_bus):
         ("[plugins.countre]\nenabled = false", ["plugins.countre", '"counter"']),
         ("[workers.bus]", ["workers.bus"]),
         ('[clients.panel]\nkey = "short"', ["clients.panel.key"]),
-        ('[clients.panel]\nsend = "*"', ["clients.panel", "key or a user"]),
+        ('[clients.panel]\nsend = "*"', ["clients.panel", "a key, a user or a token_file"]),
         ('[security]\nsecret_key_file = "absent.key"', ["security.secret_key_file", "absent.key"]),
         ('[store]\nurl = "mysql://"', ["store.url", "postgresql://"]),
         ('[[subscribe]]\ntopics = ["a"]', ["subscribe[0]", "connect or bind"]),
