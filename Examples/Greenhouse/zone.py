@@ -52,10 +52,13 @@ def opened(task: Task, reply: Reply) -> None:
 
 @zone.command
 def closed(task: Task, reply: Reply) -> None:
+    if reply.error:
+        problem = f"The valve may still be open. {reply.error.message}"
+        task.announce("failed", {"why": problem})
+        task.state = {"status": "idle", "waterings": task.state["waterings"], "problem": problem}
+        return
     task.announce("watered", {"litres": task.state["litres"]})
     task.state = {"status": "idle", "waterings": task.state["waterings"] + 1}
-    if reply.error:
-        task.state["problem"] = f"The valve may still be open. {reply.error.message}"
 
 
 def try_later(task: Task, error: BusError) -> None:

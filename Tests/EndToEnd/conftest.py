@@ -5,6 +5,7 @@ from xdist.scheduler import LoadFileScheduling
 
 pytest.register_assert_rewrite("command_line", "faulty_disk", "feed_kit")
 
+from dashboard_kit import chromium  # noqa: E402
 from faulty_disk import Disk, build_library  # noqa: E402
 from feed_kit import start_feed  # noqa: E402
 from harness import Bus  # noqa: E402
@@ -57,6 +58,12 @@ def new_feed(new_bus):
 def server():
     """A PostgreSQL server."""
     with Server() as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as running:
         yield running
 
 

@@ -12,7 +12,7 @@ from contextlib import closing
 import pytest
 import zmq
 from command_line import screen
-from dashboard_kit import MARKUP, Page, chromium
+from dashboard_kit import MARKUP, Page
 from harness import ROOT, Bus, assert_succeeded, unused_endpoint, unused_port, wait_until
 from python_kit import environment_for
 
@@ -95,12 +95,6 @@ def house(tmp_path_factory):
         yield greenhouse
 
 
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as running:
-        yield running
-
-
 @pytest.fixture
 def page(browser, house):
     page = Page(browser, house.port)
@@ -159,6 +153,8 @@ def test_a_closing_timer_that_is_parked(house, page):
     assert "may still be open" in house.once_idle("north")["problem"]
     page.sees(".card > header .badge", "A step was discarded")
     page.sees(".timer ul :is(.command, .badge)", "zone.closed", "done")
+    report = house.summary()["north"]
+    assert (report["waterings"], report["failures"]) == (0, 1)
 
 
 def test_a_valve_that_refuses(house, page):

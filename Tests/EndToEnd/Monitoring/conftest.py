@@ -1,12 +1,6 @@
 import pytest
-from dashboard_kit import Dashboard, chromium
+from dashboard_kit import Dashboard
 from harness import unused_endpoint, unused_port
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as running:
-        yield running
 
 
 @pytest.fixture
