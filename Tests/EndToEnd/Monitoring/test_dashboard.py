@@ -17,20 +17,22 @@ VIEWS = {
     "consumers": "Consumers",
     "rejected": "Rejected inputs",
     "feeds": "Feeds",
+    "links": "Links",
+    "pending": "Pending",
 }
 
 
 def test_every_view_has_its_own_url_and_its_own_key(page):
     page.open("nowhere")
     page.sees("h1", "No such view")
-    for key, (path, title) in zip("1234567890f", VIEWS.items(), strict=True):
+    for key, (path, title) in zip("1234567890flw", VIEWS.items(), strict=True):
         page.press(key)
         page.sees("h1", title)
         assert page.browser.current_url.endswith(f"/#/{path}")
         wait_until(lambda: page.texts("main .card"))
     page.browser.back()
     page.browser.refresh()
-    page.sees("h1", "Rejected inputs")
+    page.sees("h1", "Links")
 
 
 def fill_with_markup(page):

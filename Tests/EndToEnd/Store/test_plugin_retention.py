@@ -188,7 +188,8 @@ def test_kills_while_it_thins_lose_nothing_else_and_the_whole_journal_can_still_
     assert [change["seq"] for change in plant.client.read("changes", topic="counter/", after=0)["changes"]] == seqs
     plant.reload('[retention]\nage = "1ms"')
     wait_until(lambda: plant.client.read("stats")["oldest"] == seqs[-1] + 1)
-    assert not any(plant.client.read("stats")["plugin_bytes"].values())
+    # `oldest` moves as the commit that prunes begins, and these as it ends.
+    wait_until(lambda: not any(plant.client.read("stats")["plugin_bytes"].values()))
     assert_succeeded(plant.bus.tool("verify"))
 
 
