@@ -86,8 +86,7 @@ public final class BusClient: Sendable {
         return try await send("\(plugin.pluginName).\(name)", key: key, data: JSON(data), options: options)
     }
 
-    /// Sends a command without waiting. Commands to one entity run in the order submitted, unless one has to be
-    /// retried.
+    /// Sends a command without waiting. Commands to one entity run in the order submitted, whatever has to be retried.
     public func submit(_ command: String, key: String, data: JSON = [:], options: SendOptions = SendOptions()) -> Call {
         submit(["command": .string(command), "key": .string(key), "data": data], options: options)
     }
@@ -153,8 +152,8 @@ public final class BusClient: Sendable {
     }
 
     /// Sends a request as it is written, adding an id if it has none.
-    package func submit(_ request: RawJSON) -> Call {
-        let call = Call(OutgoingRequest(request), timeout: timeout)
+    package func submit(_ request: RawJSON, isOfSeries: Bool = false) -> Call {
+        let call = Call(OutgoingRequest(request), timeout: timeout, isOfSeries: isOfSeries)
         guard call.request.byteCount <= Limit.frameBytes else {
             // The daemon would drop the connection without a word.
             let fault = Fault(

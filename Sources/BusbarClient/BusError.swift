@@ -41,6 +41,7 @@ public struct BusError: Error, CustomStringConvertible {
         public static let unusable = Code(rawValue: "unusable")
 
         static let unavailable = Code(rawValue: "unavailable")
+        static let outOfOrder = Code(rawValue: "out_of_order")
         static let notLeader = Code(rawValue: "not_leader")
         static let unknownOutcome = Code(rawValue: "unknown_outcome")
     }
@@ -54,6 +55,9 @@ public struct BusError: Error, CustomStringConvertible {
 
     /// The reason of a `noAnswer` where there was not even a connection.
     package static let unreachable = "unreachable"
+
+    /// The reason of a series' call that was held back, since an earlier one for its entity has yet to succeed.
+    package static let stalled = "stalled"
 
     init(_ code: Code, _ message: String, reason: String? = nil, id: String? = nil) {
         var reply: JSON = ["ok": false]

@@ -12,11 +12,15 @@ public final class Call: Sendable {
     let request: OutgoingRequest
     /// When to give up.
     let deadline: Deadline
+    /// Set for a line of a file. Its time-out runs from when it is its entity's oldest, and it is not sent at all if an
+    /// earlier one has yet to succeed.
+    let turnTimeout: Duration?
     private let state = Mutex(State())
 
-    init(_ request: OutgoingRequest, timeout: Duration) {
+    init(_ request: OutgoingRequest, timeout: Duration, isOfSeries: Bool) {
         self.request = request
         deadline = Deadline(after: timeout + request.wait)
+        turnTimeout = isOfSeries ? timeout + request.wait : nil
     }
 
     package var id: String? { request.id }

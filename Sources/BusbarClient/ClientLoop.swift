@@ -23,9 +23,7 @@ final class ClientLoop {
     private var troubles: [String: String] = [:]
     /// The names to look up as IPv6 next. Each attempt that reaches nobody tries the other family.
     private var ipv6Names: Set<String> = []
-    /// By serial number, which is the order of sending.
-    private var pending: [Int: PendingCall] = [:]
-    private var serial = 0
+    private var pending = PendingCalls()
     private var nextReview = Deadline(after: .zero)
 
     private static let reviewInterval = Duration.milliseconds(20)
@@ -46,19 +44,19 @@ final class ClientLoop {
                 orders.doorbell.wait(timeout)
                 continue
             }
-            let wasEstablished = connection.isEstablished
+            let (wasEstablished, keptOrder) = (connection.isEstablished, connection.keepsOrder)
             connection.wait(timeout, isExpecting: !pending.isEmpty, receive: receive)
             guard self.connection != nil else { continue }
             if let trouble = connection.trouble {
                 hangUp(connection.endpoint, because: trouble)
             } else if connection.isEstablished, !wasEstablished, requireSameBus(behind: connection) {
-                // All that is unanswered goes again, in its first order. Ids make that harmless.
-                for serial in pending.keys.sorted() { send(serial) }
+                pending.sendAll(over: connection)
+            } else if wasEstablished {
+                if connection.keepsOrder, !keptOrder { pending.sendAll(over: connection) }
+                pending.sendMore(over: connection)
             }
         }
-        for entry in pending.values {
-            entry.call.finish(.failure(BusError(.unusable, "The client is closed.", id: entry.call.id)))
-        }
+        pending.failAll(.unusable, "The client is closed.")
     }
 
     /// Returns `false` once the client has been closed.
@@ -67,18 +65,9 @@ final class ClientLoop {
         for order in orders.takeAll() {
             guard case .send(let call) = order else { return false }
             if pending.isEmpty { connection?.expectReplies() }
-            serial += 1
-            pending[serial] = PendingCall(call)
-            send(serial)
+            pending.add(call, over: connection)
         }
         return true
-    }
-
-    /// Nothing is sent before there is a connection. It would wait in ZeroMQ's queue, and then arrive with more time
-    /// left than it has.
-    private func send(_ serial: Int) {
-        guard let connection, connection.isEstablished, let body = pending[serial]?.beginAttempt() else { return }
-        connection.send(body, tag: Bytes(String(serial)))
     }
 
     private func connect() {
@@ -100,17 +89,16 @@ final class ClientLoop {
         knownBus = known
         guard known.name != name else { return true }
         let message =
-            "\(connection.endpoint) is another bus than the one first reached at \(known.endpoint). List only one bus's leader and standbys."
-        for entry in exchange(&pending, with: [:]).values {
-            entry.call.finish(.failure(BusError(.otherBus, message, id: entry.call.id)))
-        }
+            "\(connection.endpoint) is another bus than the one first reached at \(known.endpoint). "
+            + "List only one bus's leader and standbys."
+        pending.failAll(.otherBus, message)
         hangUp(connection.endpoint, because: "it is another bus")
         return false
     }
 
     private func hangUp(_ endpoint: String, because trouble: String) {
         troubles[endpoint] = trouble
-        for serial in pending.keys { pending[serial]?.loseConnection() }
+        pending.loseConnection()
         if connection?.isEstablished == false, Socket.hasHostName(endpoint) {
             ipv6Names.formSymmetricDifference([endpoint])
         }
@@ -120,17 +108,12 @@ final class ClientLoop {
     }
 
     private func receive(tag: Bytes, text: Bytes) {
-        guard connection != nil, let serial = Int(tag.string), var entry = pending[serial],
+        guard connection != nil, let serial = Int(tag.string),
             let reply = (try? RawJSON(validating: text)).map(JSON.init)
         else { return }
+        guard reply["ok"] != true else { return pending.finish(serial, with: .success(Reply(json: reply))) }
         let error = BusError(reply: reply)
-        guard reply["ok"] != true, error.isRetryable else {
-            pending[serial] = nil
-            return entry.call.finish(
-                reply["ok"] == true ? .success(Reply(json: reply)) : .failure(entry.explain(error)))
-        }
-        entry.retryLater(after: error)
-        pending[serial] = entry
+        guard let entry = pending.receive(error, for: serial) else { return }
         // A daemon that stays unavailable may be cut off from its database, while another leads.
         let isStoreless = error.code == .unavailable && endpoints.count > 1 && entry.refusals % 4 == 0
         guard error.code == .notLeader || isStoreless, let endpoint = connection?.endpoint else { return }
@@ -140,18 +123,9 @@ final class ClientLoop {
         hangUp(endpoint, because: "it does not lead")
     }
 
-    /// Gives up on the calls whose time is over, and sends again those whose pause is.
     private func review() {
         nextReview = Deadline(after: Self.reviewInterval)
-        let due = pending.filter { $1.isDueAgain || $1.isOverdue || $1.call.isFinished }
-        for (serial, entry) in due.sorted(by: { $0.key < $1.key }) {
-            guard entry.isOverdue || entry.call.isFinished else {
-                send(serial)
-                continue
-            }
-            pending[serial] = nil
-            entry.call.finish(.failure(entry.conclusiveError ?? silence(on: entry)))
-        }
+        pending.review(over: connection, silence: silence)
     }
 
     private func silence(on entry: PendingCall) -> BusError {

@@ -7,6 +7,9 @@ final class Connection {
     let endpoint: String
     /// The bus's own name, if it was asked for that and has one.
     private(set) var busName: Bytes?
+    /// Whether the daemon is known to take `after`.
+    private(set) var keepsOrder = false
+    private var hasPinged = false
     private let dealer: Dealer
     private var awaitsName: Bool
     private var lastHeard = SystemClock.uptime
@@ -52,11 +55,13 @@ final class Connection {
         dealer.wait(timeout)
         while let (tag, reply) = dealer.receive() {
             expectReplies()
-            if tag != Self.probeTag {
+            guard tag == Self.probeTag else {
                 receive(tag, reply)
-            } else if exchange(&awaitsName, with: false) {
-                busName = (try? RawJSON(validating: reply))?["result"]?["bus"]?.string
+                continue
             }
+            let result = (try? RawJSON(validating: reply))?["result"]
+            if exchange(&awaitsName, with: false) { busName = result?["bus"]?.string }
+            if result?["ordered"]?.bool == true { keepsOrder = true }
         }
         guard isExpecting else { return }
         let silence = SystemClock.uptime - lastHeard
@@ -69,5 +74,13 @@ final class Connection {
         }
     }
 
-    private func probe() { send(#"{"command":"bus.ping"}"#, tag: Self.probeTag) }
+    /// Finds out whether it `keepsOrder`, unless that has been asked.
+    func askAboutOrder() {
+        if !hasPinged { probe() }
+    }
+
+    private func probe() {
+        hasPinged = true
+        send(#"{"command":"bus.ping"}"#, tag: Self.probeTag)
+    }
 }

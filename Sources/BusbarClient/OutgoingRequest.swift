@@ -7,6 +7,11 @@ import FoundationEssentials
 /// left and the time that has passed.
 struct OutgoingRequest: Sendable {
     let id: String?
+    /// Names the line in which it keeps its place. Bus commands have one between them.
+    let entity: Bytes
+    let isBusCommand: Bool
+    /// Whether it can name another in `after`, and be named there.
+    let isChainable: Bool
     /// How long it asks the daemon to wait.
     let wait: Duration
     /// The text up to where fields are added, or all of it if it is no object.
@@ -37,6 +42,11 @@ struct OutgoingRequest: Sendable {
             given.expiry.map { $0.integer ?? 0 > 0 } != false && given.age.map { $0.integer ?? -1 >= 0 } != false
         let isTimed = isWellFormed && command != nil && (busCommand?.traits.effect ?? .storesOutcome) == .storesOutcome
         self.isTimed = isTimed
+        isBusCommand = command?.isBusCommand != false
+        entity = isBusCommand ? Bytes() : (command?.plugin ?? Bytes()) + "/" + (request["key"]?.string ?? Bytes())
+        isChainable =
+            isTimed && !isBusCommand && TextForm.id.admits(Bytes(id ?? ""))
+            && !request.members.contains { $0.name == "after" }
         expiry = isTimed ? given.expiry?.integer.map { Deadline(after: .milliseconds($0)) } : nil
         age = isTimed ? given.age?.integer.map { (min($0, 1 << 60), SystemClock.uptime) } : nil
         expires = isTimed ? request["expires"]?.text : nil
@@ -57,13 +67,14 @@ struct OutgoingRequest: Sendable {
         }
     }
 
-    var byteCount: Int { head.count + 128 }
+    var byteCount: Int { head.count + 1024 }
 
     /// The text of one attempt. `age` is given once an earlier one may have taken effect.
-    func text(deadline: Deadline, age retryAge: Duration?) -> Bytes {
+    func text(deadline: Deadline, age retryAge: Duration?, after earlier: String?) -> Bytes {
         guard isTimed else { return isObject ? head + "}" : head }
         return Buffer.build { text in
             text.append(head)
+            if let earlier { text.member("after", string: Bytes(earlier)) }
             if expiry?.hasPassed == true {
                 // It must not begin, but an earlier attempt's outcome is still wanted.
                 text.member("expires", time: Timestamp(milliseconds: 0))

@@ -15,6 +15,11 @@ struct PendingCall {
     /// How many attempts have been answered with an error that invites another.
     private(set) var refusals = 0
     private var stage = Stage.unsent
+    private var deadline: Deadline
+    /// Whether its time has yet to begin to run, as that of a series' call does not while it is behind others.
+    private var awaitsTurn: Bool
+    /// Whether the latest attempt went out before then.
+    private var wasSentAhead = false
     /// The uptime at the first attempt.
     private var firstSent: Int64?
     /// Whether an attempt may have taken effect.
@@ -27,13 +32,18 @@ struct PendingCall {
 
     init(_ call: Call) {
         self.call = call
+        deadline = call.deadline
+        awaitsTurn = call.turnTimeout != nil
     }
 
+    var isOut: Bool { if case .out = stage { true } else { false } }
+    var isPausing: Bool { if case .pausing(let end) = stage { !end.hasPassed } else { false } }
     var isDueAgain: Bool { if case .pausing(let end) = stage { end.hasPassed } else { false } }
 
     var isOverdue: Bool {
-        guard case .out = stage else { return call.deadline.hasPassed }
-        return call.deadline.moved(by: Self.grace).hasPassed
+        guard !awaitsTurn else { return false }
+        guard case .out = stage else { return deadline.hasPassed }
+        return deadline.moved(by: Self.grace).hasPassed
     }
 
     /// The error to end with, if it is the whole truth. One that says "not run" is that only if every attempt got one.
@@ -44,13 +54,37 @@ struct PendingCall {
     }
 
     /// Returns the text to send, unless the call's time is over.
-    mutating func beginAttempt() -> Bytes? {
-        guard !call.deadline.hasPassed else { return nil }
+    mutating func beginAttempt(after earlier: String? = nil) -> Bytes? {
+        if awaitsTurn, let timeout = call.turnTimeout { deadline = Deadline(after: timeout) }
+        wasSentAhead = awaitsTurn
+        guard !deadline.hasPassed else { return nil }
         let now = SystemClock.uptime
         let first = firstSent ?? now
         firstSent = first
         stage = .out
-        return call.request.text(deadline: call.deadline, age: mayHaveRun ? .microseconds(now - first) : nil)
+        return call.request.text(deadline: deadline, age: mayHaveRun ? .microseconds(now - first) : nil, after: earlier)
+    }
+
+    /// Hears that no earlier call for its entity is unanswered.
+    mutating func takeTurn() {
+        if exchange(&awaitsTurn, with: false), let timeout = call.turnTimeout { deadline = Deadline(after: timeout) }
+    }
+
+    /// Returns whether the error only comes of its having been sent ahead of its turn. It can then go again at once.
+    mutating func takeBack(after error: BusError) -> Bool {
+        guard error.code == .outOfOrder && call.request.isChainable || error.code == .expired && wasSentAhead else {
+            return false
+        }
+        stage = .unsent
+        return true
+    }
+
+    /// What to say if it is not sent again, since an earlier call of its series has yet to succeed.
+    var stalledError: BusError {
+        guard !mayHaveRun else {
+            return BusError(.noAnswer, "The command was sent, and its outcome is not known.", id: call.id)
+        }
+        return BusError(.unavailable, "An earlier command has yet to succeed.", reason: BusError.stalled, id: call.id)
     }
 
     mutating func loseConnection() {
@@ -75,9 +109,9 @@ struct PendingCall {
             let last = lastError.map { " The daemon said of it: \($0.message)" } ?? ""
             let message =
                 "The command was not applied in time, and never will be. An earlier attempt may have begun.\(last)"
-            return BusError(call.deadline.hasPassed ? .noAnswer : .expired, message, id: call.id)
+            return BusError(deadline.hasPassed ? .noAnswer : .expired, message, id: call.id)
         }
-        guard call.deadline.hasPassed else { return error }
+        guard deadline.hasPassed else { return error }
         let message = "The daemon is up, but the command did not begin in time, and never will. It may have no worker."
         return BusError(.noAnswer, message, id: call.id)
     }

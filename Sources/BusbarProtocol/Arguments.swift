@@ -4,35 +4,41 @@ import BusbarJSON
 ///
 /// Any fault is `bad_data` with the member's path. `null` is the same as leaving a member out.
 package struct Arguments {
-    private let members: [(name: Bytes, value: RawJSON)]
-    private let path: String
+    private let text: Bytes
+    private let known: [Bytes]
+    /// Where each of the known members lies in the text. It is empty for one that is left out.
+    private var places = InlineArray<16, Range<Int>>(repeating: 0..<0)
+    private let path: MemberPath
 
     /// Throws if the object has a member that is not among `known`, or has one twice.
-    package init(_ json: RawJSON, at path: String = "data", known: [Bytes]) throws(Fault) {
+    package init(_ json: RawJSON, at path: MemberPath = "data", known: [Bytes]) throws(Fault) {
         guard json.kind == .object else {
             throw Fault(.badData, "\(path) must be an object, not \(json.kind.rawValue).")
         }
-        var members: [(name: Bytes, value: RawJSON)] = []
-        members.reserveCapacity(4)
-        for member in json.members {
-            guard known.contains(member.name) else {
-                let name = member.name.string
-                let hint = name.suggestion(among: known.map(\.string))
-                throw Fault(.badData, "\(path) has the unknown member \(name.quoted).\(hint)")
-            }
-            guard !members.contains(where: { $0.name == member.name }) else {
-                throw Fault(.badData, "\(path).\(member.name) is repeated.")
-            }
-            members.append(member)
-        }
-        self.members = members
+        text = json.text
+        self.known = known
         self.path = path
+        for member in Children(text.unowned, of: .object) {
+            let name = text.unowned.slice(member.name).unescaped()
+            guard let index = index(of: name) else {
+                let hint = name.string.suggestion(among: known.map(\.string))
+                throw Fault(.badData, "\(path) has the unknown member \(name.string.quoted).\(hint)")
+            }
+            guard places[index].isEmpty else { throw Fault(.badData, "\(path).\(name) is repeated.") }
+            places[index] = member.value
+        }
+    }
+
+    @inline(__always)
+    private func index(of name: Bytes) -> Int? {
+        for index in known.indices where known[index].unowned == name { return index }
+        return nil
     }
 
     /// The member's value, even if it is `null`.
     package func written(_ name: Bytes) -> RawJSON? {
-        for index in members.indices where members[index].name.unowned == name { return members[index].value }
-        return nil
+        guard let index = index(of: name), !places[index].isEmpty else { return nil }
+        return RawJSON(trusted: text.slice(places[index]))
     }
 
     package func value(_ name: Bytes, _ kind: RawJSON.Kind? = nil) throws(Fault) -> RawJSON? {

@@ -1,7 +1,7 @@
 import BusbarJSON
 
 /// The commands of the plugin name `bus`. All that anyone needs to know of one without running it is in `traits`.
-package enum BusCommand: String, CaseIterable, Sendable {
+package enum BusCommand: CaseIterable, Sendable {
     case ping, describe, stats, reload
     case get, put, erase, list, find, count, history, inspect, changes, forget, status, trace
     case schedule, unschedule, timers, pending, parked, retry, discard, work, consume, batch
@@ -32,7 +32,17 @@ package enum BusCommand: String, CaseIterable, Sendable {
         package var overHTTP = false
     }
 
-    package var traits: Traits {
+    package var traits: Traits { Self.table[place].traits }
+
+    /// Without `bus.`.
+    package var name: String { Self.table[place].name.string }
+
+    private var place: Int { Self.table.indices.first { Self.table[$0].command == self } ?? 0 }
+
+    /// Worked out once, since every request asks several times.
+    private static let table = allCases.map { (command: $0, name: Bytes("\($0)"), traits: $0.ownTraits) }
+
+    private var ownTraits: Traits {
         switch self {
         case .ping, .describe: Traits(onStandby: true, overHTTP: true)
         case .stats, .reload: Traits(right: .admin, onStandby: true)
@@ -73,10 +83,12 @@ package enum BusCommand: String, CaseIterable, Sendable {
 
     /// Throws if there is no such command.
     package init(_ command: CommandName) throws(Fault) {
-        guard command.isBusCommand, let known = Self(rawValue: command.name.string) else {
+        guard command.isBusCommand,
+            let known = Self.table.firstIndex(where: { $0.name.unowned == command.name.unowned })
+        else {
             let hint = command.description.suggestion(among: Self.allCases.map { "bus.\($0)" })
             throw Fault(.unknownCommand, "There is no command \"\(command)\".\(hint)")
         }
-        self = known
+        self = Self.table[known].command
     }
 }

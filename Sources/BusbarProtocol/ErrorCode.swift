@@ -14,6 +14,7 @@ package enum ErrorCode: String, CaseIterable, Sendable {
     case notFound = "not_found"
     case gone
     case busy
+    case outOfOrder = "out_of_order"
     case unavailable
     case `internal`
     case notLeader = "not_leader"
@@ -22,7 +23,7 @@ package enum ErrorCode: String, CaseIterable, Sendable {
     /// Whether the same request may succeed if it is sent again.
     package var isRetryable: Bool {
         switch self {
-        case .busy, .unavailable, .internal, .notLeader, .unknownOutcome: true
+        case .busy, .outOfOrder, .unavailable, .internal, .notLeader, .unknownOutcome: true
         default: false
         }
     }

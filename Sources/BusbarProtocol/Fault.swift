@@ -30,10 +30,10 @@ package struct Fault: Error, CustomStringConvertible {
         }
     }
 
-    /// The fault as that of a batch's command.
+    /// The fault as that of a batch's command, unless it names one already.
     package func at(index: Int) -> Fault {
         var details = details
-        details["index"] = JSON(index)
+        details["index"] = details["index"] ?? JSON(index)
         return Fault(code, message, details)
     }
 

@@ -8,6 +8,7 @@ struct Options {
     var ageMilliseconds: Int64?
     var waitsForFlow = false
     var meta = Bytes()
+    var after = Bytes()
 }
 
 /// Where a request's top-level fields lie in its body. Finding that out is one pass, which also checks the JSON.
@@ -15,7 +16,7 @@ struct Options {
 /// A good request is then only sliced. Why a bad one is bad is worked out apart, and may take its time.
 struct Fields {
     enum Name: Int, CaseIterable, CustomStringConvertible {
-        case command, key, data, id, expect, expires, wait, meta, expiresMilliseconds, ageMilliseconds
+        case command, key, data, id, expect, expires, wait, meta, expiresMilliseconds, ageMilliseconds, after
 
         @inline(__always)
         fileprivate init?(_ text: Bytes) {
@@ -25,6 +26,7 @@ struct Fields {
             case 4 where text == "data": self = .data
             case 4 where text == "wait": self = .wait
             case 4 where text == "meta": self = .meta
+            case 5 where text == "after": self = .after
             case 6 where text == "expect": self = .expect
             case 6 where text == "age_ms": self = .ageMilliseconds
             case 7 where text == "command": self = .command
@@ -35,13 +37,16 @@ struct Fields {
         }
 
         var description: String {
-            ["command", "key", "data", "id", "expect", "expires", "wait", "meta", "expires_ms", "age_ms"][rawValue]
+            let names = [
+                "command", "key", "data", "id", "expect", "expires", "wait", "meta", "expires_ms", "age_ms", "after",
+            ]
+            return names[rawValue]
         }
 
         fileprivate var bit: UInt16 { 1 &<< rawValue }
     }
 
-    private var values = InlineArray<10, Range<Int>>(repeating: 0..<0)
+    private var values = InlineArray<11, Range<Int>>(repeating: 0..<0)
     /// A bit for each field that is written, and for each that is not `null` either.
     private var (written, given): (UInt16, UInt16) = (0, 0)
     /// The first name that is unknown or repeated.
@@ -132,6 +137,9 @@ struct Fields {
         case .ageMilliseconds:
             options.ageMilliseconds = value.integer
             return options.ageMilliseconds ?? -1 >= 0 && has(.id)
+        case .after:
+            options.after = text
+            return TextForm.id.admits(text) && !self.text(.command, in: body).hasPrefix("bus.")
         case .wait:
             options.waitsForFlow = text == "flow"
             return options.waitsForFlow || text == "commit"
@@ -182,6 +190,7 @@ extension Fields {
         case .expires: #"an RFC 3339 time such as "2026-01-31T09:30:00Z""#
         case .expiresMilliseconds: "a whole number of milliseconds, 1 or more"
         case .ageMilliseconds: "a whole number of milliseconds, 0 or more, in a request that has an id"
+        case .after: "an earlier command's id, in a request that is no bus command"
         case .wait: #""commit" or "flow""#
         case .meta: "an object of strings, of at most \(Limit.metaBytes) bytes"
         }

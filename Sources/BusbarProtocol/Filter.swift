@@ -33,7 +33,6 @@ package struct Filter {
         case notAmong(Values)
         case contains(Values)
         case exists(Bool)
-        case within(Bound)
     }
 
     package struct Condition {
@@ -52,16 +51,19 @@ package struct Filter {
                 tests = [.among(Values([json]))]
                 return
             }
-            let given = try Arguments(json, at: place, known: Self.operators)
+            let given = try Arguments(json, at: MemberPath(place), known: Self.operators)
             for name in Self.operators {
-                if let operand = given.written(name) { tests.append(try read(name, operand, in: given)) }
+                if let operand = given.written(name), let test = try read(name, operand, in: given) {
+                    tests.append(test)
+                }
             }
-            guard !tests.isEmpty else {
+            guard !tests.isEmpty || !bounds.isEmpty else {
                 throw Fault(.badData, #"\#(place) has no operator. To compare with an empty object, write {"eq": {}}."#)
             }
         }
 
-        private mutating func read(_ name: Bytes, _ operand: RawJSON, in given: Arguments) throws(Fault) -> Test {
+        /// Returns nothing for a bound.
+        private mutating func read(_ name: Bytes, _ operand: RawJSON, in given: Arguments) throws(Fault) -> Test? {
             switch name {
             case "eq":
                 equal = operand
@@ -87,12 +89,13 @@ package struct Filter {
                     kind: operand.kind, sortKey: SortKey.of(operand), isUpper: name.hasPrefix("l"),
                     isInclusive: name.count == 3)
                 bounds.append(bound)
-                return .within(bound)
+                return nil
             }
         }
 
         fileprivate func holds(in view: RawJSON, scratch: inout Buffer) -> Bool {
             let found = path.value(in: view)
+            guard bounds.isEmpty || found.map({ isWithinBounds($0, scratch: &scratch) }) == true else { return false }
             for test in tests {
                 switch (test, found) {
                 case (.exists(let exists), _):
@@ -109,15 +112,20 @@ package struct Filter {
                     guard value.elements.contains(where: { values.contains($0, scratch: &scratch) }) else {
                         return false
                     }
-                case (.within(let bound), let value?):
-                    guard value.kind == bound.kind else { return false }
-                    scratch.removeAll()
-                    scratch.append(sortKeyOf: value)
-                    let isWithin = scratch.lend {
-                        $0 == bound.sortKey ? bound.isInclusive : ($0 < bound.sortKey) == bound.isUpper
-                    }
-                    guard isWithin else { return false }
                 }
+            }
+            return true
+        }
+
+        private func isWithinBounds(_ value: RawJSON, scratch: inout Buffer) -> Bool {
+            scratch.removeAll()
+            scratch.append(sortKeyOf: value)
+            for index in bounds.indices {
+                let edge = bounds[index].sortKey.unowned
+                let isWithin = scratch.lend {
+                    $0 == edge ? bounds[index].isInclusive : ($0 < edge) == bounds[index].isUpper
+                }
+                guard isWithin, value.kind == bounds[index].kind else { return false }
             }
             return true
         }

@@ -12,6 +12,8 @@ package struct Request: Sendable {
     package var expiresMilliseconds: Int64?
     /// How long ago the sender first sent this id.
     package var ageMilliseconds: Int64?
+    /// The id of a command that must be on record before this one runs.
+    package var after = Bytes()
     package var waitsForFlow: Bool
     /// A JSON object of strings.
     package var meta: Bytes
@@ -36,7 +38,7 @@ package struct Request: Sendable {
     }
 
     package init(_ command: BusCommand, _ data: JSON = [:]) {
-        self.init(command: CommandName(trusted: "bus." + Bytes(command.rawValue)), key: Bytes(), data: data.raw)
+        self.init(command: CommandName(trusted: "bus." + Bytes(command.name)), key: Bytes(), data: data.raw)
     }
 
     /// `extraBytes` is what is held for it besides its body, such as an envelope.
@@ -60,5 +62,6 @@ package struct Request: Sendable {
         ageMilliseconds = options.ageMilliseconds
         waitsForFlow = options.waitsForFlow
         meta = options.meta
+        after = options.after
     }
 }

@@ -82,10 +82,14 @@ final class Statement {
 
         func number(_ column: Int32) -> Int64 { sqlite3_column_int64(handle, column) }
 
-        func bytes(_ column: Int32) -> Bytes {
-            let start = sqlite3_column_blob(handle, column)
-            return Bytes(
-                copying: UnsafeRawBufferPointer(start: start, count: Int(sqlite3_column_bytes(handle, column))))
+        func bytes(_ column: Int32) -> Bytes { lentBytes(column).detached() }
+
+        /// They are good until the next row.
+        func lentBytes(_ column: Int32) -> Bytes {
+            // Only one thread uses a connection, so its values need not be protected.
+            let value = sqlite3_column_value(handle, column)
+            let start = sqlite3_value_blob(value)
+            return Bytes.lend(UnsafeRawBufferPointer(start: start, count: Int(sqlite3_value_bytes(value)))) { $0 }
         }
     }
 

@@ -69,21 +69,29 @@ package final class SQLiteReader: StoreReader {
     package func rows(from key: Bytes, below end: Bytes, descending: Bool, limit: Int, bytes: Int) throws(StoreError)
         -> [Row]
     {
-        var rows: [Row] = []
-        var size = 0
+        var page = RowPage()
+        if key <= end { try read(key..<end, descending: descending, limit: limit, bytes: bytes, into: &page) }
+        return page.rows
+    }
+
+    package func read(_ range: Range<Bytes>, descending: Bool, limit: Int, bytes: Int, into page: inout RowPage)
+        throws(StoreError)
+    {
+        let (key, end) = (range.lowerBound, range.upperBound)
         try beginReading()
         try (descending ? someRowsBackward : someRows).query([.bytes(key), .bytes(end)]) { row in
-            rows.append(Row(key: row.bytes(0), value: row.bytes(1)))
-            size += rows[rows.count - 1].value.count
-            return rows.count < limit && size < bytes
+            page.append(key: row.lentBytes(0), value: row.lentBytes(1))
+            return page.count < limit && page.valueBytes < bytes
         }
-        guard !neighbours.isEmpty, key < end else { return rows }
+        guard !neighbours.isEmpty, key < end else { return }
         // A damaged key may have sent the search past its row, or ended the range early. The caller meets it as damage.
         var edges = try damagedRows(beside: descending ? end : key)
-        if rows.count < limit, size < bytes, let last = rows.last {
-            edges += try damagedRows(beside: descending ? last.key : last.key.successor)
+        if page.count > 0, page.count < limit, page.valueBytes < bytes, case let last = page[page.count - 1].key {
+            edges += try damagedRows(beside: descending ? last : last.successor)
         }
-        return rows + edges.filter { edge in edge.key.first == key.first && !rows.contains(edge) }
+        for edge in edges where edge.key.first == key.first && !page.rows.contains(edge) {
+            page.append(key: edge.key, value: edge.value)
+        }
     }
 
     package func blocks(from position: Int64, limit: Int, bytes: Int, withRecords: Bool) throws(StoreError)

@@ -112,15 +112,15 @@ struct Pruner {
         let delayed = Ticket.firstTimer.key(in: .endings)..<Table.endings.range.upperBound
         for range in [delayed, Table.clockEndings.range] {
             var rows = StoredRows(store, in: range, known: nil) { _ in }
-            var last: Bytes?
+            var end: Bytes?
             var count = 0
             while count < Self.stepRows, let row = try rows.next() {
                 var reader = BinaryReader(row.value)
                 guard try reader.number() <= journal.pruned.position else { break }
-                last = row.key
+                end = row.key.successor
                 count += 1
             }
-            if let last { commit.trims.append(range.lowerBound..<last.successor) }
+            if let end { commit.trims.append(range.lowerBound..<end) }
             if count == Self.stepRows { hasStaleEndings = true }
         }
     }

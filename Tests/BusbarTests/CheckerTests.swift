@@ -80,6 +80,21 @@ struct CheckerTests {
         #expect(after { $0.finish(followers: [FeedDigest()]) } == [.feed])
         #expect(after { $0.sent("c") } == [.conduct])
     }
+
+    @Test func `a group that skips a change, or hands one out early, is caught`() {
+        let (first, second): (JSON, JSON) = (
+            ["changes": [["key": "k", "seq": 1, "prev": 0]]], ["changes": [["key": "k", "seq": 2, "prev": 1]]]
+        )
+        var checker = GroupChecker()
+        checker.journaled(key: "k", seq: 2)
+        checker.delivered(first)
+        #expect(checker.problems == [])
+        checker.delivered(second)
+        checker.handled(1, of: first)
+        #expect(checker.problems.count == 1 && checker.unhandled != nil)
+        checker.handled(1, of: second)
+        #expect(checker.unhandled == nil)
+    }
 }
 
 extension Checker {

@@ -128,6 +128,44 @@ final class RunningDaemon {
         withExtendedLifetime(daemon) {}
     }
 
+    @Test func `entities are found, counted, traced back and erased`() async throws {
+        let daemon = try RunningDaemon()
+        let client = try daemon.client()
+        let batch = try (1...3).map { try BatchCommand(.add(amount: $0), to: Counter(), key: "k\($0)") }
+        #expect(try await client.batch(batch).map(\.seq) == [1, 2, 3])
+        var keys: [String] = []
+        for try await entity in client.find("counter", where: ["value": ["gt": 1]], order: "value", descending: true) {
+            keys.append(entity.key)
+        }
+        #expect(keys == ["k3", "k2"])
+        try await client.erase("counter", key: "k3", waits: true)
+        #expect(try await client.count("counter") == 2)
+        var amounts: [JSON?] = []
+        for key in ["k2", "k3"] {
+            for try await change in client.history("counter", key: key) { amounts.append(change["data"]?["amount"]) }
+        }
+        #expect(amounts.compactMap(\.self) == [2])
+        withExtendedLifetime(daemon) {}
+    }
+
+    @Test func `a member parks one entity's change, and goes on with the others`() async throws {
+        let daemon = try RunningDaemon()
+        let client = try daemon.client()
+        for key in ["bad", "bad", "good"] { try await client.send(.add(amount: 1), to: Counter(), key: key) }
+        let handled = AsyncStream<String>.makeStream()
+        let member = Task {
+            try await client.consume(group: "g") { change in
+                guard change.key == "good" else { throw Park("It is bad.") }
+                handled.continuation.yield(change.key)
+            }
+        }
+        #expect(await handled.stream.first { _ in true } == "good")
+        member.cancel()
+        try await member.value
+        #expect(try await client.bus("parked")["parked"]?.array?.map { [$0["key"], $0["seq"]] } == [["bad", 1]])
+        withExtendedLifetime(daemon) {}
+    }
+
     @Test func `a state is read whole and put back`() async throws {
         let daemon = try RunningDaemon("[workers.oven]")
         let client = try daemon.client()

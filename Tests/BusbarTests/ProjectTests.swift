@@ -65,8 +65,8 @@ struct ProjectTests {
 
     @Test func `no layer of the engine names a type of a later one`() throws {
         let layers = [
-            "Runtime", "Requests", "Indexes", "Workers", "Feed", "Groups", "FollowUps", "Execution", "Queries",
-            "BusCommands",
+            "Runtime", "Requests", "Indexes", "Workers", "Feed", "Groups", "FollowUps", "Execution", "Links",
+            "Queries", "BusCommands",
         ]
         var declared: [Substring: Int] = [:]
         var used: [(file: String, layer: Int, names: Set<Substring>)] = []

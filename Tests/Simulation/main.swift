@@ -14,7 +14,7 @@ for seed in first..<first + count {
         try simulation.run()
         problems = simulation.world.checker.examples
         changes += simulation.world.checker.head
-        changes += try SharingTrial(seed: seed).run() + LinkTrial(seed: seed).run()
+        changes += try SharingTrial(seed: seed).run() + LinkTrial(seed: seed).run() + OrderTrial(seed: seed).run()
         if seed % 20 == 0 {
             let again = try Simulation(seed: seed)
             try again.run()

@@ -37,8 +37,13 @@ struct CSV {
         output.line(lines.map { $0.map(\.string).joined(separator: ",") + "\r" }.joined(separator: "\n"))
     }
 
+    /// A path that is a fixed column's name gets `state.` in front, as often as it takes to be unique.
     private func heading(_ path: String) -> String {
-        path.isEmpty ? "state" : fixed.contains(path) ? "state.\(path)" : path
+        let isClash = fixed.contains(path) || path == "state" && paths[Bytes()] != nil
+        guard isClash else { return path.isEmpty ? "state" : path }
+        var heading = "state.\(path)"
+        while paths[Bytes(heading)] != nil { heading = "state.\(heading)" }
+        return heading
     }
 
     private mutating func flatten(_ value: JSON, at path: String, into values: inout [(path: Int, cell: Bytes)]) {

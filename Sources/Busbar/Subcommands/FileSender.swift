@@ -4,10 +4,7 @@ import BusbarProtocol
 import BusbarStore
 import BusbarSystem
 
-/// `send --file`: many entities at once, and the replies in the file's order.
-///
-/// Each entity has one line out at a time. A command that is retried takes a new place, so with more, a later line
-/// could overtake it.
+/// `send --file`: many lines at once, each entity's in order, and the replies in the file's order.
 final class FileSender {
     private enum Event: Sendable {
         case read(RequestFile.Entry, offset: Int64)
@@ -28,8 +25,6 @@ final class FileSender {
     private let output: Output
     private let progress = Progress()
     private let events = AsyncStream<Event>.makeStream()
-    /// The lines that wait behind one that is out, by entity.
-    private var behind: [Bytes: Queue<Item>] = [:]
     /// The entities with a line that ran out of retries, and that line.
     private var stalled: [Bytes: Int] = [:]
     private var earlier: EarlierSending?
@@ -64,7 +59,7 @@ final class FileSender {
             case .reply(let item, let outcome): try finish(item, outcome)
             }
             while let (item, reply) = finished.removeValue(forKey: counts.printed) {
-                print(reply, of: item)
+                print(explainingStall(reply, of: item), of: item)
                 room.post(Self.weight(item.request))
             }
             if isAtEnd, counts.printed == counts.read { break }
@@ -98,19 +93,19 @@ final class FileSender {
         let request = (try? entry.request.get()) ?? RawJSON(trusted: Bytes())
         let isObject = !request.text.isEmpty && request.kind == .object
         let plugin = isObject ? request["command"]?.string.map { CommandName(trusted: $0).plugin } : nil
-        let entity = (plugin ?? Bytes()) + "/" + ((isObject ? request["key"]?.string : nil) ?? Bytes())
+        let entity =
+            plugin == "bus" ? Bytes() : plugin.map { $0 + "/" + (request["key"]?.string ?? Bytes()) } ?? Bytes()
         let item = Item(number: counts.read, line: entry.line, offset: offset, entity: entity, request: request)
         counts.read += 1
         if case .failure(let fault) = entry.request {
             finished[item.number] = (item, JSON(RawJSON(trusted: fault.reply(id: Bytes()))))
-        } else if !skipIfStalled(item), behind[entity]?.append(item) == nil {
-            behind[entity] = Queue()
+        } else {
             submit(item)
         }
     }
 
     private func submit(_ item: Item) {
-        let call = client.submit(earlier?.guarding(item.request, number: item.number) ?? item.request)
+        let call = client.submit(earlier?.guarding(item.request, number: item.number) ?? item.request, isOfSeries: true)
         Task { [events = events.continuation] in
             do { events.yield(.reply(item, .success(try await call.reply))) } catch {
                 events.yield(.reply(item, .failure(error)))
@@ -123,24 +118,21 @@ final class FileSender {
             finished[item.number] = (item, try outcome.get().json)
         } catch let error as BusError where error.code != .noAnswer {
             finished[item.number] = (item, error.reply)
-            if error.isRetryable { stalled[item.entity] = item.line }
         } catch {
             progress.clear()
             output.note("Stopped with \(counts.printed) requests answered. \(Self.advice)")
             throw error
         }
-        while let next = behind[item.entity]?.popFirst() {
-            guard skipIfStalled(next) else { return submit(next) }
-        }
-        behind[item.entity] = nil
     }
 
     /// A line that may yet succeed when the file is sent again must not then land after the lines that follow it.
-    private func skipIfStalled(_ item: Item) -> Bool {
-        guard let line = stalled[item.entity] else { return false }
-        let fault = Fault(.unavailable, "Not sent, because line \(line), for the same entity, has yet to succeed.")
-        finished[item.number] = (item, JSON(RawJSON(trusted: fault.reply(id: item.request["id"]?.string ?? Bytes()))))
-        return true
+    private func explainingStall(_ reply: JSON, of item: Item) -> JSON {
+        guard let error = reply["error"] else { return reply }
+        if error["retry"] == true, stalled[item.entity] == nil { stalled[item.entity] = item.line }
+        guard error["code"] == "unavailable", error["reason"]?.string == BusError.stalled else { return reply }
+        let earlier = stalled[item.entity].map { "line \($0)" } ?? "an earlier line"
+        let fault = Fault(.unavailable, "Not sent, because \(earlier), for the same entity, has yet to succeed.")
+        return JSON(RawJSON(trusted: fault.reply(id: item.request["id"]?.string ?? Bytes())))
     }
 
     private func print(_ reply: JSON, of item: Item) {

@@ -25,7 +25,7 @@ extension Subcommand {
             }
         }
         let rejections = (stats["latest_rejections"]?.array ?? []).prefix(5).map {
-            [$0.localTime("time")] + ["source", "reason", "sample"].map($0.cell)
+            [$0.localTime("time")] + ["source", "topic", "reason", "sample"].map($0.cell)
         }
         let tables: [([String], [[String]])] = [
             (["FIGURE", "VALUE"], scalars),
@@ -45,9 +45,15 @@ extension Subcommand {
                     + ["lag", "snapshots", "skipped", "problem"].map($0.cell)
             },
             (Feeds.header, Feeds.rows(stats)),
-            (["REJECTED AT", "SOURCE", "REASON", "SAMPLE"], rejections),
+            (["REJECTED AT", "SOURCE", "TOPIC", "REASON", "SAMPLE"], rejections),
         ]
-        output.line(tables.filter { !$0.1.isEmpty }.map { output.table($0, $1) }.joined(separator: "\n\n"))
+        let unserved = (stats["workers"]?.members ?? []).compactMap { plugin, pool -> String? in
+            guard let count = pool["waiting"]?.int, count > 0, pool["idle_workers"] == 0, pool["out"] == 0,
+                pool["last_seen_ms"]?.int ?? .max > 1000
+            else { return nil }
+            return "No worker serves \(plugin), which has \(count) task\(count == 1 ? "" : "s") waiting."
+        }
+        output.line((tables.filter { !$0.1.isEmpty }.map { output.table($0, $1) } + unserved).joined(separator: "\n\n"))
     }
 
     static let top = client(

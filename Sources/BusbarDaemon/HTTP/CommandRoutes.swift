@@ -165,7 +165,7 @@ extension ErrorCode {
         case .refused: 422
         case .busy: 429
         case .internal: 500
-        case .unavailable, .notLeader, .unknownOutcome: 503
+        case .unavailable, .notLeader, .unknownOutcome, .outOfOrder: 503
         }
     }
 }

@@ -45,7 +45,7 @@ struct DashboardRoutes {
             ask(.measurements, for: exchange, patience: .seconds(5), then: stats)
         default:
             if let command = BusCommand.allCases.first(where: {
-                $0.traits.overHTTP && request.path == "/api/\($0.rawValue)"
+                $0.traits.overHTTP && request.path == "/api/\($0.name)"
             }) {
                 return read(command, for: exchange)
             }
@@ -84,7 +84,7 @@ struct DashboardRoutes {
             let fault = Fault(.badData, "data must be a JSON object, without consumer or wait_ms.")
             return exchange.respond(HTTPResponse(type: HTTPResponse.json, body: fault.reply(id: Bytes())))
         }
-        let body = (["command": "bus.\(command.rawValue)", "data": data] as JSON).raw.text
+        let body = (["command": "bus.\(command.name)", "data": data] as JSON).raw.text
         ask(
             .dashboard(body, showsData: !command.traits.onStandby, isTrusted: password != nil), for: exchange,
             patience: [.find, .count, .get].contains(command) ? Limit.searchTime + .seconds(5) : .seconds(10)

@@ -5,7 +5,7 @@ import BusbarProtocol
 enum OpenAPI {
     /// `description` is the result of `bus.describe`.
     static func document(for description: JSON) -> JSON {
-        let busCommands = JSON.array(BusCommand.allCases.map { "bus.\($0.rawValue)" })
+        let busCommands = JSON.array(BusCommand.allCases.map { "bus.\($0.name)" })
         var requests = [("bus", request(named: ["enum": busCommands], summary: "A command of the bus itself."))]
         var schemas: JSON = ["Reply": reply]
         for plugin in description["plugins"]?.array ?? [] {

@@ -22,7 +22,10 @@ struct FeedCommands {
         let consumer = try arguments.string("consumer", .label).map {
             ConsumerOffsets.Name(client: client.name, name: $0)
         }
-        let wait = try arguments.wait()
+        let (wait, limit, byteLimit) = (try arguments.wait(), try arguments.limit(), try arguments.byteLimit())
+        let (term, store, isSparse) = (
+            try arguments.string("term"), try arguments.string("store"), try arguments.flag("sparse")
+        )
         try ChangePoll.requireReadable(try Self.prefixes("readable", in: arguments), by: client)
         let known = consumer.flatMap(nameWithOffset)
         let (given, since) = (try arguments.integer("after"), try arguments.time("since"))
@@ -34,11 +37,11 @@ struct FeedCommands {
             min(ledger.journal.summary.place(before: $0.milliseconds).seq, ledger.journal.synced.seq)
         }
         let after = given ?? resumed?.seq ?? max(earlier ?? 0, ledger.journal.pruned.seq)
-        try requireInHistory(after, term: try arguments.string("term"), store: try arguments.string("store"))
+        try requireInHistory(after, term: term, store: store)
         let terms = ChangePoll.Terms(
-            topics: topics, readable: topics.flatMap(client.readable), limit: try arguments.limit(),
-            byteLimit: try arguments.byteLimit(), isConsumer: consumer != nil, isRaw: isRaw,
-            isSparse: try arguments.flag("sparse") || given == nil && since == nil)
+            topics: topics, readable: topics.flatMap(client.readable), limit: limit, byteLimit: byteLimit,
+            isConsumer: consumer != nil, isRaw: isRaw,
+            isSparse: isSparse || given == nil && since == nil)
         let poll = ChangePoll(call.pending, terms, after: after, since: since)
         try poll.requireRetained(in: ledger.journal)
         if let consumer {

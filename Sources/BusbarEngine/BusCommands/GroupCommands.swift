@@ -24,7 +24,7 @@ struct GroupCommands {
         guard entries.count <= Limit.pageItems else {
             throw Fault(.tooLarge, "data.done has more than the limit of \(Limit.pageItems) reports.")
         }
-        let reports = try entries.enumerated().map { try GroupReport($1, at: "data.done[\($0)]") }
+        let reports = try entries.enumerated().map { try GroupReport($1, at: MemberPath("data.done", index: $0)) }
 
         let known = groups[name]
         guard call.client.mayRead(topic: known?.topic ?? topic ?? Bytes()) else {

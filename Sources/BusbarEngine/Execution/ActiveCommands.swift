@@ -26,6 +26,7 @@ final class ActiveCommands {
     private let followUps: FollowUps
     private let broker: WorkerBroker
     private let deduplicator: Deduplicator
+    private let order: OrderGuard
     private let crashGuard: CommandCrashGuard
     private let clearance: Clearance
     /// Told of a command that has ended, or has come back from workers without having begun.
@@ -36,13 +37,14 @@ final class ActiveCommands {
 
     init(
         runtime: EngineRuntime, gate: ReplyGate, followUps: FollowUps, broker: WorkerBroker, deduplicator: Deduplicator,
-        crashGuard: CommandCrashGuard
+        order: OrderGuard, crashGuard: CommandCrashGuard
     ) {
         self.runtime = runtime
         self.gate = gate
         self.followUps = followUps
         self.broker = broker
         self.deduplicator = deduplicator
+        self.order = order
         self.crashGuard = crashGuard
         clearance = Clearance(runtime: runtime, gate: gate)
     }
@@ -171,6 +173,7 @@ final class ActiveCommands {
     func settingsDidChange() {
         for execution in locks.owners {
             let name = execution.request.command.plugin
+            if execution.isOver { continue }
             if execution.workerTask?.isOpen == true, runtime.context.catalog[name]?.workers == nil {
                 fail(execution, Fault(.unavailable, "The plugin \(name) is no longer served by workers."))
             } else if execution.attempt == nil, !hasBegun(execution) {
@@ -259,6 +262,7 @@ final class ActiveCommands {
     /// Ends a command whose outcome has been recorded.
     @inline(__always)
     func finish(_ execution: Execution, at position: Int64) {
+        order.noteRecord(of: execution)
         end(execution, .recorded(position: position))
         if case .followUp(let attempt) = execution.origin { followUps.end(attempt) }
     }
@@ -296,6 +300,7 @@ final class ActiveCommands {
                 ending = .recorded(position: position)
             }
         }
+        if execution.batch != nil { execution.plugin?.account.tally.count(step: fault.code) }
         let isOfWhole = fault.code == .expired || fault.code == .busy
         let told = execution.batch.flatMap { isOfWhole ? nil : fault.at(index: $0.index) } ?? fault
         end(execution, ending)

@@ -26,30 +26,37 @@ final class Batch {
     private var entities: [Bytes: (seq: Int64, version: Int64, now: Entity)] = [:]
     private(set) var bytes = 0
 
+    private static let stepMembers: [Bytes] = ["command", "key", "data", "expect"]
+
     /// Checks all that can be checked before any command runs.
     init(_ call: BusCall, _ arguments: Arguments, catalog: PluginCatalog) throws(Fault) {
         request = call.request
         guard request.expect == nil else {
             throw Fault(.badRequest, "A batch has no expect, though each of its commands may.")
         }
+        steps.reserveCapacity(4)
         for (index, json) in (try arguments.value("commands", .array) ?? .null).elements.enumerated() {
             guard index < Limit.batchCommands else {
                 throw arguments.fault("commands", "has more than the limit of \(Limit.batchCommands) commands")
             }
             do throws(Fault) {
-                steps.append(try Self.step(json, at: "data.commands[\(index)]", from: call.client, catalog: catalog))
+                steps.append(
+                    try Self.step(
+                        json, at: MemberPath("data.commands", index: index), from: call.client, catalog: catalog))
             } catch {
                 throw error.at(index: index)
             }
         }
         guard !steps.isEmpty else { throw arguments.fault("commands", "must have at least one command") }
         entityKeys = steps.map { Entity.key(plugin: $0.command.plugin, key: $0.key) }
+        outcomes.reserveCapacity(steps.count)
+        nameSteps()
     }
 
-    private static func step(_ json: RawJSON, at path: String, from client: Client, catalog: PluginCatalog)
+    private static func step(_ json: RawJSON, at path: MemberPath, from client: Client, catalog: PluginCatalog)
         throws(Fault) -> Request
     {
-        let given = try Arguments(json, at: path, known: ["command", "key", "data", "expect"])
+        let given = try Arguments(json, at: path, known: stepMembers)
         let command = try given.command("command")
         var step = Request(
             command: command, key: try given.requiredString("key", .key),
@@ -61,7 +68,7 @@ final class Batch {
         return step
     }
 
-    static func requireBatchable(_ step: Request, of plugin: RegisteredPlugin, at path: String) throws(Fault) {
+    static func requireBatchable(_ step: Request, of plugin: RegisteredPlugin, at path: MemberPath) throws(Fault) {
         try plugin.requireLocal(step.key, for: "batches")
         guard !plugin.isSecret(step.command) else {
             throw Fault(.badData, "\(path).command is secret, and cannot be in a batch.")
@@ -78,6 +85,13 @@ final class Batch {
         }
     }
 
+    /// Throws if the client may not send one of the commands that are yet to run.
+    func requireRights(of client: Client) throws(Fault) {
+        for index in outcomes.count..<count {
+            do { try client.requireRight(toSend: steps[index].command) } catch { throw error.at(index: index) }
+        }
+    }
+
     var count: Int { steps.count }
     var isLarge: Bool { bytes + 256 * count > TurnBudget.largeBytes }
 
@@ -86,17 +100,23 @@ final class Batch {
         steps.firstIndex { catalog[$0.command.plugin]?.workers != nil }
     }
 
-    func name(_ id: Bytes) { request.id = id }
+    func name(_ id: Bytes) {
+        request.id = id
+        nameSteps()
+    }
 
-    func step(_ index: Int) -> Request {
-        var step = steps[index]
-        step.meta = request.meta
-        step.id = Buffer.build { id in
+    func step(_ index: Int) -> Request { steps[index] }
+
+    private func nameSteps() {
+        var id = Buffer()
+        for index in steps.indices {
+            id.removeAll()
             id.append(request.id)
             id.append("#")
             id.append(decimal: Int64(index))
+            steps[index].id = id.bytes()
+            steps[index].meta = request.meta
         }
-        return step
     }
 
     /// The entity as the commands so far have left it. Throws if the next expects another version than it had before them.

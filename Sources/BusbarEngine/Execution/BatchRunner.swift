@@ -37,7 +37,7 @@ struct BatchRunner {
         guard execution.settingsVersion != runtime.context.settingsVersion else { return }
         try clearance.review(execution)
         if let plugin = execution.plugin {
-            try Batch.requireBatchable(execution.request, of: plugin, at: "data.commands[\(index)]")
+            try Batch.requireBatchable(execution.request, of: plugin, at: MemberPath("data.commands", index: index))
         }
     }
 

@@ -76,7 +76,9 @@ struct Clearance {
     private func objection(to request: PendingRequest, of execution: Execution) -> Fault? {
         if let expiry = request.expiry, expiry.hasPassed(in: runtime) { return expiry.fault(in: runtime) }
         do {
-            try runtime.context.client(of: request.caller).requireRight(toSend: execution.request.command)
+            let client = try runtime.context.client(of: request.caller)
+            try execution.batch?.0.requireRights(of: client)
+            try client.requireRight(toSend: execution.request.command)
             return nil
         } catch {
             return error

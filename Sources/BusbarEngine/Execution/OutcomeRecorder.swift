@@ -145,6 +145,7 @@ final class OutcomeRecorder {
         var transaction = ledger.begin()
         try ledger.chain(&record, toEntity: execution.entityKey, in: &transaction)
         try append(record, with: transaction, changes, for: execution)
+        if execution.batch != nil { execution.plugin?.account.tally.count(step: .refused) }
         withExtendedLifetime(error) {}
     }
 

@@ -21,6 +21,7 @@ final class Pipeline {
     private let followUps: FollowUps
     private let crashGuard: CommandCrashGuard
     private let clearance: Clearance
+    private let order: OrderGuard
     private let active: ActiveCommands
     private let runner: UseCaseRunner
     private let recorder: OutcomeRecorder
@@ -34,6 +35,8 @@ final class Pipeline {
     private var triedTimers = Set<Ticket>()
     /// The latest batch to begin, whose entities a distant store should fetch together.
     private weak var upcomingBatch: Batch?
+    /// Whether this turn has had more than searches, which must not make way for themselves.
+    private var hasServed = false
     private var budget = TurnBudget(began: 0)
     /// The command whose use case is on the stack.
     private var inline: (execution: Execution, stateBytes: Int)?
@@ -52,11 +55,12 @@ final class Pipeline {
         ledger = runtime.ledger
         clearance = Clearance(runtime: runtime, gate: gate)
         deduplicator = try Deduplicator(runtime: runtime)
+        order = OrderGuard(ledger: ledger, deduplicator: deduplicator)
         crashGuard = try CommandCrashGuard(runtime: runtime)
         replies = OutcomeReplies(runtime: runtime, gate: gate, followUps: followUps)
         active = ActiveCommands(
             runtime: runtime, gate: gate, followUps: followUps, broker: broker, deduplicator: deduplicator,
-            crashGuard: crashGuard)
+            order: order, crashGuard: crashGuard)
         runner = UseCaseRunner(runtime: runtime, gate: gate, broker: broker, active: active)
         recorder = OutcomeRecorder(
             runtime: runtime, followUps: followUps, indexes: indexes, active: active, replies: replies)
@@ -136,12 +140,16 @@ final class Pipeline {
         // A worker's report, taken just now, has resumed its command.
         context.executor.runReady(afterEach: noteSuspension)
         replies.answerStoppedFlows()
-        if budget.hasStartedAny { runtime.noteBusy() }
+        if exchange(&hasServed, with: false) { runtime.noteBusy() }
     }
 
     private func runUntilSuspended() async {
         while let (execution, entity) = nextToRun() {
             let stateBytes = entity.view.count + entity.hidden.count
+            if runner.goesStraightToWorkers(execution) {
+                offerToWorkers(execution, on: entity, stateBytes: stateBytes)
+                continue
+            }
             inline = (execution, stateBytes)
             if let (batch, _) = execution.batch {
                 upcomingBatch = batch
@@ -158,6 +166,23 @@ final class Pipeline {
             if stateBytes + execution.request.size > TurnBudget.largeBytes || execution.batch?.0.isLarge == true {
                 noteCostlyWork(for: execution.firstRequest)
             }
+        }
+    }
+
+    /// None of the application's code runs around such a command, so it needs no task to suspend in.
+    @inline(never)
+    private func offerToWorkers(_ execution: Execution, on entity: Entity, stateBytes: Int) {
+        crashGuard.rest()
+        do {
+            try runner.offer(execution, on: entity).whenSettled { [recorder] result in
+                switch result {
+                case .success(let outcome): recorder.conclude(execution, on: entity, with: outcome)
+                case .failure(let error): recorder.conclude(execution, after: error)
+                }
+            }
+            active.suspend(execution, in: nil, stateBytes: stateBytes)
+        } catch {
+            active.fail(execution, after: error)
         }
     }
 
@@ -183,10 +208,12 @@ final class Pipeline {
                 guard hasWork else { return nil }
             case .busCommand(let request, let pending):
                 performBusCommand(request, pending)
+                if request.command.text != "bus.find", request.command.text != "bus.count" { hasServed = true }
                 if request.size > TurnBudget.largeBytes || request.command.text != "bus.batch" {
                     noteCostlyWork(for: pending)
                 }
             case .command(let execution):
+                hasServed = true
                 do {
                     guard try execution.waiting != nil || admit(execution) else { continue }
                     return (execution, try begin(execution))
@@ -253,6 +280,7 @@ final class Pipeline {
         try runtime.requireWritable()
         if let attempt = execution.attempt { try followUps.requireRunnable(attempt.followUp) }
         try clearance.require(for: execution)
+        try order.require(for: execution)
         try forward(execution)
         return false
     }
@@ -275,6 +303,7 @@ final class Pipeline {
         try runtime.requireWritable()
         if let attempt = execution.attempt { try followUps.requireRunnable(attempt.followUp) }
         try clearance.require(for: execution)
+        try order.require(for: execution)
         var entity = Entity.absent
         if execution.batch == nil {
             entity = try ledger.rows.entity(at: execution.entityKey, fingerprint: execution.entityFingerprint)
@@ -302,10 +331,16 @@ final class Pipeline {
     /// If the request's id is known, answers it with that outcome, or leaves it to be, and returns `true`.
     @inline(never)
     func answerIfRepeated(_ request: borrowing Request, _ pending: PendingRequest, from client: Client) throws -> Bool {
-        switch try deduplicator.original(of: request, from: client, arrival: pending.arrival) {
+        let original: Deduplicator.Original?
+        do { original = try deduplicator.original(of: request, from: client, arrival: pending.arrival) } catch {
+            if (error as? Fault)?.code == .idReused { try order.noteRepeat(request, from: client) }
+            throw error
+        }
+        switch original {
         case .running(let first):
             active.join(pending, to: first)
         case .recorded(let position, let record):
+            try order.noteRepeat(request, from: client)
             let answerable = try RecordReader(ledger: ledger).answerable(record, at: position, for: client)
             replies.answer(pending, as: client, with: answerable, at: position, isDuplicate: true)
             if record.view.count > TurnBudget.largeBytes { noteCostlyWork(for: pending) }

@@ -16,8 +16,6 @@ struct TurnBudget {
         self.began = began
     }
 
-    var hasStartedAny: Bool { started > 0 }
-
     /// Whether it is clients' turn to go before follow-ups. Those go first three times in four, so that flows end
     /// faster than clients can begin them.
     var favoursClients: Bool { started % 4 == 0 }

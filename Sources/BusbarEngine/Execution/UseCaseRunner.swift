@@ -60,7 +60,7 @@ final class UseCaseRunner {
         -> UseCaseOutcome
     {
         guard case .swift(let host) = execution.plugin?.service else {
-            return try await askWorkers(execution, state: entity.state, version: entity.version)
+            return try await askWorkers(execution, on: entity)
         }
         let command = EncodedCommand(
             name: execution.request.command.name.unowned, data: execution.request.data, state: entity.state)
@@ -68,14 +68,28 @@ final class UseCaseRunner {
     }
 
     @inline(never)
-    private func askWorkers(_ execution: Execution, state: EncodedState?, version: Int64) async throws -> UseCaseOutcome
-    {
-        guard execution.plugin?.workers != nil else {
+    private func askWorkers(_ execution: Execution, on entity: Entity) async throws -> UseCaseOutcome {
+        let task = try offer(execution, on: entity)
+        active.didChangeHands(execution)
+        // Only a middleware runs more of the application's code after the report, or can suspend then.
+        defer { if middleware != nil { active.didChangeHands(execution) } }
+        return try await runtime.context.executor.suspend { continuation in
+            task.whenSettled { continuation.resume(with: $0) }
+        }
+    }
+
+    @inline(__always)
+    func goesStraightToWorkers(_ execution: Execution) -> Bool {
+        execution.plugin?.isForWorkers == true && middleware == nil && execution.batch == nil
+    }
+
+    func offer(_ execution: Execution, on entity: Entity) throws(Fault) -> WorkerTask {
+        guard execution.plugin?.isForWorkers == true else {
             throw Fault(.unavailable, "The plugin \(execution.request.command.plugin) is no longer served by workers.")
         }
         try Fault.rejectRepeats(in: execution.request.data)
         let description = TaskDescription(
-            request: execution.request, state: state, version: version, sender: execution.sender,
+            request: execution.request, state: entity.state, version: entity.version, sender: execution.sender,
             followUp: execution.attempt?.followUp)
         let owner = WorkerTask.Owner(
             clear: { [self] in clearHandOut(of: execution) },
@@ -83,10 +97,7 @@ final class UseCaseRunner {
         let arrival = execution.batch?.index ?? 0 > 0 ? runtime.deadlines.now : execution.firstRequest?.arrival ?? 0
         let task = broker.offer(description, arrival: arrival, owner: owner)
         execution.offer(as: task)
-        active.didChangeHands(execution)
-        // Only a middleware runs more of the application's code after the report, or can suspend then.
-        defer { if middleware != nil { active.didChangeHands(execution) } }
-        return try await task.outcome(on: runtime.context.executor)
+        return task
     }
 
     private func clearHandOut(of execution: Execution) -> WorkerTask.Permission {

@@ -70,7 +70,7 @@ final class ChangeFeed {
         let isPublishing = environment.hasSubscribers
         for block in blocks where isPublishing || !sleeping.isEmpty {
             // These blocks were written a moment ago and have not left memory, so reading them cannot fail.
-            try? block.forEachRecord(seqs: Block.changes) { _, record in
+            try? block.lendChanges(Block.changes) { record in
                 topic.removeAll()
                 topic.appendTopic(plugin: record.plugin, key: record.key)
                 topic.lend { topic in

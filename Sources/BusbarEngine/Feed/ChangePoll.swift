@@ -102,7 +102,7 @@ final class ChangePoll {
             guard let block = try ledger.journal.block(withChange: after + 1, readsOn: true) else { break }
             work += (isDistant ? 1024 : 8) + Int(block.count) / 16 + block.byteCount / 4096
             let before = changes.count
-            try block.forEachRecord(seqs: after + 1...head) { _, record throws(StoreError) in
+            try block.lendChanges(after + 1...head) { record throws(StoreError) in
                 after = record.seq
                 work += 1
                 guard record.time >= since ?? .earliest else { return true }

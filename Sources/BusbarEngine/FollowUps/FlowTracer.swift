@@ -52,8 +52,8 @@ struct FlowTracer {
             if case .recorded = location {} else { isSettled = false }
             if case .unfinished(_, isParked: true) = location { isStuck = true }
             for timer in timers.compactMap(\.location) { later.append(timer) }
-            TraceStep(location, scheduler: followUps.scheduler).append(
-                for: client, timers: timers, clock: ledger.clock, to: &steps)
+            TraceStep(location, scheduler: followUps.scheduler, clock: ledger.clock).append(
+                for: client, timers: timers, scheduler: followUps.scheduler, clock: ledger.clock, to: &steps)
         }
         steps.append("]")
         let isTruncated = room == 0

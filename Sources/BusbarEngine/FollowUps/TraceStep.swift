@@ -16,15 +16,15 @@ struct TraceStep {
     /// Set if the command goes by another name for clients.
     private var shownCommand: Bytes?
 
-    init(_ location: CommandLocation, scheduler: FollowUpScheduler?) {
+    init(_ location: CommandLocation, scheduler: FollowUpScheduler, clock: BusClock) {
         switch location {
         case .running(let request):
             (id, command, key) = (request.id, request.command.text, request.key)
         case .unfinished(let followUp, let isParked):
             (id, command, key, cause) = (followUp.id, followUp.command, followUp.key, followUp.cause)
             (status, error) = (isParked ? "parked" : "pending", followUp.error)
-            if !isParked, !followUp.ticket.isTimer {
-                wait = scheduler.map { ($0.wait(of: followUp), followUp.attempts) }
+            if !isParked, !followUp.ticket.isTimer || followUp.ticket.due <= clock.milliseconds(for: followUp.ticket) {
+                wait = (scheduler.wait(of: followUp), followUp.attempts)
             }
         case .recorded(_, let record):
             (id, command, key, cause) = (record.id, record.command, record.key, record.cause)
@@ -42,7 +42,10 @@ struct TraceStep {
     }
 
     /// Appends nothing if the client may not read the step's entity.
-    func append(for client: Client, timers: [FlowTracer.Timer], clock: BusClock, to steps: inout Buffer) {
+    func append(
+        for client: Client, timers: [FlowTracer.Timer], scheduler: FollowUpScheduler, clock: BusClock,
+        to steps: inout Buffer
+    ) {
         let name = CommandName(trusted: command)
         guard name.isBusCommand || client.mayRead(plugin: name.plugin, key: key) else { return }
         steps.element()
@@ -60,16 +63,18 @@ struct TraceStep {
         let shown = timers.filter { client.mayRead(plugin: $0.set.plugin, key: $0.set.key) }
         if !shown.isEmpty {
             steps.member("timers", json: "[")
-            for timer in shown { Self.append(timer, clock: clock, to: &steps) }
+            for timer in shown { Self.append(timer, scheduler: scheduler, clock: clock, to: &steps) }
             steps.append("]")
         }
         steps.append("}")
     }
 
-    private static func append(_ timer: FlowTracer.Timer, clock: BusClock, to list: inout Buffer) {
+    private static func append(
+        _ timer: FlowTracer.Timer, scheduler: FollowUpScheduler, clock: BusClock, to list: inout Buffer
+    ) {
         let ticket = timer.set.ticket
-        let step = timer.location.map { TraceStep($0, scheduler: nil) }
-        let isSet = step?.status == "pending" && ticket.due > clock.milliseconds(for: ticket)
+        let step = timer.location.map { TraceStep($0, scheduler: scheduler, clock: clock) }
+        let isSet = step?.status == "pending" && step?.wait == nil
         list.element()
         list.append("{")
         list.member("id", string: timer.set.id)
@@ -77,6 +82,7 @@ struct TraceStep {
         list.member("key", string: timer.set.key)
         list.member("status", string: isSet ? "set" : step?.status ?? "cancelled")
         if case .unfinished = timer.location { list.member("due", time: clock.dueTime(of: ticket)) }
+        if let wait = step?.wait { list.appendWait(wait.cause, attempts: wait.attempts) }
         if let error = step?.error, !error.isEmpty { list.member("error", json: error) }
         list.append("}")
     }

@@ -6,38 +6,44 @@ import BusbarStore
 struct ChangeTexts {
     /// Those up to here that it lacks have been removed.
     let last: Int64
-    private let ranges: [Int64: Range<Int>]
+    /// The changes that it has, in ascending order, each with the end of its text.
+    private var found: [(seq: Int64, end: Int)] = []
     private let text: Bytes
 
     /// The seqs are in ascending order.
     init(_ seqs: [Int64], in ledger: Ledger) throws(StoreError) {
-        var text = Buffer()
-        var (last, ranges): (Int64, [Int64: Range<Int>]) = (0, [:])
-        var wanted = seqs[...]
+        var text = Buffer(capacity: 256 * min(seqs.count + 1, 1024))
+        var (last, next): (Int64, Int) = (0, 0)
+        var found: [(seq: Int64, end: Int)] = []
         var reads = ledger.store.isDistant ? 8 : 256
-        ranges.reserveCapacity(seqs.count)
-        while let next = wanted.first, text.count < Limit.pageBytes, reads > 0 {
-            if !ledger.journal.isInMemory(change: next) { reads -= 1 }
-            guard let block = try ledger.journal.block(withChange: next, readsOn: true) else { break }
+        found.reserveCapacity(seqs.count)
+        while next < seqs.count, text.count < Limit.pageBytes, reads > 0 {
+            if !ledger.journal.isInMemory(change: seqs[next]) { reads -= 1 }
+            guard let block = try ledger.journal.block(withChange: seqs[next], readsOn: true) else { break }
             last = block.end.seq
-            try block.forEachRecord(seqs: next...seqs[seqs.count - 1]) { _, record in
-                wanted = wanted.drop { $0 < record.seq }
-                guard wanted.first == record.seq else { return true }
-                let start = text.count
+            try block.lendChanges(seqs[next]...seqs[seqs.count - 1]) { record in
+                while seqs[next] < record.seq { next += 1 }
+                guard seqs[next] == record.seq else { return true }
                 RecordReader.appendChange(record, to: &text)
-                ranges[record.seq] = start..<text.count
+                found.append((record.seq, text.count))
                 if text.count >= Limit.pageBytes { last = record.seq }
-                return text.count < Limit.pageBytes
+                return text.count < Limit.pageBytes && record.seq < seqs[seqs.count - 1]
             }
-            wanted = wanted.drop { [last] in $0 <= last }
+            while next < seqs.count, seqs[next] <= last { next += 1 }
         }
-        (self.text, self.last, self.ranges) = (text.bytes(), last, ranges)
+        self.text = text.bytes()
+        self.last = last
+        self.found = found
     }
 
-    func has(_ seq: Int64) -> Bool { ranges[seq] != nil }
-
-    func append(_ seq: Int64, to list: inout Buffer) {
-        list.element()
-        list.append(text.slice(ranges[seq] ?? 0..<0))
+    /// The change's text, which is lent.
+    subscript(seq: Int64) -> Bytes? {
+        var (low, high) = (0, found.count)
+        while low < high {
+            let middle = (low + high) / 2
+            if found[middle].seq < seq { low = middle + 1 } else { high = middle }
+        }
+        guard low < found.count, found[low].seq == seq else { return nil }
+        return text.unowned.slice((low == 0 ? 0 : found[low - 1].end)..<found[low].end)
     }
 }

@@ -4,27 +4,13 @@ import BusbarStore
 
 /// One consumer group: what is out with its members, what waits for a retry, and what is parked.
 final class Group {
-    private final class Delivery {
-        let line: GroupLine
-        let count: Int
-        var lease: Duration
-        var end: DeadlineQueue.Alarm?
-
-        init(line: GroupLine, count: Int, lease: Duration) {
-            self.line = line
-            self.count = count
-            self.lease = lease
-        }
-    }
-
     let name: Bytes
     let backlog: GroupBacklog
     /// The parked lines, by the seqs of their oldest changes.
     private(set) var parked: [Int64: GroupLine] = [:]
     private let runtime: EngineRuntime
     private var ready = Queue<GroupLine>()
-    private var out: [Bytes: Delivery] = [:]
-    private var handOuts: UInt64 = 0
+    private let out: Deliveries
     /// Told when a line has become ready by itself.
     var didOffer: () -> Void = {}
 
@@ -32,6 +18,8 @@ final class Group {
         self.name = name
         self.runtime = runtime
         backlog = GroupBacklog(name: name, row: row, ledger: runtime.ledger)
+        out = Deliveries(group: row.number, runtime: runtime)
+        out.didLapse = { [unowned self] in didLapse($0) }
     }
 
     var topic: Bytes { backlog.row.topic }
@@ -46,7 +34,7 @@ final class Group {
 
     /// Ends its leases and pauses.
     func close() {
-        for delivery in exchange(&out, with: [:]).values { runtime.deadlines.cancel(delivery.end.take()) }
+        out.removeAll()
         for line in backlog.lines.values { runtime.deadlines.cancel(line.pause.take()) }
     }
 
@@ -62,8 +50,8 @@ final class Group {
 
     // MARK: Handing out
 
-    /// Appends deliveries with up to so many changes to a list, and returns their tokens.
-    func deliver(_ limit: Int, lease: Duration, to list: inout Buffer) throws(StoreError) -> [Bytes] {
+    /// Appends deliveries with up to so many changes to a list, and returns their numbers.
+    func deliver(_ limit: Int, lease: Duration, to list: inout Buffer) throws(StoreError) -> Range<UInt64> {
         var chosen: [(line: GroupLine, seqs: [Int64])] = []
         var (left, reads) = (limit, runtime.ledger.store.isDistant ? 8 : 256)
         for line in ready {
@@ -72,66 +60,62 @@ final class Group {
             chosen.append((line, try backlog.first(line.row.attempts > 0 ? 1 : left, of: line)))
             left -= chosen[chosen.count - 1].seqs.count
         }
-        let texts = try ChangeTexts(chosen.flatMap(\.seqs).sorted(), in: runtime.ledger)
-        var tokens: [Bytes] = []
-        for (line, seqs) in chosen {
+        var wanted: [Int64] = []
+        for (_, seqs) in chosen { wanted += seqs }
+        let texts = try ChangeTexts(wanted.sorted(), in: runtime.ledger)
+        defer { withExtendedLifetime(texts) {} }
+        var (parts, firsts): ([(line: GroupLine, count: Int)], [Int]) = ([], [])
+        for (index, (line, seqs)) in chosen.enumerated() {
             ready.popFirst()
-            let removed = seqs.prefix { $0 <= texts.last && !texts.has($0) }.count
-            let shown = seqs.prefix(while: texts.has)
-            if removed > 0 { backlog.store { backlog.finish(removed, of: line, in: &$0) } }
-            guard !shown.isEmpty else {
+            let shown = seqs.firstIndex { texts[$0] == nil } ?? seqs.count
+            guard shown > 0 else {
+                let removed = seqs.prefix { $0 <= texts.last && texts[$0] == nil }.count
+                if removed > 0 { backlog.store { backlog.finish(removed, of: line, in: &$0) } }
                 offer(line)
                 continue
             }
-            tokens.append(handOut(Delivery(line: line, count: shown.count, lease: lease)))
+            line.isReady = false
+            parts.append((line, shown))
+            firsts.append(index)
+        }
+        let numbers = out.add(parts, for: lease)
+        for (place, number) in numbers.enumerated() {
             list.element()
             list.append("{")
-            list.member("delivery", string: tokens[tokens.count - 1])
-            list.member("attempt", integer: line.row.attempts + 1)
+            list.member("delivery")
+            out.appendToken(of: number, to: &list)
+            list.member("attempt", integer: parts[place].line.row.attempts + 1)
             list.member("changes", json: "[")
-            for seq in shown { texts.append(seq, to: &list) }
+            for index in 0..<parts[place].count {
+                list.element()
+                list.append(texts[chosen[firsts[place]].seqs[index]] ?? Bytes())
+            }
             list.append("]}")
         }
-        return tokens
+        return numbers
     }
 
-    private func handOut(_ delivery: Delivery) -> Bytes {
-        handOuts += 1
-        let token = Buffer.build { token in
-            token.append(runtime.ids.term)
-            for number in [UInt64(backlog.row.number), handOuts] {
-                token.append("-")
-                token.append(base36: number)
+    private func didLapse(_ deliveries: [Deliveries.Delivery]) {
+        defer { didOffer() }
+        guard runtime.phase == .serving else {
+            for delivery in deliveries { offer(delivery.line) }
+            return
+        }
+        backlog.store { transaction in
+            for delivery in deliveries {
+                fail(delivery.line, "The lease ended with no report.", parks: false, pauses: false, in: &transaction)
             }
         }
-        delivery.line.isReady = false
-        out[token] = delivery
-        startLease(of: delivery, under: token)
-        return token
     }
 
-    private func startLease(of delivery: Delivery, under token: Bytes) {
-        runtime.deadlines.cancel(delivery.end)
-        delivery.end = runtime.deadlines.after(delivery.lease) { [unowned self] in
-            guard runtime.phase == .serving else { return takeBack(token) }
-            out[token] = nil
-            backlog.store {
-                fail(delivery.line, "The lease ended with no report.", parks: false, pauses: false, in: &$0)
-            }
-            didOffer()
-        }
-    }
-
-    /// Undoes a delivery that no member has had.
-    func takeBack(_ token: Bytes) {
-        guard let delivery = out.removeValue(forKey: token) else { return }
-        runtime.deadlines.cancel(delivery.end)
-        offer(delivery.line)
+    /// Undoes deliveries that no member has had.
+    func takeBack(_ numbers: Range<UInt64>) {
+        for delivery in numbers.compactMap(out.remove) { offer(delivery.line) }
         didOffer()
     }
 
     private func offer(_ line: GroupLine) {
-        guard backlog.lines[line.entity] === line else { return }
+        guard !line.isDone else { return }
         line.isReady = true
         ready.append(line)
     }
@@ -141,8 +125,8 @@ final class Group {
     /// Takes all the reports or none. Returns the tokens that are stale, and the position of the record if it made one.
     func take(_ reports: [GroupReport], lease: Duration?) throws(Fault) -> (stale: [Bytes], position: Int64?) {
         var endsAny = false
-        for report in reports {
-            guard let delivery = out[report.token] else { continue }
+        for report in reports where !endsAny || report.handled != nil {
+            guard let delivery = out[out.number(in: report.token)] else { continue }
             let most = if case .done = report.outcome { delivery.count } else { delivery.count - 1 }
             guard report.handled ?? 0 <= most else {
                 throw Fault(.badData, "\(report.path).handled must be at most \(most).")
@@ -165,14 +149,9 @@ final class Group {
     }
 
     private func take(_ report: GroupReport, lease: Duration?, in transaction: inout Transaction) -> Bool {
-        guard let delivery = out[report.token] else { return false }
-        if case .extend = report.outcome {
-            delivery.lease = lease ?? delivery.lease
-            startLease(of: delivery, under: report.token.detached())
-            return true
-        }
-        out[report.token] = nil
-        runtime.deadlines.cancel(delivery.end)
+        let number = out.number(in: report.token)
+        if case .extend = report.outcome { return out.extend(number, for: lease) }
+        guard let delivery = out.remove(number) else { return false }
         switch report.outcome {
         case .fail(let text), .park(let text):
             backlog.finish(report.handled ?? 0, of: delivery.line, in: &transaction)

@@ -14,6 +14,9 @@ final class GroupLine {
     fileprivate var run: [Int64] = []
     fileprivate var isCrowded = false
 
+    /// Whether all its changes are handled, so that the backlog has let it go.
+    var isDone: Bool { row.runs == 0 && seqs.isEmpty }
+
     fileprivate init(entity: Bytes) {
         self.entity = entity
     }
@@ -81,7 +84,7 @@ final class GroupBacklog {
             work += ledger.store.isDistant && !ledger.journal.isInMemory(change: next) ? 1024 : 8
             guard let block = try ledger.journal.block(withChange: next, readsOn: true) else { break }
             var isWhole = true
-            try block.forEachRecord(seqs: next...head) { _, record in
+            try block.lendChanges(next...head) { record in
                 work += 1
                 scratch.removeAll()
                 scratch.appendTopic(plugin: record.plugin, key: record.key)
@@ -109,13 +112,10 @@ final class GroupBacklog {
     }
 
     /// Returns whether a member could have the change now.
-    private func add(_ record: Record, didAdd: (GroupLine) -> Void) -> Bool {
+    private func add(_ record: borrowing Record, didAdd: (GroupLine) -> Void) -> Bool {
         let entity = Entity.key(plugin: record.plugin, key: record.key)
-        let line = lines[entity] ?? GroupLine(entity: entity)
-        if line.seqs.isEmpty, line.row.runs == 0 {
-            lines[entity] = line
-            didAdd(line)
-        }
+        let line = { (line: inout GroupLine) in line }(&lines[entity, default: GroupLine(entity: entity)])
+        if line.isDone { didAdd(line) }
         line.seqs.append(record.seq)
         guard !line.isReady || line.row.runs > 0 else { return true }
         crowded.count += 1
@@ -151,17 +151,26 @@ final class GroupBacklog {
 
     /// The line's oldest changes. There are never more than a run has, so that they are all in the first if it is spilt.
     func first(_ count: Int, of line: GroupLine) throws(StoreError) -> [Int64] {
-        guard line.row.runs > 0 else { return Array(line.seqs.prefix(min(count, Self.runLength))) }
+        guard line.row.runs > 0 else {
+            let count = min(count, Self.runLength)
+            return line.seqs.count <= count ? line.seqs : Array(line.seqs.prefix(count))
+        }
         if line.run.isEmpty {
-            try ledger.rows.scan(row.backlog(line.entity), expected: 1) { _, value throws(StoreError) in
-                var reader = BinaryReader(value)
-                line.run = try reader.seqs()
-                return false
-            }
+            line.run = try firstRun(in: row.backlog(line.entity))
             guard let oldest = line.run.first else { throw BinaryReader.malformed }
             line.row.oldest = oldest
         }
         return Array(line.run.prefix(count))
+    }
+
+    private func firstRun(in range: Range<Bytes>) throws(StoreError) -> [Int64] {
+        var run: [Int64] = []
+        try ledger.rows.scan(range, expected: 1) { _, value throws(StoreError) in
+            var reader = BinaryReader(value)
+            run = try reader.seqs()
+            return false
+        }
+        return run
     }
 
     /// Notes that so many of those which `first` gave are handled.
@@ -179,6 +188,10 @@ final class GroupBacklog {
                 transaction.put(Buffer.build { $0.append(seqs: line.run[...]) }, at: key)
             }
             line.row.runs -= line.run.isEmpty ? 1 : 0
+            if line.run.isEmpty, line.row.runs > 0 {
+                // If this read fails, the next one tells the member.
+                line.run = (try? firstRun(in: row.backlog(line.entity).rest(after: key))) ?? []
+            }
             (line.row.oldest, line.row.attempts, line.row.isParked) = (line.run.first ?? last + 1, 0, false)
             if line.row.runs == 0 {
                 transaction.remove(row.lineKey(line.entity))
@@ -186,7 +199,7 @@ final class GroupBacklog {
                 transaction.put(line.row.encoded(), at: row.lineKey(line.entity))
             }
         }
-        if line.row.runs == 0, line.seqs.isEmpty { lines[line.entity] = nil }
+        if line.isDone { lines[line.entity] = nil }
     }
 
     /// Notes how the attempts at the line's oldest change stand. `parking` has the change's command, and the cause.

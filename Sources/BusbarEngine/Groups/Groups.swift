@@ -135,7 +135,7 @@ final class Groups {
     func announce(_ blocks: [Block]) {
         var topic = Buffer()
         for block in blocks where !sleeping.isEmpty {
-            try? block.forEachRecord(seqs: Block.changes) { _, record in
+            try? block.lendChanges(Block.changes) { record in
                 topic.removeAll()
                 topic.appendTopic(plugin: record.plugin, key: record.key)
                 for entry in topic.lend(to: { sleeping.take(matching: $0) }) {
@@ -248,12 +248,12 @@ final class Groups {
         if group.readyCount > 0, let poll = entry.polls.last {
             var list = Buffer()
             list.append("[")
-            let tokens = try group.deliver(poll.limit, lease: poll.lease, to: &list)
+            let numbers = try group.deliver(poll.limit, lease: poll.lease, to: &list)
             list.append("]")
             work += list.count / 128
-            if !tokens.isEmpty {
+            if !numbers.isEmpty {
                 answer(entry.polls.removeLast(), deliveries: list.bytes()) { [weak group] in
-                    for token in tokens { group?.takeBack(token) }
+                    group?.takeBack(numbers)
                 }
             }
         }

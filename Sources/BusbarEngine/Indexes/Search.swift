@@ -23,6 +23,7 @@ protocol Findings {
 /// A `bus.find` or `bus.count`, which goes through a plugin's entities, or an index's entries, a slice at a time.
 final class Search<Gathered: Findings>: LongRead {
     private let query: Query
+    private let runtime: EngineRuntime
     private let ledger: Ledger
     private let indexes: Indexes
     private let head: Int64
@@ -32,9 +33,10 @@ final class Search<Gathered: Findings>: LongRead {
     private var examined = 0
     private var scratch = Buffer()
 
-    init(_ query: Query, gathering nothing: Gathered, ledger: Ledger, indexes: Indexes) {
+    init(_ query: Query, gathering nothing: Gathered, runtime: EngineRuntime, indexes: Indexes) {
         self.query = query
-        self.ledger = ledger
+        self.runtime = runtime
+        ledger = runtime.ledger
         self.indexes = indexes
         self.nothing = nothing
         gathered = nothing
@@ -57,7 +59,9 @@ final class Search<Gathered: Findings>: LongRead {
     func step(as client: Client) throws -> Bytes? {
         try client.requireRight(toReadAll: query.topic)
         if let index = plan.index, !indexes.ready(of: query.plugin).contains(index) { startOver() }
-        var slice = Slice(for: ledger, atMost: plan.isOrdered ? max(gathered.enough, examined) : .max)
+        var slice = Slice(
+            for: ledger, atMost: plan.isOrdered ? max(gathered.enough, examined) : .max,
+            isLong: examined > 0 && !runtime.isBusy)
         if plan.index != nil {
             slice = Slice(for: ledger, atMost: min(slice.rows, ledger.store.isDistant ? 1024 : 128))
         }
@@ -83,14 +87,14 @@ final class Search<Gathered: Findings>: LongRead {
     private func readEntities(_ slice: inout Slice) throws -> Bytes? {
         var last: Bytes?
         var fault: Fault?
-        let keyStart = query.plugin.count + 2
-        try ledger.rows.scan(plan.range, descending: isBackward, expected: slice.rows) {
+        let (keyStart, passes) = (query.plugin.count + 2, query.passes)
+        try ledger.rows.lend(plan.range, descending: isBackward, expected: slice.rows) {
             rowKey, row throws(StoreError) in
             let entity = try Entity(row: row.unowned)
             if entity.exists { examined += 1 }
             do throws(Fault) { try examine(entity, key: rowKey.unowned.slice(from: keyStart)) } catch { fault = error }
-            if fault == nil, slice.goesOn(after: row) { return true }
-            last = rowKey
+            if fault == nil, slice.goesOn(after: row, passes: passes) { return true }
+            last = rowKey.detached()
             return false
         }
         if let fault { throw fault }
@@ -110,7 +114,7 @@ final class Search<Gathered: Findings>: LongRead {
         let own = entries.indices.filter { entries[$0].entry.key.hasPrefix(query.prefix) }
         let wanted = own.filter { gathered.wants(key: entries[$0].entry.key) }
         let keys = wanted.map { Entity.key(plugin: query.plugin, key: entries[$0].entry.key) }
-        let rows = try ledger.rows.values(at: keys, bytes: slice.bytes)
+        let rows = try ledger.rows.values(at: keys, bytes: max(slice.bytes / query.passes, 1))
         for case (let place, let row?) in zip(wanted, rows) {
             try examine(Entity(row: row), key: entries[place].entry.key)
         }

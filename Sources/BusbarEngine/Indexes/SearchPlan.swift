@@ -23,6 +23,9 @@ struct Query {
 
     var topic: Bytes { plugin + "/" + prefix }
 
+    /// How often an entity's text is gone through.
+    var passes: Int { max(filter.conditions.count + (order == nil ? 0 : 1), 1) }
+
     /// The index that would serve it best.
     var advice: String {
         let equal = filter.conditions.filter { $0.equal != nil }.map(\.path)

@@ -68,7 +68,7 @@ final class HomeConnection {
     }
 
     func ask(_ command: BusCommand, _ data: JSON = [:], then handler: @escaping Handler) {
-        ask((["command": "bus.\(command.rawValue)", "data": data] as JSON).raw.text, then: handler)
+        ask((["command": "bus.\(command.name)", "data": data] as JSON).raw.text, then: handler)
     }
 
     func flush() {

@@ -17,6 +17,8 @@ struct ChangeSearch {
     private var own: Int64
     /// The journal has none of the entity's changes between this seq and `before`.
     private(set) var unsearched: Int64
+    /// Nor has it any from `before` up to this seq, which matters once nothing is left below.
+    private var searchedAhead: Int64
 
     init(plugin: Bytes, key: Bytes, before: Int64, in ledger: Ledger) throws(StoreError) {
         self.plugin = plugin
@@ -24,6 +26,7 @@ struct ChangeSearch {
         self.before = before
         own = try ledger.rows.entity(at: Entity.key(plugin: plugin, key: key)).seq
         unsearched = before
+        searchedAhead = before - 1
     }
 
     /// Whether all that is retained below `before` has been gone through.
@@ -37,6 +40,7 @@ struct ChangeSearch {
             guard own >= before else { return .found(own) }
             if hasExhausted(journal) {
                 guard !untilExhausted else { return .gone }
+                if let first = try searchAhead(in: journal) { return .found(first) }
             } else if let block = try journal.block(withChange: unsearched) {
                 var found: Int64?
                 try block.forEachRecord(seqs: 1...unsearched) { _, record in
@@ -52,5 +56,17 @@ struct ChangeSearch {
             own = change.prev
         }
         return nil
+    }
+
+    /// Reads one more block after `before`. If that has the entity's next change, returns the seq of the one before it.
+    private mutating func searchAhead(in journal: Journal) throws(StoreError) -> Int64? {
+        guard let block = try journal.block(withChange: max(searchedAhead, journal.pruned.seq) + 1) else { return nil }
+        var earlier: Int64?
+        try block.lendChanges(max(searchedAhead, 0) + 1...Int64.max) { record in
+            if record.key == key, record.plugin == plugin { earlier = record.prev }
+            return earlier == nil
+        }
+        searchedAhead = block.end.seq
+        return earlier
     }
 }

@@ -108,7 +108,7 @@ struct EntityQueries {
 
     private func search(_ query: Query, gathering findings: some Findings, for call: BusCall) throws -> Bool {
         guard try mayList(query.plugin, prefix: query.prefix, for: call) else { return false }
-        try longReads.start(Search(query, gathering: findings, ledger: ledger, indexes: indexes), for: call)
+        try longReads.start(Search(query, gathering: findings, runtime: runtime, indexes: indexes), for: call)
         return true
     }
 
@@ -133,23 +133,25 @@ struct EntityQueries {
     {
         var count = 0
         var passed = 0
-        var last = Bytes()
+        var last = Buffer()
         var isCutShort = false
         result.append(#"{"entities":["#)
-        try ledger.rows.scan(range) { rowKey, row throws(StoreError) in
+        try ledger.rows.lend(range) { rowKey, row throws(StoreError) in
             let entity = try Entity(row: row)
             isCutShort =
                 passed == Self.rowBudget
                 || entity.exists && (count == limit.items || count > 0 && result.count >= limit.bytes)
             guard !isCutShort else { return false }
-            last = Entity.name(ofRow: rowKey).key
+            let key = Entity.name(ofRow: rowKey).key
+            last.removeAll()
+            last.append(key)
             passed += 1
             guard entity.exists else { return true }
             count += 1
-            result.appendEntity(key: last, version: entity.seq, view: entity.view)
+            result.appendEntity(key: key, version: entity.seq, view: entity.view)
             return true
         }
         result.append("]")
-        result.member(next: isCutShort ? last : nil)
+        result.member(next: isCutShort ? last.bytes() : nil)
     }
 }

@@ -10,7 +10,7 @@ struct NodeQueries {
     func ping(bus: Bytes, store: Bytes, head: Int64, role: String, idsSince: Timestamp) -> JSON {
         var ping: JSON = [
             "store": .string(store.string), "head": JSON(head), "role": .string(role),
-            "ids_since": .string(idsSince.description),
+            "ids_since": .string(idsSince.description), "ordered": true,
         ]
         if !bus.isEmpty { ping["bus"] = .string(bus.string) }
         return ping

@@ -30,7 +30,10 @@ final class LongReads {
 
     /// The first slice is done at once, and is all that most need.
     func start(_ read: any LongRead, for call: BusCall) throws {
-        if let result = try read.step(as: call.client) { return gate.answer(call.pending, result: result) }
+        if let result = try read.step(as: call.client) {
+            runtime.noteBusy()
+            return gate.answer(call.pending, result: result)
+        }
         let own = waiting.count { $0.request.caller.connection == call.pending.caller.connection }
         guard waiting.count < Self.limits.all, own < Self.limits.perConnection else {
             throw Fault(.busy, "Too many long searches are under way.")

@@ -73,7 +73,7 @@ struct RecordReader {
     }
 
     /// Appends a change with all else that its use case was given, and all that it left.
-    func appendRawChange(_ record: Record, for reader: Client, to change: inout Buffer) throws(StoreError) {
+    func appendRawChange(_ record: borrowing Record, for reader: Client, to change: inout Buffer) throws(StoreError) {
         let data = try data(of: record, for: reader)
         // A schedule's firing removes the row by which its client knows it.
         let scheduler =

@@ -91,7 +91,7 @@ package final class Client: Sendable {
     /// Throws if it lacks the right that the command always needs.
     func requireRight(to command: BusCommand) throws(Fault) {
         guard command.traits.right == .admin, !isAdmin else { return }
-        throw forbidden("use bus.\(command.rawValue), which is for admins")
+        throw forbidden("use bus.\(command.name), which is for admins")
     }
 
     func requireRight(toReadAll topic: Bytes) throws(Fault) {

@@ -18,6 +18,7 @@ final class RegisteredPlugin {
     /// The commands that clients may send; `nil` is any.
     let offered: [Bytes]?
     let isLinked: Bool
+    let isForWorkers: Bool
     private var secret: [Bytes]
 
     fileprivate init(name: String, service: Service, registry: Registry, account: RequestAccount) {
@@ -25,6 +26,7 @@ final class RegisteredPlugin {
         self.service = service
         self.account = account
         isLinked = if case .links = service { true } else { false }
+        isForWorkers = if case .workers = service { true } else { false }
         noticeRoutes = registry.routes.filter { $0.source.name == name && $0.trigger == .notice }
         refusalRoutes = registry.routes.filter { $0.source.name == name && $0.trigger == .refusal }
         // What a Swift plugin declares secret stays so when workers take its place.

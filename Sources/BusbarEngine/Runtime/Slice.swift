@@ -7,13 +7,14 @@ struct Slice {
     private(set) var bytes = 1 << 20
 
     /// Each slice pays a trip to a distant store, and so is longer there.
-    init(for ledger: Ledger, atMost limit: Int = .max) {
-        rows = min(ledger.store.isDistant ? 4096 : 512, limit)
+    /// It can be long too while nobody else wants the thread.
+    init(for ledger: Ledger, atMost limit: Int = .max, isLong: Bool = false) {
+        rows = min(ledger.store.isDistant || isLong ? 4096 : 512, limit)
     }
 
-    mutating func goesOn(after row: Bytes) -> Bool {
+    mutating func goesOn(after row: Bytes, passes: Int = 1) -> Bool {
         rows -= 1
-        bytes -= row.count
+        bytes -= row.count * passes
         return rows > 0 && bytes > 0
     }
 }

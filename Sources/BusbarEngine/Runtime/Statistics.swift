@@ -8,12 +8,17 @@ package final class Statistics {
     final class Tally {
         fileprivate var successes = 0
         fileprivate var errors: [ErrorCode: Int] = [:]
+        private var stepErrors: [ErrorCode: Int] = [:]
 
         func count(_ error: ErrorCode?) {
             if let error { errors[error, default: 0] += 1 } else { successes += 1 }
         }
 
-        fileprivate var total: Int { errors.values.reduce(successes, +) }
+        /// Counts the command that ended a batch. The reply is counted as an error of the batch's own.
+        func count(step error: ErrorCode) { stepErrors[error, default: 0] += 1 }
+
+        fileprivate var failures: [ErrorCode: Int] { errors.merging(stepErrors, uniquingKeysWith: +) }
+        fileprivate var total: Int { failures.values.reduce(successes, +) }
     }
 
     struct Histogram {
@@ -115,7 +120,7 @@ package final class Statistics {
         }
         let all = tallies.sorted { $0.key < $1.key } + [("", unattributed)]
         let outcomes = all.filter { !$0.key.isEmpty || $0.value.total > 0 }
-            .map { ($0.key, byCode($0.value.errors, successes: $0.value.successes)) }
+            .map { ($0.key, byCode($0.value.failures, successes: $0.value.successes)) }
         return [
             "commands": JSON(all.reduce(0) { $0 + $1.value.total }), "duplicates": JSON(duplicates),
             "errors": byCode(all.reduce(busCommands.errors) { $0.merging($1.value.errors, uniquingKeysWith: +) }),

@@ -19,12 +19,18 @@ package enum Report {
         "reject", "pass", "extend",
     ]
 
+    private static let noticeFields: [Bytes] = ["name", "data"]
+    private static let sendFields: [Bytes] = [
+        "command", "key", "data", "after_ms", "name", "then", "context", "attempts", "expires_ms", "meta",
+    ]
+
     /// Reads a report on a task of `plugin`. `check` throws if the worker may not send a command.
-    package init(_ json: RawJSON, at path: String, plugin: Bytes, check: (CommandName) throws(Fault) -> Void)
+    package init(_ json: RawJSON, at path: MemberPath, plugin: Bytes, check: (CommandName) throws(Fault) -> Void)
         throws(Fault)
     {
         var scanner = Scanner(json.text, depthLimit: Limit.nesting)
-        guard (try? scanner.document()) != nil else {
+        // Each level takes two brackets, so a short report needs no look.
+        guard json.text.count <= 2 * Limit.nesting || (try? scanner.document()) != nil else {
             throw Fault(.tooLarge, "\(path) nests deeper than the limit of \(Limit.nesting) levels.")
         }
         let report = try Arguments(json, at: path, known: Self.fields)
@@ -43,14 +49,16 @@ package enum Report {
         } else if let text = try report.string("fail") {
             self = .failure(String(text.string.unicodeScalars.prefix(4000)))
         } else if let reject = try report.value("reject") {
-            let rejection = try Arguments(reject, at: report.path(to: "reject"), known: ["code", "message"])
+            let rejection = try Arguments(
+                reject, at: MemberPath(report.path(to: "reject")), known: ["code", "message"])
             guard let code = ErrorCode(rawValue: try rejection.requiredString("code").string),
                 [.badData, .unknownCommand].contains(code)
             else { throw rejection.fault("code", #"must be "bad_data" or "unknown_command""#) }
             self = .rejection(
                 Fault(code, String(try rejection.requiredString("message").string.unicodeScalars.prefix(4000))))
         } else if let refuse = try report.storable("refuse") {
-            let refusal = try Arguments(refuse, at: report.path(to: "refuse"), known: ["reason", "message"])
+            let refusal = try Arguments(
+                refuse, at: MemberPath(report.path(to: "refuse")), known: ["reason", "message"])
             let reason = try refusal.requiredString("reason", .label).string
             self = .refusal(Refusal(reason, try refusal.string("message")?.string ?? reason))
         } else {
@@ -73,7 +81,7 @@ package enum Report {
     }
 
     /// What the report makes of its task's use case, unless that goes on. Throws if it does not fit the task.
-    func result(on task: TaskDescription, by worker: Client, at path: String) throws(Fault) -> Result<
+    func result(on task: TaskDescription, by worker: Client, at path: MemberPath) throws(Fault) -> Result<
         UseCaseOutcome, any Error
     >? {
         switch self {
@@ -98,7 +106,7 @@ package enum Report {
     }
 
     /// The state to store, or `nil` if the entity has it already.
-    private static func change(to reported: EncodedState, in task: TaskDescription, at path: String) throws(Fault)
+    private static func change(to reported: EncodedState, in task: TaskDescription, at path: MemberPath) throws(Fault)
         -> EncodedState?
     {
         guard !task.hasView || !reported.hidden.isEmpty else {
@@ -114,9 +122,10 @@ package enum Report {
         return nil
     }
 
-    private static func items(_ name: Bytes, in report: Arguments) throws(Fault) -> [(RawJSON, path: String)] {
+    private static func items(_ name: Bytes, in report: Arguments) throws(Fault) -> [(RawJSON, path: MemberPath)] {
         guard let list = try report.value(name, .array) else { return [] }
-        return list.elements.enumerated().map { ($1, "\(report.path(to: name))[\($0)]") }
+        let path = report.path(to: name)
+        return list.elements.enumerated().map { ($1, MemberPath(path, index: $0)) }
     }
 
     private static func state(in report: Arguments, deletes: Bool) throws(Fault) -> EncodedState? {
@@ -140,7 +149,7 @@ package enum Report {
         let text = try Buffer.build { notices throws(Fault) in
             notices.append("[")
             for (item, path) in items {
-                let notice = try Arguments(item, at: path, known: ["name", "data"])
+                let notice = try Arguments(item, at: path, known: noticeFields)
                 notices.element()
                 notices.append("{")
                 notices.member("name", string: try notice.requiredString("name", .label))
@@ -159,13 +168,13 @@ package enum Report {
     }
 
     private static func outgoing(
-        _ json: RawJSON, at path: String, plugin: Bytes, check: (CommandName) throws(Fault) -> Void
+        _ json: RawJSON, at path: MemberPath, plugin: Bytes, check: (CommandName) throws(Fault) -> Void
     )
         throws(Fault) -> Outgoing
     {
         let send = try Arguments(
             json, at: path,
-            known: ["command", "key", "data", "after_ms", "name", "then", "context", "attempts", "expires_ms", "meta"])
+            known: sendFields)
         let command = try send.command("command")
         guard !command.isBusCommand else { throw send.fault("command", "must not be a bus command") }
         try check(command)

@@ -97,8 +97,8 @@ final class WorkerBroker {
             self?.hasNews = true
         }
         pool.roster.beginRequest(of: worker, wantsTasks: limit > 0, at: runtime.deadlines.now)
-        for (index, entry) in (reports?.elements.enumerated().map(\.self) ?? []) {
-            take(entry, at: "data.done[\(index)]", from: poll, of: call.client, in: pool)
+        for (index, entry) in (reports ?? .null).elements.enumerated() {
+            take(entry, at: MemberPath("data.done", index: index), from: poll, of: call.client, in: pool)
         }
         pool.polls.append(poll)
         noteSeen(poll, in: pool)
@@ -110,7 +110,7 @@ final class WorkerBroker {
         if poll.limit > 0 { pool.lastAsked = runtime.deadlines.now }
     }
 
-    private func take(_ entry: RawJSON, at path: String, from poll: WorkerPoll, of worker: Client, in pool: Pool) {
+    private func take(_ entry: RawJSON, at path: MemberPath, from poll: WorkerPoll, of worker: Client, in pool: Pool) {
         guard let token = entry["task"]?.string else {
             return poll.noteRejected(nil, Fault(.badData, "\(path) must be an object whose task is the task's token."))
         }

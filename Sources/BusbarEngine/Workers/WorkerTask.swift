@@ -67,7 +67,7 @@ final class WorkerTask {
     }
 
     private enum Stage {
-        case open(Owner, waiter: CheckedContinuation<UseCaseOutcome, any Error>?)
+        case open(Owner, waiter: ((Result<UseCaseOutcome, any Error>) -> Void)?)
         case settled(Result<UseCaseOutcome, any Error>)
     }
 
@@ -113,13 +113,11 @@ final class WorkerTask {
         description.version = version
     }
 
-    /// Waits for the report.
-    func outcome(on executor: EngineExecutor) async throws -> UseCaseOutcome {
-        try await executor.suspend { continuation in
-            switch stage {
-            case .open(let owner, _): stage = .open(owner, waiter: continuation)
-            case .settled(let result): continuation.resume(with: result)
-            }
+    /// Has the report, or whatever else ends the wait, passed on.
+    func whenSettled(_ waiter: @escaping (Result<UseCaseOutcome, any Error>) -> Void) {
+        switch stage {
+        case .open(let owner, _): stage = .open(owner, waiter: waiter)
+        case .settled(let result): waiter(result)
         }
     }
 
@@ -178,7 +176,7 @@ final class WorkerTask {
         stage = .settled(result)
         queue.remove(entry)
         deadlines.cancel(reportDeadline.take())
-        waiter?.resume(with: result)
+        waiter?(result)
     }
 
     /// Hears that the command is over, and tells the request that reported on it.

@@ -33,7 +33,12 @@ extension Buffer {
             Numeral.appendSortKey(of: value.text, to: &self)
         case .string:
             append(SortKey.string.rawValue)
-            for byte in value.string ?? Bytes() {
+            let inside = value.text.unowned.slice(1..<value.text.count - 1)
+            guard inside.endOfPlainText(from: 0) < inside.count else {
+                append(inside)
+                return append(0)
+            }
+            for byte in inside.unescaped() {
                 // The zero that ends it must sort below every byte of the text.
                 if byte <= 1 { append(1) }
                 append(byte <= 1 ? byte + 1 : byte)

@@ -62,14 +62,43 @@ package struct ValuePath: Equatable, Sendable {
 
     /// Of two members with one name the later counts, as it does in a stored value.
     package func value(in root: RawJSON) -> RawJSON? {
-        var value = root
-        for index in steps.indices {
-            let element =
-                value.kind == .array
-                ? steps[index].index.flatMap { value.elements.dropFirst($0).first { _ in true } } : nil
-            guard let next = element ?? value.lastMember(named: steps[index].name.unowned) else { return nil }
-            value = next
+        var found: Range<Int>?
+        _ = steps.withUnsafeBufferPointer { Self.follow($0, from: 0, in: root.text.unowned, at: 0, found: &found) }
+        return found.map { RawJSON(trusted: root.text.slice($0)) }
+    }
+
+    /// Passes once over the value that begins at `start`, and returns where that ends.
+    private static func follow(
+        _ steps: UnsafeBufferPointer<Step>, from step: Int, in text: Bytes, at start: Int, found: inout Range<Int>?
+    ) -> Int {
+        let isObject = text[start] == UInt8(ascii: "{")
+        guard step < steps.count, isObject || text[start] == UInt8(ascii: "[") else {
+            let end = text.endOfValue(at: start)
+            if step == steps.count { found = start..<end }
+            return end
         }
-        return value
+        let (name, index) = (steps[step].name.unowned, steps[step].index)
+        var (offset, count) = (start &+ 1, 0)
+        while true {
+            while text[offset] == UInt8(ascii: ",") || text[offset].isJSONSpace { offset &+= 1 }
+            guard text[offset] | 0x20 != UInt8(ascii: "}") else { return offset &+ 1 }
+            var isWanted = count == index
+            count &+= 1
+            if isObject {
+                var end = text.endOfPlainText(from: offset &+ 1)
+                if text[end] == UInt8(ascii: "\"") {
+                    isWanted = text.slice(offset &+ 1..<end) == name
+                } else {
+                    end = text.endOfString(at: offset) &- 1
+                    isWanted = text.slice(offset &+ 1..<end).unescaped() == name
+                }
+                offset = end &+ 1
+                while text[offset] == UInt8(ascii: ":") || text[offset].isJSONSpace { offset &+= 1 }
+            }
+            if isWanted { found = nil }
+            offset =
+                isWanted
+                ? follow(steps, from: step &+ 1, in: text, at: offset, found: &found) : text.endOfValue(at: offset)
+        }
     }
 }

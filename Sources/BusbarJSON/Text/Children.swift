@@ -1,12 +1,12 @@
 /// Finds where the members of an object, or the elements of an array, lie in valid text.
-struct Children: Sequence, IteratorProtocol {
+package struct Children: Sequence, IteratorProtocol {
     fileprivate let text: Bytes
     private let isObject: Bool
     private var offset: Int
 
     /// Yields nothing if the value at `start` is of another kind.
     @inline(__always)
-    init(_ text: Bytes, at start: Int = 0, of kind: RawJSON.Kind) {
+    package init(_ text: Bytes, at start: Int = 0, of kind: RawJSON.Kind) {
         self.text = text
         self.isObject = kind == .object
         self.offset = text.kind(at: start) == kind ? start + 1 : text.count
@@ -14,7 +14,7 @@ struct Children: Sequence, IteratorProtocol {
 
     /// The inside of the name's quotes, which is empty in an array, and the value.
     @inline(__always)
-    mutating func next() -> (name: Range<Int>, value: Range<Int>)? {
+    package mutating func next() -> (name: Range<Int>, value: Range<Int>)? {
         while offset < text.count, text[offset].isJSONSpace || text[offset] == UInt8(ascii: ",") { offset &+= 1 }
         guard offset < text.count, text[offset] | 0x20 != UInt8(ascii: "}") else { return nil }
         var name = 0..<0
@@ -74,7 +74,8 @@ extension Bytes {
         }
     }
 
-    fileprivate func endOfValue(at start: Int) -> Int {
+    func endOfValue(at start: Int) -> Int {
+        guard self[start] != UInt8(ascii: "\"") else { return endOfString(at: start) }
         var offset = start
         var depth = 0
         while offset < count, self[offset].isDigit { offset &+= 1 }
@@ -82,7 +83,6 @@ extension Bytes {
             switch self[offset] {
             case UInt8(ascii: "\""):
                 offset = endOfString(at: offset)
-                if depth == 0 { return offset }
                 continue
             case UInt8(ascii: "{"), UInt8(ascii: "["):
                 depth &+= 1

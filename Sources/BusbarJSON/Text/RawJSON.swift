@@ -65,6 +65,7 @@ package struct RawJSON: Sendable {
 
     /// A name that two of an object's own members have.
     package var repeatedName: Bytes? {
+        guard text.contains(UInt8(ascii: ",")) else { return nil }
         var seen = Set<Bytes>()
         return members.first { !seen.insert($0.name).inserted }?.name
     }
@@ -95,6 +96,7 @@ package struct RawJSON: Sendable {
 
     /// The same value with no white space outside strings.
     package func compacted() -> RawJSON {
+        guard text.contains(where: \.isJSONSpace) else { return RawJSON(trusted: text.detached()) }
         var result = Buffer(capacity: text.count)
         var offset = 0
         while offset < text.count {

@@ -102,6 +102,22 @@ package struct Block {
         from position: Int64 = 0, seqs: ClosedRange<Int64> = 0...Int64.max,
         _ body: (_ position: Int64, Record) throws(StoreError) -> Bool
     ) throws(StoreError) {
+        try forEachRecord(in: records, from: position, seqs: seqs, body)
+    }
+
+    /// The same for the changes among `seqs`, which are lent.
+    package func lendChanges(_ seqs: ClosedRange<Int64>, to body: (borrowing Record) throws(StoreError) -> Bool)
+        throws(StoreError)
+    {
+        defer { withExtendedLifetime(records) {} }
+        try forEachRecord(in: records.unowned, from: 0, seqs: seqs) { _, record throws(StoreError) in try body(record) }
+    }
+
+    @inline(__always)
+    private func forEachRecord(
+        in records: Bytes, from position: Int64, seqs: ClosedRange<Int64>,
+        _ body: (Int64, Record) throws(StoreError) -> Bool
+    ) throws(StoreError) {
         var reader = BinaryReader(records)
         var current = firstPosition
         while !reader.isAtEnd {

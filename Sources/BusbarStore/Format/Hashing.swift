@@ -54,8 +54,8 @@ extension Row {
     package func checkedValue() throws(StoreError) -> Bytes {
         if value.count >= 4 {
             let content = value.slice(0..<value.count - 4)
-            var reader = BinaryReader(value, at: content.count)
-            if try reader.bigEndian(width: 4) == content.checksum(seed: key.checksum()) & 0xFFFF_FFFF { return content }
+            let stored = value.word(at: content.count).byteSwapped >> 32
+            if stored == content.checksum(seed: key.checksum()) & 0xFFFF_FFFF { return content }
         }
         throw StoreError(.damaged, "\(Table.describe(key)) does not match its checksum.")
     }

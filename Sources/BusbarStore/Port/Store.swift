@@ -14,6 +14,10 @@ package protocol StoreReader: AnyObject {
     /// bytes.
     func rows(from key: Bytes, below end: Bytes, descending: Bool, limit: Int, bytes: Int) throws(StoreError) -> [Row]
 
+    /// Puts the same rows on an empty page.
+    func read(_ range: Range<Bytes>, descending: Bool, limit: Int, bytes: Int, into page: inout RowPage)
+        throws(StoreError)
+
     /// Up to `limit` blocks in order, from the first that ends at `position` or later, and no more once their
     /// records have `bytes` bytes. Without `withRecords`, their `records` are left empty.
     func blocks(from position: Int64, limit: Int, bytes: Int, withRecords: Bool) throws(StoreError) -> [StoredBlock]
@@ -34,6 +38,16 @@ package protocol StoreReader: AnyObject {
 
 extension StoreReader {
     package var isDistant: Bool { false }
+
+    package func read(_ range: Range<Bytes>, descending: Bool, limit: Int, bytes: Int, into page: inout RowPage)
+        throws(StoreError)
+    {
+        for row in try rows(
+            from: range.lowerBound, below: range.upperBound, descending: descending, limit: limit, bytes: bytes)
+        {
+            page.append(key: row.key, value: row.value)
+        }
+    }
 
     package func rows(from key: Bytes, below end: Bytes, limit: Int, bytes: Int) throws(StoreError) -> [Row] {
         try rows(from: key, below: end, descending: false, limit: limit, bytes: bytes)

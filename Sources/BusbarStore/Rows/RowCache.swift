@@ -3,7 +3,8 @@ import CBusbarMemory
 
 /// Rows in memory, each in one allocation of its key and value.
 ///
-/// It manages that memory itself: a million entities as Swift objects would take twice the room. No pointer leaves it.
+/// It manages that memory itself: a million entities as Swift objects would take twice the room. No pointer leaves it
+/// but on loan.
 final class RowCache {
     typealias Slot = UInt32
 
@@ -95,6 +96,16 @@ final class RowCache {
         guard entry.valueCount >= 0, let bytes = entry.bytes else { return nil }
         let value = UnsafeRawBufferPointer(start: bytes + Int(entry.keyCount), count: Int(entry.valueCount))
         return Bytes.lend(value) { recycler.copy($0) }
+    }
+
+    /// The row, until it is next written or evicted.
+    func lentRow(at slot: Slot) -> Row? {
+        let entry = entries[Int(slot)]
+        guard entry.valueCount >= 0 else { return nil }
+        let keyCount = Int(entry.keyCount)
+        return Bytes.lend(UnsafeRawBufferPointer(start: entry.bytes, count: keyCount + Int(entry.valueCount))) {
+            Row(key: $0.slice(0..<keyCount), value: $0.slice(from: keyCount))
+        }
     }
 
     func hasValue(at slot: Slot) -> Bool { entries[Int(slot)].valueCount >= 0 }

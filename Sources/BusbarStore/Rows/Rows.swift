@@ -125,6 +125,17 @@ package final class Rows {
         _ range: Range<Bytes>, descending: Bool = false, expected: Int? = nil, onDamage: ((StoreError) -> Void)? = nil,
         _ body: (_ key: Bytes, _ value: Bytes) throws(StoreError) -> Bool
     ) throws(StoreError) {
+        try lend(range, descending: descending, expected: expected, onDamage: onDamage) {
+            key, value throws(StoreError) in
+            try body(key.detached(), value.detached())
+        }
+    }
+
+    /// Like `scan`, but the keys and values must not outlive the call of `body`.
+    package func lend(
+        _ range: Range<Bytes>, descending: Bool = false, expected: Int? = nil, onDamage: ((StoreError) -> Void)? = nil,
+        to body: (_ key: Bytes, _ value: Bytes) throws(StoreError) -> Bool
+    ) throws(StoreError) {
         let isShort = store.isDistant && !descending && UpcomingReads.isTimerNames(range)
         var stored = StoredRows(
             store, in: range, known: isShort ? try readAhead(range) : nil, descending: descending, expected: expected,
@@ -138,7 +149,7 @@ package final class Rows {
                 if order > 0, try !body(earlier.key, earlier.value) { return }
                 row = try stored.next()
             }
-            if let value = cache.value(at: slot), try !body(cache.key(at: slot), value) { return }
+            if let own = cache.lentRow(at: slot), try !body(own.key, own.value) { return }
         }
         while let later = row, try body(later.key, later.value) { row = try stored.next() }
     }

@@ -1,13 +1,14 @@
 import BusbarJSON
 
 /// Reads a range of the store's rows in pages, which start small since most scans stop early.
-struct StoredRows {
+struct StoredRows: ~Copyable {
     private let store: any StoreReader
     private let isDescending: Bool
     private let onDamage: ((StoreError) -> Void)?
     /// What is left to read, if anything is.
     private var rest: Range<Bytes>?
-    private var page: ArraySlice<Row>
+    private var page = RowPage()
+    private var taken = 0
     private var limit: Int
 
     private static let pageBytes = 1 << 20
@@ -21,15 +22,17 @@ struct StoredRows {
         self.onDamage = onDamage
         isDescending = descending
         rest = known == nil ? range : nil
-        page = (known ?? [])[...]
         limit = expected ?? (store.isDistant ? 256 : 16)
+        for row in known ?? [] { page.append(key: row.key, value: row.value) }
     }
 
-    /// The next row, checked, and without its checksum.
+    /// The next row, checked, and without its checksum. It is lent until the next call.
     mutating func next() throws(StoreError) -> Row? {
         while true {
-            if page.isEmpty { try readPage() }
-            guard let row = page.popFirst() else { return nil }
+            if taken == page.count { try readPage() }
+            guard taken < page.count else { return nil }
+            let row = page[taken]
+            taken += 1
             do throws(StoreError) { return Row(key: row.key, value: try row.checkedValue()) } catch {
                 guard let onDamage else { throw error }
                 onDamage(error)
@@ -39,12 +42,14 @@ struct StoredRows {
 
     private mutating func readPage() throws(StoreError) {
         guard let range = rest.take() else { return }
-        page = try store.rows(
-            from: range.lowerBound, below: range.upperBound, descending: isDescending, limit: limit,
-            bytes: Self.pageBytes)[...]
-        guard page.count >= limit || page.reduce(0, { $0 + $1.value.count }) >= Self.pageBytes else { return }
+        page.removeAll()
+        taken = 0
+        try store.read(range, descending: isDescending, limit: limit, bytes: Self.pageBytes, into: &page)
+        guard page.count >= limit || page.valueBytes >= Self.pageBytes else { return }
         // A damaged key says nothing of where to go on.
-        rest = page.last(where: \.isSound).map { range.rest(after: $0.key, descending: isDescending) }
+        if let last = (0..<page.count).last(where: { page[$0].isSound }) {
+            rest = range.rest(after: page[last].key.detached(), descending: isDescending)
+        }
         limit = min(limit * 4, 4096)
     }
 }

@@ -1,10 +1,11 @@
 import BusbarJSON
 import BusbarPostgres
 import BusbarSQLite
-import BusbarStore
 import BusbarSystem
 import Glibc
 import Testing
+
+@testable import BusbarStore
 
 /// A store of one kind, and whatever must live as long as it does.
 final class OpenStore {
@@ -99,6 +100,28 @@ struct PostgresServer {
     }
 
     @Test(arguments: OpenStore.Kind.allCases)
+    func `rows are read backward within the same bounds`(kind: OpenStore.Kind) throws {
+        let store = try OpenStore(kind)
+        try store.commit { $0.rows = ["a", "b", "c", "d"].map { Row(checksumming: "v", at: $0) } }
+        func keys(from key: Bytes, below end: Bytes, limit: Int) throws -> [Bytes] {
+            try store.reader.rows(from: key, below: end, descending: true, limit: limit, bytes: .max).map(\.key)
+        }
+        #expect(try keys(from: "b", below: "d", limit: 9) == ["c", "b"])
+        #expect(try keys(from: "a", below: "z", limit: 3) == ["d", "c", "b"])
+        #expect(try keys(from: "c", below: "c", limit: 9) == [])
+    }
+
+    @Test(arguments: OpenStore.Kind.allCases)
+    func `a replacement takes the place of its blocks, and of no others`(kind: OpenStore.Kind) throws {
+        let store = try OpenStore(kind)
+        let blocks = (1...4).map { StoredBlock(position: $0, seq: $0, summary: "s", records: "old") }
+        let merged = StoredBlock(position: 3, seq: 3, summary: "s", records: "new")
+        try store.commit { $0.blocks = blocks }
+        try store.commit { $0.replacements = [(2, merged)] }
+        #expect(try store.reader.blocks(from: 0, limit: 9, withRecords: true) == [blocks[0], merged, blocks[3]])
+    }
+
+    @Test(arguments: OpenStore.Kind.allCases)
     func `many rows in one commit replace small and large ones alike`(kind: OpenStore.Kind) throws {
         let store = try OpenStore(kind)
         for round in 0..<3 {
@@ -185,7 +208,7 @@ struct PostgresServer {
                 model[record.key] = record.view.isEmpty ? nil : record.view
                 #expect(try ledger.record(id: record.id, client: "")?.record.seq == record.seq)
             }
-            _ = try ledger.prune(keepingAbove: .max) || ledger.forgetDeletedEntities()
+            _ = try ledger.prune(keepingAbove: .max) || ledger.forgetWhatIsPruned()
             if random.oneIn(15) {
                 (ledger, model) = (try open(), durable)
             } else if let commit = ledger.seal() {
