@@ -72,7 +72,9 @@ Handle new_context() {
 Dealer::Dealer(void* context, std::uint64_t serial, const std::string& address, const Curve* curve,
                int connect_timeout_ms)
     : monitor_(new_socket(context, ZMQ_PAIR)), socket_(new_socket(context, ZMQ_DEALER)) {
-    set_option(socket_, ZMQ_RECONNECT_IVL, -1);
+    // With reconnecting turned off, libzmq aborts if a connection ends between the frames of a reply that is being
+    // read. The owner hears of the end and closes the socket long before an hour has passed.
+    set_option(socket_, ZMQ_RECONNECT_IVL, 3'600'000);
     set_option(socket_, ZMQ_CONNECT_TIMEOUT, connect_timeout_ms);
     // libzmq 4.3.4 can abort if a peer hangs up while input is stopped at the mark. The window bounds both queues.
     set_option(socket_, ZMQ_SNDHWM, 0);

@@ -28,8 +28,8 @@ Handle new_context();
 
 /// A DEALER socket that connects once. Only `wait` blocks.
 ///
-/// libzmq's own reconnecting is off: it would not say which requests were lost, and after a refused handshake it blocks
-/// every send. ZeroMQ's heartbeats stay off too, because they can abort a process on libzmq 4.3.4.
+/// libzmq's own reconnecting is not used: it would not say which requests were lost, and after a refused handshake it
+/// blocks every send. ZeroMQ's heartbeats stay off, because they can abort a process on libzmq 4.3.4.
 class Dealer {
 public:
     /// `serial` must be new in the context. Throws `std::system_error` if connecting cannot begin.

@@ -1,8 +1,9 @@
-"""One ZeroMQ connection to one address. Nothing here blocks."""
+"""One ZeroMQ connection to one address. Nothing here blocks for more than a millisecond."""
 
 import itertools
 import os
 import struct
+from contextlib import suppress
 from typing import Protocol
 
 import zmq
@@ -94,6 +95,17 @@ class Dealer:
         self._monitor.connect(monitor_address)
         self._watch(self._monitor)
         socket.connect(address)
+        self._shift_frame_count()
+
+    def _shift_frame_count(self) -> None:
+        """Keeps libzmq from hearing of the connection's end between a reply's two frames, where it can abort.
+
+        It looks for such news at every 100th frame. A wait that times out counts as a frame, so after one such wait
+        the 100th is always a reply's first. This one takes a millisecond, while the handshake runs.
+        """
+        self._socket.rcvtimeo = 1
+        with suppress(zmq.Again):
+            self._socket.recv()
 
     def has_news(self) -> bool:
         """Whether `receive` has something to do.
@@ -112,9 +124,12 @@ class Dealer:
             return None
         events = _events_of(self._socket)
         if events & _READABLE:
-            return self._socket.recv_multipart(_DONT_WAIT)
+            try:
+                return self._socket.recv_multipart(_DONT_WAIT)
+            except zmq.Again:
+                self.failure = Failure.DROPPED
         # The socket has no high-water mark, so it is writable for exactly as long as it has its connection.
-        if not events & _WRITABLE:
+        elif not events & _WRITABLE:
             self.failure = Failure.DROPPED
         return None
 
