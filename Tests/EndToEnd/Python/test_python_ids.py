@@ -23,6 +23,12 @@ def apply_and_forget(bus, request):
     have_forgotten(bus, request["id"])
 
 
+def test_a_command_whose_id_is_none_gets_one(bus):
+    commands = [busbar.Command("counter.add", "till", ONE, id=None) for _ in range(2)]
+    with busbar.Client(bus.commands) as client:
+        assert [reply.state["value"] for reply in client.send_many(commands * 2)] == [1, 2, 1, 2]
+
+
 @on_both_clients
 def test_a_retry_after_an_unknown_outcome_raises_if_the_id_is_forgotten(bus, connect):
     with ScriptedDaemon() as first, connect(first.commands) as client:

@@ -40,6 +40,11 @@ class Command(Resendable):
     wait: Literal["commit", "flow"] = "commit"
     meta: Mapping[str, str] | None = None
 
+    def __post_init__(self) -> None:
+        # `send` takes `None` for a random id too. With no id at all, a retry could apply the command twice.
+        if self.id is None:
+            object.__setattr__(self, "id", new_id())
+
 
 @dataclass(frozen=True, slots=True)
 class Notice:
