@@ -33,5 +33,7 @@ def test_a_schedule_takes_seconds_or_a_timedelta(bus, connect):
         assert client.schedule("tick", "counter.add", "c", ONE, after=0, every=timedelta(hours=1)).upcoming == ()
         wait_until(lambda: client.get("counter", "c").state == {"value": 1})
         assert wait_until(lambda: [timer.every for timer in client.timers()]) == [3600]
+        before = datetime.now(timezone.utc)
+        assert 0.9 < (client.schedule("tick", "counter.reset", "c", every=86_400).due - before) / timedelta(1) < 1.1
         with pytest.raises(ValueError, match="after"):
             client.schedule("tick", "counter.reset", "c", after=-1)

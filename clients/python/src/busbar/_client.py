@@ -139,7 +139,7 @@ class Client:
 
         Args:
             at: The time of the first firing, or with `cron` the earliest that it may have.
-            after: The seconds until the first firing, in place of `at`.
+            after: The seconds until the first firing, in place of `at`. Default: `every`.
             every: The seconds between firings.
             cron: Five fields, such as `30 6 * * mon-fri`, in place of `after` and `every`.
             zone: The IANA time zone of `cron`. Default: UTC.

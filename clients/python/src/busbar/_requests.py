@@ -174,6 +174,8 @@ def schedule(
     id: str | None,
 ) -> Request[Schedule]:
     arguments = given(name=name, command=command, key=key, data=data, at=at, cron=cron, zone=zone)
+    if at is None and after is None and cron is None:
+        after = every
     if after is not None:
         arguments["after_ms"] = milliseconds("after", after)
     if every is not None:
