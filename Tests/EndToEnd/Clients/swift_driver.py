@@ -32,7 +32,7 @@ with subprocess.Popen(command, text=True, **pipes) as process:
         else:
             print(json.dumps({"error": value["error"]["code"]}))
     complaint = process.stderr.read()
-if action == "follow" and (code := re.search(r"\b([a-z_]+): [A-Z]", complaint)):
+if action == "follow" and (code := re.search(r"^busbar: ([a-z_]+)(?: \(\w+\))?: ", complaint, re.MULTILINE)):
     print(json.dumps({"error": code[1]}))
 sys.stderr.write(complaint)
 sys.exit(process.returncode)

@@ -81,7 +81,9 @@ def test_members_share_the_changes_and_keep_each_entitys_order_through_a_crash(b
 
 
 @on_both_groups
-def test_the_change_that_fails_or_is_parked_is_that_one_and_holds_up_only_its_entity(bus, client, members):
+def test_the_change_that_fails_or_is_parked_is_that_one_and_holds_up_only_its_entity(bus, client, members, caplog):
+    # pytest-xdist ends the whole run if a test's log has a lone surrogate.
+    caplog.set_level("CRITICAL", "busbar")
     client.count(*"a" * 30, *"b" * 30, *"c" * 30)
     calls = []
 

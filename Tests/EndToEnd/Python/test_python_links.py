@@ -52,7 +52,7 @@ def test_a_forgotten_link_accepts_the_bus_that_is_there_now(bus, centre, new_bus
         bus.crash()
         new_bus(commands=bus.commands).up().connect().count("new")
         watcher = centre.connect()
-        wait_until(lambda: "another bus" in wait_for_problem(watcher), 30)
+        wait_until(lambda: "forget the link" in wait_for_problem(watcher), 30)
         with pytest.raises(busbar.NotFound):
             here.forget(link="south")
         here.forget(link="north")
