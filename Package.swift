@@ -9,6 +9,12 @@ let inlineAsync: [SwiftSetting] = [.enableUpcomingFeature("NonisolatedNonsending
 /// check.
 let unchecked: [SwiftSetting] = [.unsafeFlags(["-enforce-exclusivity=unchecked"], .when(configuration: .release))]
 
+/// Lets the modules above these inline and specialise their small functions, through which every command goes.
+let inlined: Set = ["BusbarJSON", "BusbarKit", "BusbarProtocol", "BusbarStore"]
+let inlinable: [SwiftSetting] = [
+    .unsafeFlags(["-Xfrontend", "-enable-cmo-everything"], .when(configuration: .release))
+]
+
 /// libzmq's thread frees the replies that the engine's has made, which glibc's allocator does under a lock that both
 /// want. Debug builds keep glibc's, since the sanitizers cannot work with jemalloc.
 let allocator: [LinkerSetting] = [.linkedLibrary("jemalloc", .when(configuration: .release))]
@@ -23,7 +29,8 @@ func module(
     // Plugins are kept out of `package` declarations, so that they prove the public API enough.
     .target(
         name: name, dependencies: dependencies, path: folder.map { "Sources/\($0)" }, packageAccess: folder == nil,
-        swiftSettings: inlineAsync + (folder == nil ? unchecked : []), linkerSettings: linking)
+        swiftSettings: inlineAsync + (folder == nil ? unchecked : []) + (inlined.contains(name) ? inlinable : []),
+        linkerSettings: linking)
 }
 
 func program(_ name: String, in folder: String? = nil, _ dependencies: [Target.Dependency], isInside: Bool = false)

@@ -29,7 +29,7 @@ extension BusClient {
         try await consume(group: group, topic: topic, fromHead: fromHead, limit: limit, lease: lease, handle: handle) {}
     }
 
-    /// `beforeReporting` may wait until what `handle` has done can no longer be lost.
+    /// `beforeReporting` may wait until what `handle` has done can no longer be lost. If it is cancelled, all is given back.
     package func consume(
         group: String, topic: String?, fromHead: Bool, limit: Int, lease: Duration,
         handle: (Change) async throws -> Void,
@@ -66,7 +66,10 @@ extension BusClient {
                 delivery["store"] = result["store"]
                 done.append(await Self.report(on: delivery, handle: handle))
             }
-            do { try await beforeReporting() } catch is CancellationError { return }
+            do { try await beforeReporting() } catch is CancellationError {
+                done = held.tokens.map { ["delivery": $0, "handled": 0] }
+                break
+            }
             held.tokens = []
         }
         // A task of its own is not cancelled with this one.

@@ -29,7 +29,7 @@ final class BusCommandRouter {
         node = NodeQueries(context: runtime.context)
         entities = EntityQueries(
             runtime: runtime, gate: gate, followUps: followUps, pipeline: pipeline, indexes: indexes,
-            longReads: eraser.longReads, links: links)
+            longReads: eraser.longReads, links: links, groups: groups)
         repairs = RepairCommands(runtime: runtime, pipeline: pipeline, indexes: indexes, eraser: eraser)
         commands = CommandQueries(
             deduplicator: pipeline.deduplicator, tracer: FlowTracer(ledger: runtime.ledger, followUps: followUps))

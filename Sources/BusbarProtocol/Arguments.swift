@@ -6,8 +6,10 @@ import BusbarJSON
 package struct Arguments {
     private let text: Bytes
     private let known: [Bytes]
-    /// Where each of the known members lies in the text. It is empty for one that is left out.
-    private var places = InlineArray<16, Range<Int>>(repeating: 0..<0)
+    /// A bit for each of the known members that is written, and where those lie in the text.
+    private var given: UInt16 = 0
+    private var starts = SIMD16<UInt32>()
+    private var ends = SIMD16<UInt32>()
     private let path: MemberPath
 
     /// Throws if the object has a member that is not among `known`, or has one twice.
@@ -24,8 +26,10 @@ package struct Arguments {
                 let hint = name.string.suggestion(among: known.map(\.string))
                 throw Fault(.badData, "\(path) has the unknown member \(name.string.quoted).\(hint)")
             }
-            guard places[index].isEmpty else { throw Fault(.badData, "\(path).\(name) is repeated.") }
-            places[index] = member.value
+            guard given & 1 << index == 0 else { throw Fault(.badData, "\(path).\(name) is repeated.") }
+            given |= 1 << index
+            starts[index] = UInt32(member.value.lowerBound)
+            ends[index] = UInt32(member.value.upperBound)
         }
     }
 
@@ -37,8 +41,14 @@ package struct Arguments {
 
     /// The member's value, even if it is `null`.
     package func written(_ name: Bytes) -> RawJSON? {
-        guard let index = index(of: name), !places[index].isEmpty else { return nil }
-        return RawJSON(trusted: text.slice(places[index]))
+        var rest = given
+        while rest != 0, case let index = rest.trailingZeroBitCount {
+            if known[index].unowned == name {
+                return RawJSON(trusted: text.slice(Int(starts[index])..<Int(ends[index])))
+            }
+            rest &= rest - 1
+        }
+        return nil
     }
 
     package func value(_ name: Bytes, _ kind: RawJSON.Kind? = nil) throws(Fault) -> RawJSON? {

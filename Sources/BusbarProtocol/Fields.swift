@@ -139,7 +139,8 @@ struct Fields {
             return options.ageMilliseconds ?? -1 >= 0 && has(.id)
         case .after:
             options.after = text
-            return TextForm.id.admits(text) && !self.text(.command, in: body).hasPrefix("bus.")
+            return TextForm.id.admits(text) && text != self.text(.id, in: body)
+                && !self.text(.command, in: body).hasPrefix("bus.")
         case .wait:
             options.waitsForFlow = text == "flow"
             return options.waitsForFlow || text == "commit"

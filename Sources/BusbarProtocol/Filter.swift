@@ -154,8 +154,7 @@ package struct Filter {
     package subscript(path: ValuePath) -> Condition? { conditions.first { $0.path == path } }
 
     package func holds(in view: RawJSON, scratch: inout Buffer) -> Bool {
-        for index in conditions.indices where !conditions[index].holds(in: view, scratch: &scratch) { return false }
-        return true
+        conditions.allSatisfy { $0.holds(in: view, scratch: &scratch) }
     }
 }
 

@@ -67,6 +67,9 @@ package struct CommandName: Sendable, CustomStringConvertible {
 extension Bytes {
     /// Whether this id is one that the daemon made.
     package var isDaemonID: Bool { first == UInt8(ascii: "~") }
+
+    /// Whether it has the form of one that a link made: `link.`, the number of links crossed, and a dot.
+    package var isLinkID: Bool { count > 7 && hasPrefix("link.") && self[5].isDigit && self[6] == UInt8(ascii: ".") }
 }
 
 extension Buffer {

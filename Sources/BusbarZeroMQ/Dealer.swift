@@ -12,6 +12,11 @@ package final class Dealer {
     private let monitor: Monitor
     private var poller = Poller()
 
+    /// A socket of the wrong kind may break the handshake or just hang up, as a race in libzmq has it.
+    private static let failedHandshake =
+        "the handshake failed; check that this is a commands endpoint, the server's key, "
+        + "and that both ends use CURVE or neither"
+
     /// `wait` ends too when there is something to read at `descriptor`.
     package init(
         to endpoint: String, curve: (server: CurveKey, secret: CurveKey)?, prefersIPv6: Bool, context: Context,
@@ -51,8 +56,8 @@ package final class Dealer {
         case .handshakeSucceeded: isEstablished = true
         case .handshakeRefused: trouble = "it refused this client; check that its [clients] list this key or user"
         case .handshakeBroke, .handshakeGarbled:
-            trouble = trouble ?? "the handshake failed; check the server's key, and that both ends use CURVE or neither"
-        case .disconnected: trouble = trouble ?? "it closed the connection"
+            trouble = trouble ?? Self.failedHandshake
+        case .disconnected: trouble = trouble ?? (isEstablished ? "it closed the connection" : Self.failedHandshake)
         case .retrying:
             let isForbidden =
                 endpoint.hasPrefix("ipc://") && access(String(endpoint.dropFirst(6)), W_OK) != 0 && errno == EACCES

@@ -44,6 +44,27 @@ struct JSONTests {
         #expect(try JSON(encoding: [value]).decode([JSON].self) == [value])
     }
 
+    @Test(arguments: 0..<60 as Range<UInt64>)
+    func `a wide object that is read behaves as one that is built, through any edits`(seed: UInt64) throws {
+        var random = SeededRandom(seed: seed)
+        let values: [JSON] = [1, 2.5, "é", true, .null, [1], ["a": [:]]] + (random.oneIn(5) ? ["\n"] : [])
+        func value() -> JSON { values[random.number(below: values.count)] }
+        var built = JSON.Object((0..<200).map { ("member \($0)", value()) })
+        let text = JSON.object(built).description
+        let spelled = [text, text, text.replacing(":", with: ": "), #"{"member 0":0,"# + text.dropFirst()]
+        var read = try #require(try JSON(parsing: spelled[random.number(below: 4)]).object)
+        let (first, firstBuilt) = (read, built)
+        for _ in 0..<24 {
+            try #require(JSON.object(read).description == JSON.object(built).description)
+            try #require(read == built && read.map(\.name) == built.map(\.name))
+            try #require((read == first) == (built == firstBuilt))
+            let name = "member \(190 + random.number(below: 20))"
+            try #require(read[name] == built[name])
+            built[name] = random.oneIn(30) ? nil : random.oneIn(2) ? built[name] ?? 0 : value()
+            read[name] = built[name]
+        }
+    }
+
     private static func value(_ random: inout SeededRandom, depth: Int) -> JSON {
         func text() -> String {
             (0..<random.number(below: 12)).map { _ in

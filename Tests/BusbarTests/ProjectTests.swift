@@ -65,7 +65,7 @@ struct ProjectTests {
 
     @Test func `no layer of the engine names a type of a later one`() throws {
         let layers = [
-            "Runtime", "Requests", "Indexes", "Workers", "Feed", "Groups", "FollowUps", "Execution", "Links",
+            "Runtime", "Requests", "Indexes", "Workers", "Feed", "Groups", "FollowUps", "Execution", "Upkeep", "Links",
             "Queries", "BusCommands",
         ]
         var declared: [Substring: Int] = [:]

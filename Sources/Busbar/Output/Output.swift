@@ -45,10 +45,17 @@ struct Output: Sendable {
     }
 
     /// Waits until the reader of a pipe has taken all that was written. If it goes first, the program ends.
-    func awaitDelivery() async throws {
-        while File.standardOutput.hasUnreadBytes { try await Task.sleep(for: .milliseconds(2)) }
+    func awaitDelivery() async {
+        if await !isDelivered() { _exit(0) }
+    }
+
+    /// Waits until the reader of a pipe has taken all that was written, unless the task is cancelled first.
+    func isDelivered() async -> Bool {
+        while File.standardOutput.hasUnreadBytes {
+            guard (try? await Task.sleep(for: .milliseconds(2))) != nil else { return false }
+        }
         // A socket that is closed drops what it had not read.
-        if File.standardOutput.isSocket, File.standardOutput.hasLostReader(within: .zero) { _exit(0) }
+        return !File.standardOutput.isSocket || !File.standardOutput.hasLostReader(within: .zero)
     }
 
     /// The escapes that keep a terminal safe are JSON's own, so the value is the same.

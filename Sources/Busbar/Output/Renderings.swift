@@ -90,6 +90,7 @@ extension Output {
                 stack.append((child, indent + (index == 0 ? "└─ " : "├─ "), indent + (index == 0 ? "   " : "│  ")))
             }
         }
+        if trace["pruned"] == true { lines.append(paint("Some of its steps are no longer retained.", .dim)) }
         if trace["stuck"] == true {
             lines.append(paint("The flow is stuck: something is parked, and waits for retry or discard.", .red))
         } else if trace["settled"] != true {

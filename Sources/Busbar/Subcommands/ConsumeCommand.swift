@@ -1,4 +1,7 @@
 import BusbarClient
+import BusbarDaemon
+import BusbarSystem
+import Glibc
 
 extension Flag {
     fileprivate static let start = Flag("--start", "oldest|head", help: "Where a new group begins. Default: oldest.")
@@ -15,13 +18,34 @@ extension Subcommand {
         let (group, topic) = (input.operands[0], input.operands.dropFirst().first)
         let fromHead = try input.value(.start, "oldest or head") { ["oldest": false, "head": true][$0] } ?? false
         let lease = try input.duration(.lease) ?? .seconds(30)
-        output.endWithReader()
         // Consuming waits out any outage, so a daemon that is not there at all must be noticed first.
         try await client.warnOfUnknownPlugins(in: topic.map { [$0] } ?? [], output)
-        try await client.consume(group: group, topic: topic, fromHead: fromHead, limit: 100, lease: lease) { change in
-            if output.isJSON { output.json([change.json]) } else { output.line(output.change(change.json)) }
-        } beforeReporting: {
-            try await output.awaitDelivery()
+        Interruption.hold()
+        let member = Task { try await consume(group, topic: topic, fromHead: fromHead, lease: lease, client, output) }
+        startThread(named: "output") {
+            while !Interruption.isPending, !File.standardOutput.hasLostReader(within: .milliseconds(50)) {}
+            member.cancel()
+            // The daemon may be away, or a write may never end. The lease then gives the changes back.
+            sleep(2)
+            Interruption.release()
+            _exit(0)
         }
+        defer { Interruption.release() }
+        try await member.value
+    }
+
+    /// However it ends, it gives back what has not been read, so that no attempt is counted.
+    private static func consume(
+        _ group: String, topic: String?, fromHead: Bool, lease: Duration, _ client: BusClient, _ output: Output
+    ) async throws {
+        var failure: SystemError?
+        try await client.consume(group: group, topic: topic, fromHead: fromHead, limit: 100, lease: lease) { change in
+            let line = output.isJSON ? change.json.description.printable : output.change(change.json)
+            guard failure == nil else { return }
+            do throws(SystemError) { try File.standardOutput.write(line + "\n") } catch { failure = error }
+        } beforeReporting: {
+            guard failure == nil, await output.isDelivered() else { throw CancellationError() }
+        }
+        if let failure, failure.code != EPIPE { throw Exit(.failure, failure.description) }
     }
 }

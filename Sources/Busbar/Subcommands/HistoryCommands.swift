@@ -8,6 +8,7 @@ extension Flag {
     fileprivate static let after = Flag("--after", "SEQ", help: "Start after this change, rather than at the head.")
     fileprivate static let consumer = Flag(
         "--consumer", "NAME", help: "Start where this consumer left off, and have the daemon remember its place.")
+    fileprivate static let sparse = Flag("--sparse", help: "Start with the oldest change that retention has left.")
     fileprivate static let untilHead = Flag("--until-head", help: "End at the change that is the latest now.")
 }
 
@@ -46,14 +47,17 @@ extension Subcommand {
 
     static let watch = client(
         "watch", "[TOPIC...]", summary: "Follows the changes whose topic starts so, without loss.",
-        flags: [.after, .since, .consumer, .untilHead]
+        flags: [.after, .since, .consumer, .sparse, .untilHead]
     ) { input, client, output in
         let (after, since, consumer) = (try input.number(.after), try input.time(.since), input[.consumer])
+        guard !input.has(.sparse) || since == nil && after == nil && consumer == nil else {
+            throw input.misuse("--sparse cannot stand beside --after, --since or --consumer.")
+        }
         guard since == nil || after == nil && consumer == nil else {
             throw input.misuse("--since cannot stand beside --after or --consumer.")
         }
-        guard !input.has(.untilHead) || [Flag.after, .since, .consumer].contains(where: input.has) else {
-            throw input.misuse("--until-head needs a start: --after 0, --since or --consumer.")
+        guard !input.has(.untilHead) || [Flag.after, .since, .consumer, .sparse].contains(where: input.has) else {
+            throw input.misuse("--until-head needs a start: --after 0, --since, --consumer or --sparse.")
         }
         let topics = input.operands.isEmpty ? [""] : input.operands
         output.endWithReader()
@@ -65,10 +69,11 @@ extension Subcommand {
         try await client.warnOfUnknownPlugins(in: topics, output)
         let start =
             consumer.map(Changes.Start.consumer) ?? since.map { .since($0.date) }
+            ?? (input.has(.sparse) ? .oldest : nil)
             ?? .after(after ?? first["head"]?.int ?? 0, store: first["store"]?.string, term: first["term"]?.string)
         for try await change in client.follow(topics: topics, from: start, untilHead: input.has(.untilHead)) {
             if output.isJSON { output.json([change.json]) } else { output.line(output.change(change.json)) }
-            if consumer != nil, change.endsPage { try await output.awaitDelivery() }
+            if consumer != nil, change.endsPage { await output.awaitDelivery() }
         }
     }
 }

@@ -78,9 +78,10 @@ extension Input {
             guard let (sign, name) = Self.operators.first(where: { bytes.slice(from: start).hasPrefix(Bytes($0.0)) })
             else { continue }
             var (path, value) = (bytes.slice(0..<start).string[...], bytes.slice(from: start + sign.count).string[...])
-            guard !value.hasPrefix("=") else {
+            guard !["=", "<", ">"].contains(value.prefix(1)) else {
                 throw misuse(
-                    "--where \(text.quoted) has no such operator. A value that starts with = needs JSON's quotes.")
+                    "--where \(text.quoted) has no such operator. A value that starts with =, < or > needs JSON's quotes."
+                )
             }
             // Spaces count as part of a value, unless they stand on both sides of the operator.
             if path.hasSuffix(" ") { value = value.drop { $0 == " " } }

@@ -100,7 +100,7 @@ struct CommandRoutes {
         exchange.seat = try Self.seat(in: commands, of: "commands are waiting")
         exchange.readBody { body in
             do throws(Fault) {
-                let question = try Self.question(in: body.get(), key: exchange.request.header("Idempotency-Key"))
+                let question = try Self.question(in: body.get(), keys: exchange.request.headers("idempotency-key"))
                 exchange.ask(question, as: credential) { exchange.respond(HTTPResponse(reply: $0)) }
             } catch {
                 exchange.respond(HTTPResponse(error))
@@ -113,17 +113,34 @@ struct CommandRoutes {
             || type.string.prefix { $0 != ";" }.filter { !$0.isWhitespace }.lowercased() == HTTPResponse.json
     }
 
-    private static func question(in body: Bytes, key: Bytes?) throws(Fault) -> HTTPQuery.Question {
-        guard var request = try? Request(parsing: body) else { return .malformed(body) }
-        guard let key else { return .request(request) }
-        guard TextForm.id.admits(key), Bytes(key.string) == key else {
+    private static func question(in body: Bytes, keys: [Bytes]) throws(Fault) -> HTTPQuery.Question {
+        guard let key = keys.first else { return (try? .request(Request(parsing: body))) ?? .malformed(body) }
+        guard keys.allSatisfy({ $0 == key }) else {
+            throw Fault(.badRequest, "Idempotency-Key is given twice, and differs.")
+        }
+        guard TextForm.id.admits(key) else {
             throw Fault(.badRequest, "Idempotency-Key must be \(TextForm.id.expectation).")
+        }
+        guard var request = (try? Request(parsing: body)) ?? request(in: body, withID: key) else {
+            return .malformed(body)
         }
         guard request.id.isEmpty || request.id == key else {
             throw Fault(.badRequest, "Idempotency-Key differs from the id in the body.")
         }
         request.id = key
         return .request(request)
+    }
+
+    /// A body with `age_ms` is well formed only with an id.
+    private static func request(in body: Bytes, withID id: Bytes) -> Request? {
+        guard let json = try? RawJSON(validating: body), json.kind == .object else { return nil }
+        let text = Buffer.build { text in
+            text.append("{")
+            text.member("id", string: id)
+            text.append(",")
+            text.append(json.text.slice(from: 1))
+        }
+        return try? Request(parsing: text)
     }
 
     private func describe(to exchange: HTTPExchange, as credential: Credential) {

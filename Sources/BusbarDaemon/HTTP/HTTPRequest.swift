@@ -35,12 +35,22 @@ struct HTTPRequest {
         return found == .YES ? Bytes(copying: UnsafeRawBufferPointer(start: value, count: size)) : nil
     }
 
+    /// Every value of a header, without the white space that libmicrohttpd leaves after it. The name is in lower case.
+    func headers(_ name: String) -> [Bytes] {
+        values(of: .HEADER_KIND).filter { $0.name.utf8.count == name.utf8.count && $0.name.lowercased() == name }.map {
+            _, value in
+            value.slice(0..<(value.lastIndex { !$0.isJSONSpace } ?? -1) + 1)
+        }
+    }
+
     /// The query's parameters, in their order.
-    var parameters: [(name: String, value: Bytes)] {
+    var parameters: [(name: String, value: Bytes)] { values(of: .GET_ARGUMENT_KIND) }
+
+    private func values(of kind: MHD_ValueKind) -> [(name: String, value: Bytes)] {
         var found: [(name: String, value: Bytes)] = []
         withUnsafeMutablePointer(to: &found) { found in
             _ = MHD_get_connection_values_n(
-                connection, .GET_ARGUMENT_KIND,
+                connection, kind,
                 { found, _, name, _, value, size in
                     found?.assumingMemoryBound(to: [(name: String, value: Bytes)].self).pointee.append(
                         (String(cString: name!), Bytes(copying: UnsafeRawBufferPointer(start: value, count: size))))

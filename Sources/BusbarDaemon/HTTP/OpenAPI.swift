@@ -66,7 +66,7 @@ enum OpenAPI {
         return [
             "operationId": "followChanges", "summary": "Streams changes without loss, from the head by default.",
             "parameters": [
-                parameter("topic", in: "query", "A prefix of PLUGIN/KEY/. It may be given several times."),
+                parameter("topic", in: "query", "Prefixes of PLUGIN/KEY/.", schema: ["type": "array", "items": text]),
                 parameter("after", in: "query", "A seq, or an event's id."),
                 parameter("Last-Event-ID", in: "header", "Like after, which it beats."),
             ],
@@ -80,8 +80,8 @@ enum OpenAPI {
         return ["operationId": "describe", "summary": "Describes these routes.", "responses": responses]
     }
 
-    private static func parameter(_ name: JSON, in place: JSON, _ description: JSON) -> JSON {
-        ["name": name, "in": place, "description": description, "schema": text]
+    private static func parameter(_ name: JSON, in place: JSON, _ description: JSON, schema: JSON = text) -> JSON {
+        ["name": name, "in": place, "description": description, "schema": schema]
     }
 
     private static func response(_ description: JSON) -> JSON {
@@ -114,7 +114,8 @@ enum OpenAPI {
             "properties": [
                 "command": command, "key": text, "data": data ?? object, "id": text, "expect": count,
                 "expires": ["type": "string", "format": "date-time"], "expires_ms": count, "age_ms": count,
-                "wait": text, "meta": ["type": "object", "additionalProperties": text],
+                "after": text, "wait": ["type": "string", "enum": ["commit", "flow"]],
+                "meta": ["type": "object", "additionalProperties": text],
             ],
         ]
     }

@@ -27,7 +27,7 @@ export async function readFlow(id, client, flowLimit) {
       }
     }
   }
-  return { steps, stuck: first.stuck, truncated: first.truncated };
+  return { steps, stuck: first.stuck, truncated: first.truncated || first.pruned };
 }
 
 async function stepsIfRetained(id) {

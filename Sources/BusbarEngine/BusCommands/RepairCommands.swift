@@ -19,15 +19,27 @@ struct RepairCommands {
         return (plugin, key)
     }
 
+    /// What is left of a link or a plugin that has been removed can be erased too, since nothing else would reach it.
+    private func erasableEntity(_ arguments: Arguments, for client: Client) throws -> (plugin: Bytes, key: Bytes) {
+        let name = try arguments.requiredString("plugin")
+        try client.requireRight(toRepair: name)
+        let key = try arguments.requiredString("key", .key)
+        if TextForm.plugin.admits(name), runtime.context.catalog[name]?.hasOrphan(key) != false,
+            try runtime.ledger.rows.entity(at: Entity.key(plugin: name, key: key)).seq > 0
+        {
+            return (name, key)
+        }
+        return (try namedEntity(arguments, for: client).0.name, key)
+    }
+
     /// Returns `false` if it is not done, and must be asked again in a moment.
     func erase(_ call: BusCall, _ arguments: Arguments) throws -> Bool {
-        let (plugin, key) = try namedEntity(arguments, for: call.client)
-        let entityKey = Entity.key(plugin: plugin.name, key: key)
+        let (plugin, key) = try erasableEntity(arguments, for: call.client)
+        let entityKey = Entity.key(plugin: plugin, key: key)
         if pipeline.waitIfInUse(call, entityKey: entityKey) { return true }
         guard try eraser.prepare(entityKey, didAppend: call.pending.noteRecord) else { return false }
         append(
-            .erasure, .absent, for: call, plugin: plugin.name, key: key,
-            old: try runtime.ledger.rows.entity(at: entityKey))
+            .erasure, .absent, for: call, plugin: plugin, key: key, old: try runtime.ledger.rows.entity(at: entityKey))
         return true
     }
 

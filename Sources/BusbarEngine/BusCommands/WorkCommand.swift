@@ -19,7 +19,11 @@ struct WorkCommand {
             name: try arguments.string("worker", .key)?.detached() ?? Bytes(),
             release: try arguments.integer("release") ?? 0)
         let reports = try arguments.value("done", .array)
-        guard reports?.elements.dropFirst(Limit.pageItems).contains(where: { _ in true }) != true else {
+        // A list that long has a comma after each.
+        guard
+            reports.map({ $0.text.count < 2 * Limit.pageItems || $0.elements.count { _ in true } <= Limit.pageItems })
+                != false
+        else {
             throw Fault(.tooLarge, "data.done has more than the limit of \(Limit.pageItems) reports.")
         }
         if let commands = try arguments.value("commands", .array), !broker.isSuperseded(worker, in: plugin.name),

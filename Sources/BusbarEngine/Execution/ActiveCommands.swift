@@ -253,7 +253,8 @@ final class ActiveCommands {
         guard let deadline = workerDeadline(of: execution), deadline <= runtime.deadlines.now else {
             return updateDeadline(of: execution)
         }
-        let cause = execution.waiting?.forward == nil ? "No worker asked for" : "The link's home could not be given"
+        let cause =
+            execution.waiting?.forward.map { "The link \($0.link) could not give its home" } ?? "No worker asked for"
         fail(execution, Fault(.unavailable, "\(cause) this command in time."), atOnce: true)
     }
 

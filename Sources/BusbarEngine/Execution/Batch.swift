@@ -7,23 +7,30 @@ import BusbarStore
 final class Batch {
     /// A command that has run.
     struct Outcome {
-        let time: Timestamp
-        /// Its entity's view before it.
-        let earlierView: Bytes
+        /// Its entity as it found it. The seq is true only if no earlier command has changed that.
+        let earlier: Entity
         let state: EncodedState
         let isChange: Bool
         let notices: Bytes
         let result: Bytes
         let changes: FollowUpChanges
+
+        fileprivate var entity: Entity {
+            guard isChange else { return earlier }
+            return Entity(
+                seq: earlier.seq + 1, schemaVersion: Int64(state.schemaVersion), view: state.view, hidden: state.hidden)
+        }
     }
 
+    /// The first of the commands for a command's entity, and the one just before that command.
+    typealias Kin = (first: Int, previous: Int?)
+
     private(set) var request: Request
-    private var steps: [Request] = []
+    private(set) var steps: [Request] = []
     /// The row key of each command's entity.
     private(set) var entityKeys: [Bytes] = []
+    private(set) var kin: [Kin] = []
     private(set) var outcomes: [Outcome] = []
-    /// Each entity's seq and version before the batch, and what the commands so far have made of it.
-    private var entities: [Bytes: (seq: Int64, version: Int64, now: Entity)] = [:]
     private(set) var bytes = 0
 
     private static let stepMembers: [Bytes] = ["command", "key", "data", "expect"]
@@ -48,9 +55,26 @@ final class Batch {
             }
         }
         guard !steps.isEmpty else { throw arguments.fault("commands", "must have at least one command") }
-        entityKeys = steps.map { Entity.key(plugin: $0.command.plugin, key: $0.key) }
         outcomes.reserveCapacity(steps.count)
+        findEntities()
         nameSteps()
+    }
+
+    private func findEntities() {
+        var key = Buffer()
+        var latest: [Bytes: Int] = [:]
+        entityKeys.reserveCapacity(count)
+        kin.reserveCapacity(count)
+        for index in steps.indices {
+            key.removeAll()
+            Entity.appendKey(plugin: steps[index].command.plugin.unowned, key: steps[index].key.unowned, to: &key)
+            let entityKey = key.bytes()
+            // Hashing costs more than searching a few.
+            let previous =
+                count <= 16 ? entityKeys.lastIndex(of: entityKey) : latest.updateValue(index, forKey: entityKey)
+            kin.append((previous.map { kin[$0].first } ?? index, previous))
+            entityKeys.append(entityKey)
+        }
     }
 
     private static func step(_ json: RawJSON, at path: MemberPath, from client: Client, catalog: PluginCatalog)
@@ -97,15 +121,13 @@ final class Batch {
 
     /// The first command that workers serve, by whose time-out it waits in line.
     func firstForWorkers(in catalog: PluginCatalog) -> Int? {
-        steps.firstIndex { catalog[$0.command.plugin]?.workers != nil }
+        steps.indices.first { catalog[steps[$0].command.plugin.unowned]?.isForWorkers == true }
     }
 
     func name(_ id: Bytes) {
         request.id = id
         nameSteps()
     }
-
-    func step(_ index: Int) -> Request { steps[index] }
 
     private func nameSteps() {
         var id = Buffer()
@@ -121,28 +143,17 @@ final class Batch {
 
     /// The entity as the commands so far have left it. Throws if the next expects another version than it had before them.
     func nextEntity(from rows: Rows) throws -> Entity {
-        let key = entityKeys[outcomes.count]
-        let known = try entities[key] ?? { ($0.seq, $0.version, $0) }(rows.entity(at: key))
-        entities[key] = known
-        if let conflict = steps[outcomes.count].expect.flatMap({ Fault.conflict(expected: $0, version: known.version) })
-        {
-            throw conflict
-        }
-        return known.now
+        let index = outcomes.count
+        let entity = try kin[index].previous.map { outcomes[$0].entity } ?? rows.entity(at: entityKeys[index])
+        guard let expected = steps[index].expect else { return entity }
+        let version = kin[index].first == index ? entity.version : outcomes[kin[index].first].earlier.version
+        if let conflict = Fault.conflict(expected: expected, version: version) { throw conflict }
+        return entity
     }
 
-    /// The seq of an entity's latest change before the batch.
-    func seq(before entityKey: Bytes) -> Int64 { entities[entityKey]?.seq ?? 0 }
-
-    func add(_ outcome: Outcome, bytes size: Int) {
-        let key = entityKeys[outcomes.count]
+    func add(_ outcome: consuming Outcome, bytes size: Int) {
         outcomes.append(outcome)
         bytes += size
-        guard outcome.isChange, let seq = entities[key]?.now.seq else { return }
-        // The true seq is not known until the batch commits.
-        entities[key]?.now = Entity(
-            seq: seq + 1, schemaVersion: Int64(outcome.state.schemaVersion), view: outcome.state.view,
-            hidden: outcome.state.hidden)
     }
 
     /// A hash that batches of equal commands share. It is never 0.

@@ -4,7 +4,8 @@ import BusbarProtocol
 import BusbarStore
 
 /// Runs a batch's commands one after another on states that nobody else sees, and then appends all their records at once.
-/// Nothing comes between those, so they are in one commit.
+/// Nothing comes between those, so they are in one commit. All have the time at which the batch began, so that the past
+/// shows no part of one either.
 struct BatchRunner {
     let runtime: EngineRuntime
     let followUps: FollowUps
@@ -32,7 +33,7 @@ struct BatchRunner {
     }
 
     private func begin(_ index: Int, of batch: Batch, as execution: Execution) throws(Fault) {
-        execution.focus(on: index, in: runtime.context.catalog, at: runtime.commandTime)
+        execution.focus(on: index, in: runtime.context.catalog)
         active.didChangeHands(execution)
         guard execution.settingsVersion != runtime.context.settingsVersion else { return }
         try clearance.review(execution)
@@ -41,7 +42,9 @@ struct BatchRunner {
         }
     }
 
-    private func keep(_ outcome: UseCaseOutcome, on entity: Entity, of batch: Batch, as execution: Execution) throws {
+    private func keep(_ outcome: borrowing UseCaseOutcome, on entity: Entity, of batch: Batch, as execution: Execution)
+        throws
+    {
         let changes = try recorder.followUpChanges(after: outcome, of: execution)
         let state = outcome.state ?? (outcome.deletes ? nil : entity.state) ?? .absent
         let size =
@@ -51,7 +54,7 @@ struct BatchRunner {
         if execution.waiting != nil { execution.firstRequest?.charge(bytes: size) }
         batch.add(
             Batch.Outcome(
-                time: execution.workerTask?.reportedTime ?? execution.time, earlierView: entity.view, state: state,
+                earlier: entity, state: state,
                 isChange: outcome.isChange(of: entity), notices: outcome.notices, result: outcome.result,
                 changes: changes),
             bytes: size)
@@ -61,55 +64,75 @@ struct BatchRunner {
     private func commit(_ batch: Batch, as execution: Execution) throws {
         // All that can fail comes first: the named timers as they are before the batch, by entity and name.
         var timers: [Bytes: [Bytes: NamedTimer]] = [:]
-        for (outcome, entity) in zip(batch.outcomes, batch.entityKeys) where !outcome.changes.isEmpty {
-            for timer in try followUps.store.timers(named: outcome.changes.cancelledNames, of: entity) {
+        var changeCount: Int64 = 0
+        for index in 0..<batch.count {
+            if batch.outcomes[index].isChange { changeCount += 1 }
+            guard !batch.outcomes[index].changes.isEmpty, case let entity = batch.entityKeys[index] else { continue }
+            for timer in try followUps.store.timers(named: batch.outcomes[index].changes.cancelledNames, of: entity) {
                 timers[entity, default: [:]][timer.nameKey] = timer
             }
         }
         var transaction = ledger.begin()
         let position = transaction.position
-        let changeCount = Int64(batch.outcomes.count(where: \.isChange))
         let part = BatchPart(count: Int64(batch.count), first: transaction.seq, last: transaction.seq + changeCount - 1)
             .encoded
         var head = Record(
-            .batch, time: runtime.clock.time, command: batch.request.command.text, id: batch.request.id,
-            client: execution.client.name)
-        (head.marks, head.extra) = (.batched, part)
+            .batch, time: execution.time, command: batch.request.command.text.unowned, id: batch.request.id.unowned,
+            client: execution.client.name.unowned)
+        (head.marks, head.extra) = (.batched, part.unowned)
         if let ticket = execution.ticket { transaction.end(ticket) }
         ledger.append(head, with: transaction)
 
-        var seqs: [Bytes: Int64] = [:]
-        let steps = batch.outcomes.enumerated().map { index, outcome in
-            let (step, entity) = (batch.step(index), batch.entityKeys[index])
-            var transaction = ledger.begin()
-            var record = Record(
-                .success, time: outcome.time, seq: outcome.isChange ? transaction.seq : 0,
-                prev: seqs[entity] ?? batch.seq(before: entity),
-                flowPosition: position, schemaVersion: Int64(outcome.state.schemaVersion), command: step.command.text,
-                key: step.key,
-                id: step.id, client: execution.client.name, data: step.data.text, meta: step.meta,
-                view: outcome.state.view,
-                hidden: outcome.isChange ? outcome.state.hidden : Bytes(), notices: outcome.notices,
-                result: outcome.result)
-            (record.marks, record.extra) = (.batched, part)
-            if outcome.isChange { seqs[entity] = record.seq }
-            indexes.update(
-                plugin: record.plugin, key: record.key, from: outcome.earlierView, to: record.view, in: &transaction)
-            var transitions: [FollowUpTransition] = []
-            if !outcome.changes.isEmpty {
-                transitions = Self.cancel(
-                    outcome.changes.cancelledNames, of: entity, among: &timers[entity, default: [:]])
-                followUps.planner.add(
-                    outcome.changes, of: step, on: entity, in: (batch.request.id, position), to: &transitions)
-                for case .add(let timer) in transitions where !timer.name.isEmpty {
-                    timers[entity]?[timer.nameKey] = NamedTimer(timer)
-                }
-            }
-            followUps.append(record, with: transaction, transitions)
-            runtime.context.catalog[step.command.plugin]?.account.tally.count(nil)
-            return record
+        var steps: [Record] = []
+        steps.reserveCapacity(batch.count)
+        for index in 0..<batch.count {
+            let previous = batch.kin[index].previous.map { steps[$0].isChange ? steps[$0].seq : steps[$0].prev }
+            steps.append(record(index, of: batch, under: head, at: position, prev: previous))
+            append(steps[index], as: index, of: batch, at: position, timers: &timers)
         }
         recorder.answer(execution, at: position) { reader in head.withReplies(of: steps, for: reader, isSender: true) }
+        withExtendedLifetime((batch, part)) {}
+    }
+
+    /// The record borrows its bytes from the batch and its head.
+    @inline(__always)
+    private func record(_ index: Int, of batch: Batch, under head: borrowing Record, at position: Int64, prev: Int64?)
+        -> Record
+    {
+        let (step, outcome) = (batch.steps[index], batch.outcomes[index])
+        var record = Record(
+            .success, time: head.time, seq: outcome.isChange ? ledger.begin().seq : 0,
+            prev: prev ?? outcome.earlier.seq,
+            flowPosition: position, schemaVersion: Int64(outcome.state.schemaVersion),
+            command: step.command.text.unowned,
+            key: step.key.unowned, id: step.id.unowned, client: head.client, data: step.data.text.unowned,
+            meta: step.meta.unowned,
+            view: outcome.state.view.unowned, hidden: outcome.isChange ? outcome.state.hidden.unowned : Bytes(),
+            notices: outcome.notices.unowned, result: outcome.result.unowned)
+        (record.marks, record.extra) = (.batched, head.extra)
+        return record
+    }
+
+    private func append(
+        _ record: borrowing Record, as index: Int, of batch: Batch, at position: Int64,
+        timers: inout [Bytes: [Bytes: NamedTimer]]
+    ) {
+        var transaction = ledger.begin()
+        runtime.context.catalog[record.plugin]?.account.tally.count(nil)
+        if !indexes.isEmpty {
+            indexes.update(
+                plugin: record.plugin, key: record.key, from: batch.outcomes[index].earlier.view, to: record.view,
+                in: &transaction)
+        }
+        guard !batch.outcomes[index].changes.isEmpty else { return ledger.append(record, with: transaction) }
+        let (changes, entity) = (batch.outcomes[index].changes, batch.entityKeys[index])
+        var transitions = Self.cancel(changes.cancelledNames, of: entity, among: &timers[entity, default: [:]])
+        followUps.planner.add(
+            changes, of: batch.steps[index], on: entity, in: (batch.request.id, position), to: &transitions)
+        for case .add(let timer) in transitions where !timer.name.isEmpty {
+            timers[entity]?[timer.nameKey] = NamedTimer(timer)
+        }
+        followUps.append(record, with: transaction, transitions)
     }
 
     /// `nil` stands for all names.

@@ -74,7 +74,11 @@ struct Clearance {
     }
 
     private func objection(to request: PendingRequest, of execution: Execution) -> Fault? {
-        if let expiry = request.expiry, expiry.hasPassed(in: runtime) { return expiry.fault(in: runtime) }
+        if let expiry = request.expiry, expiry.hasPassed(in: runtime) {
+            guard execution.waiting?.forward?.isInDoubt == true else { return expiry.fault(in: runtime) }
+            return Fault(
+                .unknownOutcome, "The command has expired, and its home could not be asked whether it has run.")
+        }
         do {
             let client = try runtime.context.client(of: request.caller)
             try execution.batch?.0.requireRights(of: client)

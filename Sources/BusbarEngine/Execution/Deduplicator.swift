@@ -23,6 +23,8 @@ final class Deduplicator {
     private let ledger: Ledger
     /// Clients' commands that have had to wait. One that finishes inline is in the journal before any repeat is seen.
     private var running: [ScopedID: Execution] = [:]
+    /// How many of those there are in each bucket of fingerprints.
+    private var runningCounts = [Int32](repeating: 0, count: Deduplicator.buckets)
     private var formerNames: FormerNames
 
     init(runtime: EngineRuntime) throws(StoreError) {
@@ -44,34 +46,47 @@ final class Deduplicator {
     func formerNames(of client: Bytes) -> [Bytes] { formerNames.freeNames(of: client) }
 
     func remember(_ execution: Execution) {
-        guard execution.attempt == nil, case let id = execution.original.id, !id.isEmpty else { return }
-        running[ScopedID(client: execution.client.name, id: id)] = execution
+        guard execution.attempt == nil, case let id = execution.originalID, !id.isEmpty,
+            running.updateValue(execution, forKey: ScopedID(client: execution.client.name, id: id)) == nil
+        else { return }
+        runningCounts[Self.bucket(of: fingerprint(of: execution))] += 1
     }
 
     func forget(_ execution: Execution) {
-        guard execution.attempt == nil else { return }
-        running[ScopedID(client: execution.client.name, id: execution.original.id)] = nil
+        guard execution.attempt == nil,
+            running.removeValue(forKey: ScopedID(client: execution.client.name, id: execution.originalID)) != nil
+        else { return }
+        runningCounts[Self.bucket(of: fingerprint(of: execution))] -= 1
     }
+
+    private func fingerprint(of execution: Execution) -> UInt32 {
+        execution.idFingerprint ?? ledger.fingerprint(id: execution.originalID, client: execution.client.name)
+    }
+
+    private static var buckets: Int { 1 << 14 }
+    private static func bucket(of fingerprint: UInt32) -> Int { Int(fingerprint) % buckets }
 
     /// Whether an id with this fingerprint is new. Most are, which this tells quickly.
     @inline(__always)
     func isSurelyNew(_ fingerprint: UInt32) -> Bool {
-        running.isEmpty && formerNames.isEmpty && !ledger.mayKnow(idFingerprint: fingerprint)
+        (running.isEmpty || runningCounts[Self.bucket(of: fingerprint)] == 0) && formerNames.isEmpty
+            && !ledger.mayKnow(idFingerprint: fingerprint)
     }
 
     /// The command with that id of that client's.
     func find(id: Bytes, client: Bytes) throws(StoreError) -> Original? {
-        for (name, lastPosition) in [(client, .max)] + formerNames.names(of: client) {
-            if lastPosition == .max, let execution = running[ScopedID(client: name, id: id)] {
-                return .running(execution)
-            }
-            if !id.isDaemonID, let (position, record) = try ledger.record(id: id, client: name),
-                position <= lastPosition
-            {
-                return .recorded(position: position, record)
-            }
+        if let found = try find(id: id, under: client, upTo: .max) { return found }
+        for (name, lastPosition) in formerNames.names(of: client) {
+            if let found = try find(id: id, under: name, upTo: lastPosition) { return found }
         }
         return nil
+    }
+
+    private func find(id: Bytes, under name: Bytes, upTo lastPosition: Int64) throws(StoreError) -> Original? {
+        if lastPosition == .max, let execution = running[ScopedID(client: name, id: id)] { return .running(execution) }
+        guard !id.isDaemonID, let (position, record) = try ledger.record(id: id, client: name), position <= lastPosition
+        else { return nil }
+        return .recorded(position: position, record)
     }
 
     /// The command that a request repeats, if it repeats one. Throws if its id is another command's, or may have been

@@ -25,6 +25,12 @@ struct EntityLocks<Owner: AnyObject> {
         /// The first is never released. Later ones that are stay until they are met, or outnumber the rest.
         var claims = Queue<Claim>()
         var liveCount = 0
+
+        mutating func join(_ claim: Claim) {
+            if liveCount > 0 { claim.linesAhead += 1 }
+            claims.append(claim)
+            liveCount += 1
+        }
     }
 
     private var lines: [Bytes: Line] = [:]
@@ -56,11 +62,7 @@ struct EntityLocks<Owner: AnyObject> {
             serial += 1
             (claim.serial, keyless[serial]) = (serial, claim)
         }
-        for key in claim.keys {
-            if lines[key] != nil { claim.linesAhead += 1 }
-            lines[key, default: Line()].claims.append(claim)
-            lines[key]?.liveCount += 1
-        }
+        for key in claim.keys { lines[key, default: Line()].join(claim) }
         return claim
     }
 

@@ -85,13 +85,17 @@ final class Execution {
     }
 
     convenience init(_ batch: Batch, from pending: PendingRequest, context: NodeContext) {
-        self.init(batch.request, from: pending, plugin: nil, entityFingerprint: nil)
-        self.batch = (batch, 0)
-        focus(on: batch.firstForWorkers(in: context.catalog) ?? 0, in: context.catalog, at: time)
+        let index = batch.firstForWorkers(in: context.catalog) ?? 0
+        self.init(
+            batch.steps[index], from: pending, plugin: context.catalog[batch.steps[index].command.plugin],
+            entityFingerprint: nil)
+        self.batch = (batch, index)
+        entityKey = batch.entityKeys[index]
     }
 
     /// The request as it was sent.
     var original: Request { batch?.0.request ?? request }
+    var originalID: Bytes { batch?.0.request.id ?? request.id }
     var entityKeys: [Bytes] { batch?.0.entityKeys ?? [entityKey] }
 
     var attempt: Attempt? { if case .followUp(let attempt) = origin { attempt } else { nil } }
@@ -137,6 +141,9 @@ final class Execution {
         if plugin?.isSecret(request.command) == true { isSecret = true }
     }
 
+    /// Hears from a link's home that the command is secret.
+    func markSecret() { isSecret = true }
+
     func admit(entityKey: Bytes) { self.entityKey = entityKey }
 
     /// Gives a command without an id one.
@@ -178,12 +185,11 @@ final class Execution {
     }
 
     /// Moves a batch on to one of its commands.
-    func focus(on index: Int, in catalog: PluginCatalog, at time: Timestamp) {
+    func focus(on index: Int, in catalog: PluginCatalog) {
         guard let (batch, _) = batch else { preconditionFailure("Only a batch has several commands.") }
         workerTask.take()?.finish(.failed)
         self.batch?.index = index
-        self.time = time
-        request = batch.step(index)
+        request = batch.steps[index]
         entityKey = batch.entityKeys[index]
         plugin = catalog[request.command.plugin]
     }

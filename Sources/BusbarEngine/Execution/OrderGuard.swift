@@ -26,7 +26,24 @@ final class OrderGuard {
         guard !execution.request.after.isEmpty, try !isOnRecord(execution.request.after, of: execution.client) else {
             return
         }
-        throw Fault(.outOfOrder, "The command that this one is after has no outcome on record. Send that one first.")
+        throw Self.fault
+    }
+
+    /// The same for a command that goes to another bus. If the one before it is on its way to one, returns that.
+    func requireOrForward(for execution: Execution) throws -> Forward? {
+        if !execution.request.after.isEmpty,
+            case .running(let earlier) = try deduplicator.find(
+                id: execution.request.after, client: execution.client.name),
+            let forward = earlier.waiting?.forward
+        {
+            return forward
+        }
+        try require(for: execution)
+        return nil
+    }
+
+    static var fault: Fault {
+        Fault(.outOfOrder, "The command that this one is after has no outcome on record. Send that one first.")
     }
 
     @inline(__always)

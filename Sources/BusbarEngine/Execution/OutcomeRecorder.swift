@@ -207,9 +207,12 @@ final class OutcomeRecorder {
     /// Ends a client's command whose records are appended, and answers each request from the record that its reader gets.
     func answer(_ execution: Execution, at position: Int64, with record: (Client) -> Record) {
         active.finish(execution, at: position)
-        for (index, request) in execution.requests.enumerated() {
-            let reader = context.reader(request.caller)
-            replies.answer(request, as: reader, with: record(reader), at: position, isDuplicate: index > 0)
+        var isDuplicate = false
+        execution.forEachRequest { request in
+            let reader = (try? context.client(of: request.caller)) ?? .nobody
+            replies.answer(
+                request, as: reader, with: record(reader), at: position, isDuplicate: exchange(&isDuplicate, with: true)
+            )
         }
     }
 

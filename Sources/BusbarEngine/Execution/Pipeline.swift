@@ -12,7 +12,7 @@ final class Pipeline {
     private var performBusCommand: (Request, PendingRequest) -> Void = { _, _ in }
 
     /// Given each command for a linked entity.
-    private var forward: (Execution) throws -> Void = { _ in }
+    private var forward: (Execution, _ after: Forward?) throws -> Void = { _, _ in }
 
     private let runtime: EngineRuntime
     private let context: NodeContext
@@ -75,10 +75,10 @@ final class Pipeline {
 
     func onBusCommand(_ perform: @escaping (Request, PendingRequest) -> Void) { performBusCommand = perform }
 
-    func onLinkedCommand(_ forward: @escaping (Execution) throws -> Void) { self.forward = forward }
+    func onLinkedCommand(_ forward: @escaping (Execution, _ after: Forward?) throws -> Void) { self.forward = forward }
 
-    var partsForLinks: LinkSender.Parts {
-        LinkSender.Parts(active: active, recorder: recorder, clearance: clearance, followUps: followUps)
+    var partsForLinks: Forward.Parts {
+        Forward.Parts(active: active, recorder: recorder, clearance: clearance, followUps: followUps)
     }
 
     var hasWork: Bool {
@@ -152,7 +152,7 @@ final class Pipeline {
             }
             inline = (execution, stateBytes)
             if let (batch, _) = execution.batch {
-                upcomingBatch = batch
+                if ledger.store.isDistant { upcomingBatch = batch }
                 await batches.run(batch, as: execution)
             } else {
                 do {
@@ -279,9 +279,9 @@ final class Pipeline {
     private func passOn(_ execution: Execution) throws -> Bool {
         try runtime.requireWritable()
         if let attempt = execution.attempt { try followUps.requireRunnable(attempt.followUp) }
-        try clearance.require(for: execution)
-        try order.require(for: execution)
-        try forward(execution)
+        // A repeat goes home even past its expiry, since only the home knows whether it has run.
+        if execution.request.ageMilliseconds == nil { try clearance.require(for: execution) }
+        try forward(execution, order.requireOrForward(for: execution))
         return false
     }
 
@@ -320,7 +320,7 @@ final class Pipeline {
         } else {
             try crashGuard.begin(execution)
         }
-        if execution.batch?.0.request.id.isEmpty ?? execution.request.id.isEmpty {
+        if execution.originalID.isEmpty {
             let (ticket, id) = runtime.ids.next(at: ledger.begin().position)
             execution.name(id, ticket: ticket)
         }

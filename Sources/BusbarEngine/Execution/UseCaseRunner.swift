@@ -90,7 +90,7 @@ final class UseCaseRunner {
         try Fault.rejectRepeats(in: execution.request.data)
         let description = TaskDescription(
             request: execution.request, state: entity.state, version: entity.version, sender: execution.sender,
-            followUp: execution.attempt?.followUp)
+            followUp: execution.attempt?.followUp, time: execution.batch == nil ? nil : execution.time)
         let owner = WorkerTask.Owner(
             clear: { [self] in clearHandOut(of: execution) },
             didChangeHands: { [active] in active.didChangeHands(execution) })

@@ -47,13 +47,21 @@ struct FlowTracer {
         var later = Queue<CommandLocation>()
         var steps = Buffer()
         steps.append("[")
-        let first = try ledger.journal.record(at: flow).map { CommandLocation.recorded(position: flow, $0) } ?? found
-        try walk(from: first, room: &room) { location, timers in
+        var unfinished = Set<Ticket>()
+        func show(_ location: CommandLocation, timers: [Timer]) {
             if case .recorded = location {} else { isSettled = false }
-            if case .unfinished(_, isParked: true) = location { isStuck = true }
+            if case .unfinished(let followUp, let isParked) = location {
+                unfinished.insert(followUp.ticket)
+                if isParked { isStuck = true }
+            }
             for timer in timers.compactMap(\.location) { later.append(timer) }
             TraceStep(location, scheduler: followUps.scheduler, clock: ledger.clock).append(
                 for: client, timers: timers, scheduler: followUps.scheduler, clock: ledger.clock, to: &steps)
+        }
+        let first = try ledger.journal.record(at: flow).map { CommandLocation.recorded(position: flow, $0) }
+        let isWhole = try walk(from: first ?? found, room: &room, visit: show) && (first != nil || flow == 0)
+        if !isWhole, !followUps.flows.isSettled(flow) {
+            for step in try unfinishedSteps(of: flow, besides: unfinished) { show(step, timers: []) }
         }
         steps.append("]")
         let isTruncated = room == 0
@@ -62,9 +70,26 @@ struct FlowTracer {
             result.append(isSettled ? #"{"settled":true"# : #"{"settled":false"#)
             if isStuck { result.member("stuck", json: "true") }
             steps.lend { result.member("steps", json: $0) }
+            if !isWhole { result.member("pruned", json: "true") }
             if isTruncated { result.member("truncated", json: "true") }
             result.append("}")
         }
+    }
+
+    /// Searches for steps to which no retained record leads, among the first follow-ups that are younger than the flow.
+    private func unfinishedSteps(of flow: Int64, besides known: Set<Ticket>) throws(StoreError) -> [CommandLocation] {
+        var steps: [CommandLocation] = []
+        for table in [Table.parked, .followUps] {
+            var slice = Slice(for: ledger, isLong: true)
+            let range = Ticket(due: 0, position: flow, serial: 0).key(in: table)..<Ticket.firstTimer.key(in: table)
+            try ledger.rows.scanFollowUps(range) { followUp in
+                if followUp.flowPosition == flow, !known.contains(followUp.ticket) {
+                    steps.append(.unfinished(followUp, isParked: table == .parked))
+                }
+                return slice.goesOn(after: followUp.data)
+            }
+        }
+        return steps
     }
 
     /// Whether one of the timers is parked, or a step or timer of the flows that they began.
@@ -83,10 +108,12 @@ struct FlowTracer {
         return false
     }
 
-    /// Visits each step with the timers that it set, for as long as there is room.
+    /// Visits each step with the timers that it set, for as long as there is room. Returns whether none is pruned.
+    @discardableResult
     private func walk(from first: CommandLocation, room: inout Int, visit: (CommandLocation, [Timer]) -> Void)
-        throws(StoreError)
+        throws(StoreError) -> Bool
     {
+        var isWhole = true
         var queue = Queue<CommandLocation>()
         queue.append(first)
         room -= 1
@@ -110,9 +137,12 @@ struct FlowTracer {
                     timers.append((child, next))
                 } else if let next {
                     queue.append(next)
+                } else {
+                    isWhole = false
                 }
                 room -= 1
             }
         }
+        return isWhole
     }
 }

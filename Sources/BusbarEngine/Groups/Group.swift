@@ -206,12 +206,7 @@ final class Group {
         }
     }
 
-    /// Drops what a member has said of the entity's parked change.
-    func forgetDetail(of entity: Bytes) throws(StoreError) {
-        guard let line = backlog.lines[entity], line.row.isParked else { return }
-        let command = try parkedChange(of: line).command
-        backlog.store { backlog.note(attempts: line.row.attempts, parking: (command, Bytes()), of: line, in: &$0) }
-    }
+    func parkedLine(of entity: Bytes) -> GroupLine? { backlog.lines[entity].flatMap { $0.row.isParked ? $0 : nil } }
 }
 
 extension LineRow {

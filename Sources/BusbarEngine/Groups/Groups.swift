@@ -346,7 +346,21 @@ final class Groups {
         return try entry.group.unpark(line, skipping: skipping)
     }
 
-    func forgetDetails(of entity: Bytes) throws(StoreError) {
-        for entry in inOrder { try entry.group.forgetDetail(of: entity) }
+    func parked(of entity: Bytes) throws(StoreError) -> [ParkedChange] {
+        var found: [ParkedChange] = []
+        for entry in inOrder where found.count < 100 {
+            if let line = entry.group.parkedLine(of: entity) { found.append(try entry.group.parkedChange(of: line)) }
+        }
+        return found
+    }
+
+    /// Offers an entity's parked changes again, so that its erasure is not held up behind them. What members have said of
+    /// them is dropped.
+    func unpark(entity: Bytes) throws(StoreError) {
+        for entry in inOrder {
+            guard let line = entry.group.parkedLine(of: entity) else { continue }
+            _ = try entry.group.unpark(line, skipping: false)
+            activate(entry)
+        }
     }
 }

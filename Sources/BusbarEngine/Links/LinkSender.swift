@@ -7,19 +7,11 @@ import BusbarStore
 ///
 /// The home keeps each entity's commands apart, so they hold no entity here.
 final class LinkSender {
-    /// The parts of the pipeline through which its commands wait and end.
-    struct Parts {
-        let active: ActiveCommands
-        let recorder: OutcomeRecorder
-        let clearance: Clearance
-        let followUps: FollowUps
-    }
-
     private let settings: Settings.Link
     private let runtime: EngineRuntime
     private let connection: HomeConnection
     private let reader: LinkReader
-    private let parts: Parts
+    private let parts: Forward.Parts
     private let bus: Bytes
     private var serial = 0
     /// Those that have ended stay in these two until they are met.
@@ -36,7 +28,8 @@ final class LinkSender {
     private static let catchUpTime = Duration.seconds(30)
 
     init(
-        _ settings: Settings.Link, runtime: EngineRuntime, connection: HomeConnection, reader: LinkReader, parts: Parts
+        _ settings: Settings.Link, runtime: EngineRuntime, connection: HomeConnection, reader: LinkReader,
+        parts: Forward.Parts
     ) {
         self.settings = settings
         self.runtime = runtime
@@ -57,9 +50,9 @@ final class LinkSender {
 
     var hasWork: Bool { (!waiting.isEmpty || hasDeparted) && canSend }
 
-    func add(_ execution: Execution) throws(Fault) {
+    func add(_ execution: Execution, after earlier: Forward?) throws(Fault) {
         serial += 1
-        let forward = try Forward(execution, serial: serial)
+        let forward = try Forward(execution, serial: serial, over: settings.name, from: bus, after: earlier)
         if !forward.isPatient, let since = connection.downSince,
             runtime.context.uptime - since > Forward.patience.microseconds
         {
@@ -94,7 +87,7 @@ final class LinkSender {
             execution.name(id, ticket: ticket)
         }
         let request = forward.request(
-            over: settings, from: bus,
+            over: settings,
             expect: try execution.request.expect.map { try homeVersion(for: $0, of: execution) },
             expiry: parts.clearance.expiry(of: execution), in: runtime)
         forward.stage = .sent
@@ -121,6 +114,8 @@ final class LinkSender {
     private func take(_ reply: HomeReply, to forward: Forward) throws(LinkProblem) {
         let execution = forward.execution
         let fault = reply.isOK ? nil : reply.fault
+        // The home may have made the command secret since it last described it.
+        if reply.json["secret"] != nil { execution.markSecret() }
         switch fault?.code {
         case nil, .conflict:
             let seq = reply.json["seq"] ?? reply.json["version"] ?? reply.json["error"]?["version"]

@@ -7,8 +7,8 @@ final class Links {
     private let runtime: EngineRuntime
     private let gate: ReplyGate
     private let copying: CopyWriter.Parts
-    private let sending: LinkSender.Parts
-    private var links: [Link] = []
+    private let sending: Forward.Parts
+    private var links: [ActiveLink] = []
     /// Which of them copies next.
     private var turn = 0
     private var nextTick: DeadlineQueue.Alarm?
@@ -16,7 +16,7 @@ final class Links {
     /// The bytes of one page of each link, together.
     private static let pageBudget = 12 << 20
 
-    init(runtime: EngineRuntime, gate: ReplyGate, copying: CopyWriter.Parts, sending: LinkSender.Parts)
+    init(runtime: EngineRuntime, gate: ReplyGate, copying: CopyWriter.Parts, sending: Forward.Parts)
         throws(StoreError)
     {
         self.runtime = runtime
@@ -46,7 +46,7 @@ final class Links {
         for link in links where !wanted.contains(link.settings) { link.end() }
         links.removeAll { !wanted.contains($0.settings) }
         for settings in wanted where !links.contains(where: { $0.settings == settings }) {
-            links.append(try Link(settings, runtime: runtime, copying: copying, sending: sending))
+            links.append(try ActiveLink(settings, runtime: runtime, copying: copying, sending: sending))
         }
         for link in links {
             link.markSecrets()
@@ -58,7 +58,7 @@ final class Links {
         guard !links.isEmpty else { return }
         nextTick = runtime.deadlines.after(pause) { [unowned self] in
             for link in links { link.tick() }
-            tick(after: Link.tickInterval)
+            tick(after: ActiveLink.tickInterval)
         }
     }
 
@@ -84,11 +84,11 @@ final class Links {
 
     // MARK: Requests
 
-    private func link(covering key: Bytes, of plugin: Bytes) -> Link? {
+    private func link(covering key: Bytes, of plugin: Bytes) -> ActiveLink? {
         links.first { $0.settings.localPlugin == plugin && $0.settings.covers(key) }
     }
 
-    func forward(_ execution: Execution) throws(Fault) {
+    func forward(_ execution: Execution, after earlier: Forward?) throws(Fault) {
         let (plugin, key) = (execution.request.command.plugin, execution.request.key)
         guard let link = link(covering: key, of: plugin) else {
             let prefixes = links.filter { $0.settings.localPlugin == plugin }.prefix(8).map(
@@ -98,7 +98,7 @@ final class Links {
                 "No link covers the key \(key.string.quoted). Keys of \(plugin) begin with \(prefixes.joined(separator: " or "))."
             )
         }
-        try link.sender.add(execution)
+        try link.sender.add(execution, after: earlier)
     }
 
     /// The `link` of a linked entity's `bus.get`. It has no name if the entity's link has been removed.

@@ -11,6 +11,7 @@ struct EntityQueries {
     let indexes: Indexes
     let longReads: LongReads
     let links: Links
+    let groups: Groups
 
     private var ledger: Ledger { runtime.ledger }
 
@@ -72,7 +73,7 @@ struct EntityQueries {
         if plugin.isLinked { result.member("link", json: links.status(ofKey: key, in: plugin.name).raw.text) }
         result.member("waiting", integer: Int64(pipeline.clientCommandCount(for: entityKey)))
         try FollowUpQueries(runtime: runtime, followUps: followUps).appendAll(
-            of: entityKey, for: call.client, to: &result)
+            of: entityKey, and: groups, for: call.client, to: &result)
         result.member("failures", json: "[")
         for failure in runtime.context.failures.entries(of: entityKey) {
             result.element()

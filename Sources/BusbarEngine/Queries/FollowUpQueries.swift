@@ -70,7 +70,8 @@ struct FollowUpQueries {
     }
 
     /// Appends the first `timers`, `pending` and `parked` that an entity has sent, or that are aimed at it.
-    func appendAll(of entity: Bytes, for client: Client, to result: inout Buffer) throws(StoreError) {
+    func appendAll(of entity: Bytes, and groups: Groups, for client: Client, to result: inout Buffer) throws(StoreError)
+    {
         let (store, limit) = (followUps.store, Self.inspected.shown)
         func tickets(_ sections: FollowUpIndex.Section...) throws(StoreError) -> [Ticket] {
             try sections.map { section throws(StoreError) in try store.tickets(of: entity, in: section, limit: limit) }
@@ -87,6 +88,11 @@ struct FollowUpQueries {
             let entries = try store.followUps(Array(tickets.prefix(limit)), in: table, bytes: Limit.pageBytes / 2)
             append(name, entries[...], areParked: table == .parked, for: client, to: &result)
         }
+        result.removeLast(1)
+        for change in try groups.parked(of: entity).prefix(max(limit - parked.count, 0)) {
+            change.append(for: client, to: &result)
+        }
+        result.append("]")
     }
 
     /// A plugin's or worker's message may quote the data.

@@ -67,6 +67,11 @@ struct NodeQueries {
             } else {
                 let known = try announced(plugin.name)
                 commands = plugin.offered?.map { name in known.first { $0.name == name } ?? .init(name: name) } ?? known
+                // A link must hear of a secret before any worker has described it.
+                for name in plugin.secret where plugin.offered == nil && !commands.contains(where: { $0.name == name })
+                {
+                    commands.append(CommandDescription(name: name))
+                }
             }
             let described = commands.map { command -> JSON in
                 var json: JSON = [

@@ -9,20 +9,22 @@ extension Record {
         var record = self
         record.result = Buffer.build { result in
             result.append(#"{"replies":["#)
-            for step in steps {
-                let mayRead = reader.mayRead(plugin: step.plugin, key: step.key)
-                result.element()
-                result.append("{")
-                if step.isChange { result.member("seq", integer: step.seq) }
-                result.member("version", integer: step.version)
-                if mayRead { RecordReader.appendStateAndNotices(of: step, to: &result) }
-                if !step.result.isEmpty, mayRead || isSender { result.member("result", json: step.result) }
-                if step.isErased { result.member("erased", json: "true") }
-                result.append("}")
-            }
+            for index in steps.indices { steps[index].appendStepReply(for: reader, isSender: isSender, to: &result) }
             result.append("]}")
         }
         return record
+    }
+
+    private func appendStepReply(for reader: Client, isSender: Bool, to list: inout Buffer) {
+        let mayRead = reader.readsEverything || reader.mayRead(plugin: plugin, key: key)
+        list.element()
+        list.append("{")
+        if isChange { list.member("seq", integer: seq) }
+        list.member("version", integer: version)
+        if mayRead { RecordReader.appendStateAndNotices(of: self, to: &list) }
+        if !result.isEmpty, mayRead || isSender { list.member("result", json: result) }
+        if isErased { list.member("erased", json: "true") }
+        list.append("}")
     }
 }
 

@@ -38,6 +38,7 @@ struct RecordReader {
         }
         if isDuplicate { reply.member("duplicate", json: "true") }
         if record.isErased { reply.member("erased", json: "true") }
+        if record.isSecret, record.id.isLinkID { reply.member("secret", json: "true") }
         if let flow { reply.member("flow", json: flow) }
         reply.append(UInt8(ascii: "}"))
     }

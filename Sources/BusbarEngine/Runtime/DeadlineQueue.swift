@@ -3,24 +3,30 @@ final class DeadlineQueue {
     final class Alarm {
         let moment: Int64
         fileprivate var action: (() -> Void)?
-        fileprivate var index: Int
+        fileprivate let slot: Int
 
-        fileprivate init(moment: Int64, index: Int, action: @escaping () -> Void) {
+        fileprivate init(moment: Int64, slot: Int, action: @escaping () -> Void) {
             self.moment = moment
-            self.index = index
+            self.slot = slot
             self.action = action
         }
     }
 
-    /// What orders an alarm lies beside it, so that comparing two counts no references.
+    /// It has no reference, so that moving it counts none.
     private struct Entry {
         let moment: Int64
         /// Keeps alarms of one moment in the order that they were set.
         let serial: Int
-        let alarm: Alarm
+        let slot: Int
+
+        func isEarlier(than other: Entry) -> Bool { (moment, serial) < (other.moment, other.serial) }
     }
 
     private var heap: [Entry] = []
+    /// By slot: each alarm that is set, and where in the heap it is.
+    private var alarms: [Alarm?] = []
+    private var indices: [Int] = []
+    private var freeSlots: [Int] = []
     private var serial = 0
     /// The uptime at the start of this turn, in microseconds.
     private(set) var now: Int64
@@ -32,7 +38,9 @@ final class DeadlineQueue {
     var next: Int64? { heap.first?.moment }
 
     /// The second earliest alarm is a child of the earliest, so three are enough to look at.
-    func next(besides ignored: Alarm?) -> Int64? { heap.prefix(3).filter { $0.alarm !== ignored }.map(\.moment).min() }
+    func next(besides ignored: Alarm?) -> Int64? {
+        heap.prefix(3).filter { alarms[$0.slot] !== ignored }.map(\.moment).min()
+    }
 
     @discardableResult
     func after(_ delay: Duration, _ action: @escaping () -> Void) -> Alarm {
@@ -42,18 +50,20 @@ final class DeadlineQueue {
     @discardableResult
     func at(_ uptime: Int64, _ action: @escaping () -> Void) -> Alarm {
         serial += 1
-        let alarm = Alarm(moment: max(uptime, now), index: heap.count, action: action)
-        heap.append(Entry(moment: alarm.moment, serial: serial, alarm: alarm))
-        restore(from: alarm.index)
+        let alarm = Alarm(moment: max(uptime, now), slot: freeSlots.popLast() ?? newSlot(), action: action)
+        let entry = Entry(moment: alarm.moment, serial: serial, slot: alarm.slot)
+        alarms[alarm.slot] = alarm
+        heap.append(entry)
+        place(entry, from: heap.count - 1)
         return alarm
     }
 
     func cancel(_ alarm: Alarm?) {
         guard let alarm, alarm.action.take() != nil else { return }
+        alarms[alarm.slot] = nil
+        freeSlots.append(alarm.slot)
         let last = heap.removeLast()
-        guard last.alarm !== alarm else { return }
-        heap[alarm.index] = last
-        restore(from: alarm.index)
+        if last.slot != alarm.slot { place(last, from: indices[alarm.slot]) }
     }
 
     /// Moves on to that uptime, and takes the actions that are due. One that they set for now waits for the next call.
@@ -61,37 +71,41 @@ final class DeadlineQueue {
         now = uptime
         let latest = serial
         while let first = heap.first, first.moment <= now, first.serial <= latest {
-            let action = first.alarm.action
-            cancel(first.alarm)
+            let action = alarms[first.slot]?.action
+            cancel(alarms[first.slot])
             action?()
         }
     }
 
     func removeAll() {
-        for entry in heap { entry.alarm.action = nil }
+        for alarm in exchange(&alarms, with: []) { alarm?.action = nil }
         heap = []
+        indices = []
+        freeSlots = []
     }
 
-    /// Moves one alarm up or down to its place.
-    private func restore(from start: Int) {
-        var index = start
-        while index > 0, isEarlier(index, than: (index - 1) / 2) { index = move(from: index, to: (index - 1) / 2) }
-        while case var child = 2 * index + 1, child < heap.count {
-            if child + 1 < heap.count, isEarlier(child + 1, than: child) { child += 1 }
-            guard isEarlier(child, than: index) else { break }
-            index = move(from: index, to: child)
+    private func newSlot() -> Int {
+        alarms.append(nil)
+        indices.append(0)
+        return alarms.count - 1
+    }
+
+    /// Moves a gap in the heap up or down to where the entry belongs, and fills it.
+    private func place(_ entry: Entry, from start: Int) {
+        var gap = start
+        while gap > 0, case let parent = (gap - 1) / 2, entry.isEarlier(than: heap[parent]) {
+            put(heap[parent], at: exchange(&gap, with: parent))
         }
-        heap[index].alarm.index = index
+        while case var child = 2 * gap + 1, child < heap.count {
+            if child + 1 < heap.count, heap[child + 1].isEarlier(than: heap[child]) { child += 1 }
+            guard heap[child].isEarlier(than: entry) else { break }
+            put(heap[child], at: exchange(&gap, with: child))
+        }
+        put(entry, at: gap)
     }
 
-    private func isEarlier(_ one: Int, than other: Int) -> Bool {
-        (heap[one].moment, heap[one].serial) < (heap[other].moment, heap[other].serial)
-    }
-
-    /// The alarm that makes way is told its new place.
-    private func move(from index: Int, to other: Int) -> Int {
-        heap.swapAt(index, other)
-        heap[index].alarm.index = index
-        return other
+    private func put(_ entry: Entry, at index: Int) {
+        heap[index] = entry
+        indices[entry.slot] = index
     }
 }

@@ -19,7 +19,7 @@ final class RegisteredPlugin {
     let offered: [Bytes]?
     let isLinked: Bool
     let isForWorkers: Bool
-    private var secret: [Bytes]
+    private(set) var secret: [Bytes]
 
     fileprivate init(name: String, service: Service, registry: Registry, account: RequestAccount) {
         self.name = Bytes(name)
@@ -50,6 +50,12 @@ final class RegisteredPlugin {
 
     /// Hears of commands that a link's home calls secret.
     func learn(secrets: [Bytes]) { secret += secrets.filter { !secret.contains($0) } }
+
+    /// Whether the entity is a copy that no link keeps up any more.
+    func hasOrphan(_ key: Bytes) -> Bool {
+        guard case .links(let links) = service else { return false }
+        return !links.contains { $0.covers(key) }
+    }
 
     /// Throws if the entity lives on another bus, where alone `action` is possible.
     func requireLocal(_ key: Bytes, for action: String) throws(Fault) {

@@ -13,8 +13,11 @@ final class TaskDescription {
     let sender: Bytes
     /// Set for a follow-up, a timer or a schedule's firing.
     let followUp: FollowUp?
+    /// Set for a batch's command. Any other has the time of its hand-out.
+    let time: Timestamp?
 
-    init(request: Request, state: EncodedState?, version: Int64, sender: Bytes, followUp: FollowUp?) {
+    init(request: Request, state: EncodedState?, version: Int64, sender: Bytes, followUp: FollowUp?, time: Timestamp?) {
+        self.time = time
         self.request = request
         self.state = state
         self.version = version
@@ -132,6 +135,7 @@ final class WorkerTask {
     ) -> Bytes? {
         guard case .open(let owner, _) = stage, case .granted(let expires) = owner.clear() else { return nil }
         let token = queue.lease(entry, for: settings.lease, whenOver: beginLease())
+        let time = description.time ?? time
         times.append((token, time))
         description.append(token: token, handOuts: entry.leases, time: time, expires: expires, for: worker, to: &list)
         if entry.leases == 1 {

@@ -1,3 +1,5 @@
+private import Glibc
+
 extension UInt8 {
     @inlinable package var isDigit: Bool { self &- UInt8(ascii: "0") < 10 }
 
@@ -47,6 +49,9 @@ extension Bytes {
         guard case .valid(let character) = parser.parseScalar(from: &rest), character.count > 1 else { return nil }
         return character.count
     }
+
+    /// Kept out of line, since Glibc is not for other modules to see.
+    @inline(never) var hasBackslash: Bool { memchr(start, Int32(UInt8(ascii: "\\")), count) != nil }
 
     package var isUTF8: Bool { withUnsafeBytes { String(validating: $0, as: UTF8.self) != nil } }
 

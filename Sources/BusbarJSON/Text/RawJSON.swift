@@ -72,7 +72,9 @@ package struct RawJSON: Sendable {
 
     /// Whether two texts stand for equal values, whatever their spacing, escapes, member order and numbers' spelling.
     package func isEquivalent(to other: RawJSON) -> Bool {
-        text == other.text || !plainlyDiffers(from: other) && JSON(self) == JSON(other)
+        text == other.text
+            || !RawJSON(trusted: text.unowned).plainlyDiffers(from: RawJSON(trusted: other.text.unowned))
+                && JSON(self) == JSON(other)
     }
 
     /// Whether the first place at which the texts part shows that the values do. Mostly it does, and that takes no tree.

@@ -22,7 +22,7 @@ public enum JSON: Sendable {
         case .number: self = .number(Number(description: raw.text.string))
         case .string: self = .string(raw.string?.string ?? "")
         case .array: self = .array(raw.elements.map(JSON.init))
-        case .object: self = .object(Object(raw.members.lazy.map { ($0.name.string, JSON($0.value)) }))
+        case .object: self = .object(Object(raw))
         }
     }
 

@@ -5,6 +5,8 @@ extension JSON {
         /// Once there are too many members to search one by one, a hash table of their places, with -1 where it is free.
         /// A dictionary would need a copy of each name, since `String` does not compare bytes.
         private var places: [Int32] = []
+        /// While this is set, it has all the members.
+        private(set) var written: WrittenObject?
 
         private static let searchLimit = 16
 
@@ -16,10 +18,34 @@ extension JSON {
             for (name, value) in members { self[name] = value }
         }
 
+        init(_ raw: RawJSON) {
+            guard raw.text.count >= 1024 else {
+                members.reserveCapacity(4)
+                for (name, value) in raw.members { self[name.string] = JSON(value) }
+                return
+            }
+            var spans: [WrittenObject.Span] = []
+            for span in Children(raw.text.unowned, of: .object) { spans.append(span) }
+            if spans.count > 4 * Self.searchLimit { written = WrittenObject(raw.text, spans: spans) }
+            guard written == nil else { return }
+            for (name, value) in spans {
+                self[raw.text.slice(name).unescaped().string] = JSON(RawJSON(trusted: raw.text.slice(value)))
+            }
+        }
+
         /// The member of that name. Setting `nil` removes it, in time that grows with the object.
         public subscript(name: String) -> JSON? {
-            get { search(for: name).place.map { members[$0].value } }
+            get {
+                guard let written else { return search(for: name).place.map { members[$0].value } }
+                return written.place(of: name).map(written.value)
+            }
             set {
+                if let old = written {
+                    written = newValue.flatMap { old.setting(name, to: $0) }
+                    guard written == nil else { return }
+                    members = (0..<old.count).map { (old.name(at: $0), old.value(at: $0)) }
+                    reindex()
+                }
                 let (place, slot) = search(for: name)
                 switch (place, newValue) {
                 case (let place?, let value?):
@@ -56,14 +82,17 @@ extension JSON {
 
 extension JSON.Object: RandomAccessCollection, Equatable {
     public var startIndex: Int { 0 }
-    public var endIndex: Int { members.count }
+    public var endIndex: Int { written?.count ?? members.count }
 
-    public subscript(place: Int) -> (name: String, value: JSON) { members[place] }
+    public subscript(place: Int) -> (name: String, value: JSON) {
+        written.map { ($0.name(at: place), $0.value(at: place)) } ?? members[place]
+    }
 
     public static func == (left: Self, right: Self) -> Bool {
         guard left.count == right.count else { return false }
+        if let other = right.written, let isEqual = left.written?.equals(other) { return isEqual }
         // Mostly one is a changed copy of the other, with its members in the same order.
-        return zip(left.members, right.members).allSatisfy { mine, theirs in
+        return zip(left, right).allSatisfy { mine, theirs in
             (mine.name.hasSameBytes(as: theirs.name) ? theirs.value : right[mine.name]) == mine.value
         }
     }

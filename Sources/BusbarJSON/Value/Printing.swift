@@ -62,6 +62,7 @@ extension Buffer {
             }
             append("]")
         case .object(let object):
+            if let written = object.written { return written.append(to: &self) }
             append("{")
             for (place, member) in object.enumerated() {
                 if place > 0 { append(",") }

@@ -41,7 +41,7 @@ package struct Entity: Equatable {
         return (key.slice(min(1, slash)..<slash), key.slice(from: min(slash + 1, key.count)))
     }
 
-    static func appendKey(plugin: Bytes, key: Bytes, to buffer: inout Buffer) {
+    package static func appendKey(plugin: Bytes, key: Bytes, to buffer: inout Buffer) {
         buffer.append(Table.entities.rawValue)
         buffer.append(plugin)
         buffer.append(UInt8(ascii: "/"))

@@ -28,9 +28,8 @@ extension Bytes {
     /// 128 bits of BLAKE2b, in hexadecimal.
     package var digestText: Bytes {
         var digest = [UInt8](repeating: 0, count: 16)
-        crypto_generichash(&digest, 16, Array(self), UInt64(count), nil, 0)
-        let digits: Bytes = "0123456789abcdef"
-        return Bytes((0..<32).map { digits[Int(digest[$0 / 2] >> ($0.isMultiple(of: 2) ? 4 : 0) & 15)] })
+        withUnsafeBytes { _ = crypto_generichash(&digest, 16, $0.baseAddress, UInt64($0.count), nil, 0) }
+        return Buffer.build { text in for byte in digest { text.append(hex: byte) } }
     }
 
     /// XXH3, which finds damage and makes no claim against malice.

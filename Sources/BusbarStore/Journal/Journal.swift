@@ -221,9 +221,10 @@ extension StoreReader {
         throws(StoreError)
     {
         var next = position + 1
-        while case let page = try blocks(from: next, limit: withRecords ? 16 : 256, withRecords: withRecords),
-            !page.isEmpty
-        {
+        // Pruning asks every second, and mostly stops at the first.
+        var limit = 1
+        while case let page = try blocks(from: next, limit: limit, withRecords: withRecords), !page.isEmpty {
+            limit = withRecords ? 16 : 256
             for stored in page {
                 let block = try Block(stored, withRecords: withRecords)
                 guard block.firstPosition <= next else {

@@ -4,6 +4,14 @@ import BusbarStore
 
 /// A command for a linked entity, on its way home and back.
 final class Forward {
+    /// The parts of the pipeline through which it waits and ends.
+    struct Parts {
+        let active: ActiveCommands
+        let recorder: OutcomeRecorder
+        let clearance: Clearance
+        let followUps: FollowUps
+    }
+
     enum Stage {
         case waiting
         case sent
@@ -13,6 +21,8 @@ final class Forward {
     }
 
     let execution: Execution
+    /// The name of its link.
+    let link: Bytes
     /// Orders it among its link's commands.
     let serial: Int
     /// Whether it waits for its home for as long as it takes, as it must if nobody would hear that it had failed.
@@ -23,19 +33,41 @@ final class Forward {
     /// The position of the record that must be durable before it leaves.
     var departurePosition: Int64 = 0
     private let crossings: Int
+    private let bus: Bytes
+    /// The id at home of the command that it must not overtake, or nothing.
+    private let after: Bytes
+
+    /// Ask once the command has its id here.
+    private lazy var homeID: Bytes = {
+        let id = execution.request.id
+        let name = Buffer.build { name in
+            for part in [bus, id.isDaemonID ? Bytes() : execution.client.name, id] { name.append(field: part) }
+        }
+        return Buffer.build { homeID in
+            homeID.append("link.")
+            homeID.append(decimal: Int64(crossings + 1))
+            homeID.append(".")
+            homeID.append(name.digestText)
+        }
+    }()
 
     /// How long a client's command waits for its home.
     static let patience = Duration.seconds(4)
 
-    init(_ execution: Execution, serial: Int) throws(Fault) {
+    /// `bus` is this bus's name.
+    init(_ execution: Execution, serial: Int, over link: Bytes, from bus: Bytes, after earlier: Forward?) throws(Fault)
+    {
+        guard earlier?.link ?? link == link else { throw OrderGuard.fault }
+        self.link = link
+        self.bus = bus
+        after = earlier?.homeID ?? Bytes()
         self.execution = execution
         self.serial = serial
         isPatient = execution.firstRequest?.caller.hearsReplies != true
-        isInDoubt = execution.attempt?.followUp.departure ?? 0 > 0
+        isInDoubt = execution.attempt?.followUp.departure ?? 0 > 0 || execution.request.ageMilliseconds != nil
         // The protocol has no other place for the count than the id.
         let id = execution.request.id
-        let isCounted = id.count > 7 && id.hasPrefix("link.") && id[5].isDigit && id[6] == UInt8(ascii: ".")
-        crossings = isCounted ? Int(id[5] - UInt8(ascii: "0")) : 0
+        crossings = id.isLinkID ? Int(id[5] - UInt8(ascii: "0")) : 0
         guard crossings < Limit.linkCrossings else {
             throw Fault(
                 .tooLarge, "The command has crossed \(crossings) links, which is the limit. Do the links form a ring?")
@@ -47,18 +79,15 @@ final class Forward {
 
     /// The request as the home is to get it. `expect` is a version there, and `expiry` a time by this bus's clock.
     func request(
-        over link: Settings.Link, from bus: Bytes, expect: Int64?, expiry: Timestamp?, in runtime: EngineRuntime
+        over link: Settings.Link, expect: Int64?, expiry: Timestamp?, in runtime: EngineRuntime
     ) -> Bytes {
         let request = execution.request
-        let sender = request.id.isDaemonID ? Bytes() : execution.client.name
-        let name = Buffer.build { name in
-            for part in [bus, sender, request.id] { name.append(field: part) }
-        }
         return Buffer.build { body in
             body.append("{")
             body.member("command", string: link.plugin + "." + request.command.name)
             body.member("key", string: request.key.slice(from: link.under.count))
-            body.member("id", string: Bytes("link.\(crossings + 1).") + name.digestText)
+            body.member("id", string: homeID)
+            if !after.isEmpty { body.member("after", string: after) }
             body.member("data", json: request.data.text)
             if !request.meta.isEmpty { body.member("meta", json: request.meta) }
             if let expect { body.member("expect", integer: expect) }

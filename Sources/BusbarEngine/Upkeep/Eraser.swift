@@ -20,7 +20,7 @@ struct Eraser {
         guard try followUps.store.isIndexed(in: runtime), try !followUps.cutOff(entityKey, didAppend: didAppend) else {
             return false
         }
-        try groups.forgetDetails(of: entityKey)
+        try groups.unpark(entity: entityKey)
         return true
     }
 

@@ -3,7 +3,7 @@ import BusbarProtocol
 import BusbarStore
 
 /// One link: it makes sure that it has reached its home, and gives its reader and its sender their turns.
-final class Link {
+final class ActiveLink {
     let settings: Settings.Link
     let reader: LinkReader
     let sender: LinkSender
@@ -17,7 +17,7 @@ final class Link {
 
     static let tickInterval = Duration.milliseconds(250)
 
-    init(_ settings: Settings.Link, runtime: EngineRuntime, copying: CopyWriter.Parts, sending: LinkSender.Parts)
+    init(_ settings: Settings.Link, runtime: EngineRuntime, copying: CopyWriter.Parts, sending: Forward.Parts)
         throws(StoreError)
     {
         self.settings = settings
