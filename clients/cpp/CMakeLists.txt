@@ -29,6 +29,7 @@ add_library(busbar
     src/failover.cpp
     src/follower.cpp
     src/hand.cpp
+    src/json_text.cpp
     src/lease_loop.cpp
     src/member.cpp
     src/replies.cpp

@@ -1,12 +1,13 @@
 """The C++ library as an installed package: the checks in clients/cpp/tests, and a worker through kills."""
 
 import json
+import os
 import re
 import shutil
 import signal
 import subprocess
 import threading
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from types import SimpleNamespace
 from urllib.parse import urlsplit
 
@@ -84,6 +85,11 @@ class Actions:
         client.socket.send(rb'{"command": "kv.set", "key": "k", "data": {"value": ["\"1e999", -1e999, 2.5]}}')
         assert client.reply()["ok"]
 
+    def send_spaced_data(self):
+        client = self.bus.connect()
+        client.socket.send(b'{"command": "oven.echo", "key": "k", "data": { "a" :\t[ 1 , {"b":null\n} ] , "c":1e999 }}')
+        return client.reply()["result"]
+
     def list_clients(self):
         self.bus.down()
         self._site = Site(self.bus, reader='read = [""]').up()
@@ -115,7 +121,10 @@ def test_check(programs, actions, monkeypatch, name):
         try:
             for line in check.stdout:
                 action, *arguments = line.split()
-                print(json.dumps(getattr(actions, action)(*arguments)), file=check.stdin, flush=True)
+                answer = json.dumps(getattr(actions, action)(*arguments))
+                # A check that has failed meanwhile says why on its standard error.
+                with suppress(BrokenPipeError):
+                    os.write(check.stdin.fileno(), f"{answer}\n".encode())
             assert check.wait() == 0, errors.result(20)
         finally:
             limit.cancel()

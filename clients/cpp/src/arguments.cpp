@@ -106,6 +106,22 @@ void throw_if(const std::optional<Mismatch>& mismatch) {
 
 void check_understood(const Json& data, const Json& understood) { throw_if(find_lost(data, understood)); }
 
+void check_state_kept(const Json& stored, const Json& understood) {
+    if (const auto mismatch = find_lost(stored, understood)) {
+        throw std::runtime_error("The stored state does not fit this worker's type: state" + mismatch->path + " " +
+                                 mismatch->complaint + ". Mend it, or give the worker an upgrade.");
+    }
+}
+
+std::optional<Json> without_nulls(const Json& data) {
+    if (!data.is_object()) return std::nullopt;
+    auto rest = Json::object();
+    for (auto member = data.begin(); member != data.end(); ++member) {
+        if (!member->is_null()) rest[member.key()] = *member;
+    }
+    return rest.size() < data.size() ? std::make_optional(std::move(rest)) : std::nullopt;
+}
+
 void explain_unreadable(const Json& data, const Json& sample, const Json::exception& error) {
     std::string complaint = error.what();
     if (const auto tag_end = complaint.find("] "); tag_end != std::string::npos) complaint.erase(0, tag_end + 2);

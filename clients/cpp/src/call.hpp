@@ -28,6 +28,8 @@ struct Request {
     bool may_overlap = false;
     /// Whether to give up with `Forbidden` when the daemon no longer lets this client connect.
     bool ends_if_refused = false;
+    /// The array in its result whose elements are to be left as text, if there is one.
+    const char* undecoded = nullptr;
     /// When an earlier client first sent the id.
     std::optional<Seconds> sent_before_at;
 };

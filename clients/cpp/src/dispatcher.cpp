@@ -7,6 +7,7 @@
 
 #include "encoding.hpp"
 #include "fault.hpp"
+#include "json_text.hpp"
 
 namespace busbar::detail {
 namespace {
@@ -23,8 +24,8 @@ constexpr Seconds grace = 0.25;
 constexpr Token ping_token = 0;
 
 /// Gives null for what is no reply of Busbar's.
-Json parse_reply(const std::string& body) {
-    auto reply = decode(body);
+Json parse_reply(const std::string& body, const char* undecoded = nullptr) {
+    auto reply = undecoded == nullptr ? decode(body) : decode_around(body, undecoded);
     if (!reply || !reply->is_object()) return nullptr;
     if (!flag_in(*reply, "ok") && text_in((*reply)["error"], "code").empty()) return nullptr;
     return std::move(*reply);
@@ -117,7 +118,7 @@ void Dispatcher::take_message(const Received& message, Seconds now) {
         const auto& call = found.mapped();
         call->token = 0;
         if (call->stage == Call::Stage::queued) return take_early_reply(*call, parse_reply(message.body));
-        take_reply(call, parse_reply(message.body), now);
+        take_reply(call, parse_reply(message.body, call->request.undecoded), now);
     }
 }
 

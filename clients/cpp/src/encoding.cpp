@@ -25,7 +25,7 @@ void check_encodable(const Json& value, int depth) {
 
 /// The daemon keeps a number such as 1e999, which the JSON library refuses. One of those in a page would stop a
 /// follower or a worker for good, so it is read as the largest double.
-std::string with_finite_numbers(const std::string& text) {
+std::string with_finite_numbers(std::string_view text) {
     std::string finite;
     for (std::size_t start = 0, end = 0; start < text.size(); start = end) {
         end = start + 1;
@@ -60,7 +60,7 @@ std::string encode(const Json& value) {
     }
 }
 
-std::optional<Json> decode(const std::string& text) {
+std::optional<Json> decode(std::string_view text) {
     try {
         return std::make_optional(Json::parse(text));
     } catch (const Json::exception& error) {
@@ -71,7 +71,11 @@ std::optional<Json> decode(const std::string& text) {
 }
 
 std::string quoted_text(const std::string& text) {
-    return Json(text.substr(0, 2000)).dump(-1, ' ', false, Json::error_handler_t::replace);
+    constexpr std::size_t longest = 2000;
+    // Every report quotes its token, and the JSON library is slow to start writing.
+    const auto is_plain = [](char each) { return each >= ' ' && each <= '~' && each != '"' && each != '\\'; };
+    if (text.size() <= longest && std::all_of(text.begin(), text.end(), is_plain)) return '"' + text + '"';
+    return Json(text.substr(0, longest)).dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
 std::string text_in(const Json& object, const char* name) {

@@ -3,6 +3,7 @@
 
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include "busbar/values.hpp"
 #include "system.hpp"
@@ -12,7 +13,7 @@ namespace busbar::detail {
 /// Throws `BadRequest` for what the daemon could not read, or would read as something else.
 std::string encode(const Json& value);
 /// Gives nothing if the text is no JSON.
-std::optional<Json> decode(const std::string& text);
+std::optional<Json> decode(std::string_view text);
 /// Any bytes as a JSON string, cut short if there are many.
 std::string quoted_text(const std::string& text);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "encoding.hpp"
+#include "json_text.hpp"
 
 namespace busbar::detail {
 
@@ -13,16 +14,18 @@ void Hand::take(Json items, Seconds lease, Seconds now) {
     extend_at_ = now + extend_every_;
     hold_ = std::clamp(extend_every_, 0.01, longest_hold);
     pass_at_ = now + hold_;
-    for (auto& item : items) waiting_.push_back(std::move(item));
+    for (auto& item : items) {
+        if (item.is_string()) waiting_.push_back(std::move(item.get_ref<std::string&>()));
+    }
 }
 
-std::optional<Json> Hand::begin(Seconds now) {
+std::optional<std::string> Hand::begin(Seconds now) {
     const std::lock_guard lock(mutex_);
     if (now >= pass_at_) pass_waiting();
     if (waiting_.empty()) return std::nullopt;
     auto item = std::make_optional(std::move(waiting_.front()));
     waiting_.pop_front();
-    running_ = text_in(*item, dialect_.token);
+    running_ = token_of(*item);
     is_running_lost_ = false;
     return item;
 }
@@ -88,16 +91,19 @@ Seconds Hand::hold() const {
 }
 
 Report Hand::report(Report::Kind kind, std::string token, const std::string& members) const {
-    std::string text = "{\"";
-    text.append(dialect_.token).append("\":").append(quoted_text(token));
+    std::string text;
+    text.reserve(token.size() + members.size() + 24);
+    text.append("{\"").append(dialect_.token).append("\":").append(quoted_text(token));
     if (!members.empty()) text.append(",").append(members);
     text += '}';
     return {kind, std::move(token), std::move(text)};
 }
 
+std::string Hand::token_of(const std::string& item) const { return leading_string(from_member(item, dialect_.token)); }
+
 void Hand::pass_waiting() {
     for (const auto& item : waiting_) {
-        reports_.push_back(report(Report::Kind::pass, text_in(item, dialect_.token), dialect_.pass));
+        reports_.push_back(report(Report::Kind::pass, token_of(item), dialect_.pass));
     }
     waiting_.clear();
 }

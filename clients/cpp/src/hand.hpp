@@ -38,10 +38,10 @@ class Hand {
 public:
     explicit Hand(const Dialect& dialect) : dialect_(dialect) {}
 
-    /// Takes the items of a reply. None of the reply before may be left.
+    /// Takes the items of a reply, as an array of their texts. None of the reply before may be left.
     void take(Json items, Seconds lease, Seconds now);
     /// The next item to run, if there is one that is not too late.
-    std::optional<Json> begin(Seconds now);
+    std::optional<std::string> begin(Seconds now);
     /// Ends the item that is running. `members` are those of its report, as JSON without the token and the braces.
     void finish(const std::string& members);
     /// Gives back every item that has not begun.
@@ -63,6 +63,7 @@ public:
 
 private:
     [[nodiscard]] Report report(Report::Kind kind, std::string token, const std::string& members) const;
+    [[nodiscard]] std::string token_of(const std::string& item) const;
     void pass_waiting();
     std::vector<Report> take_oldest_reports();
 
@@ -70,7 +71,7 @@ private:
 
     const Dialect dialect_;
     mutable std::mutex mutex_;
-    std::deque<Json> waiting_;
+    std::deque<std::string> waiting_;
     std::optional<std::string> running_;
     bool is_running_lost_ = false;
     std::deque<Report> reports_;

@@ -66,7 +66,7 @@ void LeaseLoop::work() {
     const Seconds began_at = now();
     int count = 0;
     while (!is_stopping_()) {
-        auto item = hand_.begin(now());
+        const auto item = hand_.begin(now());
         if (!item) break;
         const auto done = job_->run(*item, may_go_on);
         hand_.finish(done.members);
@@ -115,6 +115,8 @@ std::optional<Json> LeaseLoop::exchange(std::vector<Report> reports, Json argume
     arguments.update(settings_.arguments);
     Request request;
     request.timeout = exchange_timeout;
+    // An item is decoded when its turn comes, into the memory that the one before it has freed.
+    request.undecoded = settings_.dialect.items;
     // Each report was encoded on its own, so that one which JSON cannot hold fails only its own item.
     auto& body = request.body;
     body.append(R"({"command":")").append(settings_.dialect.command).append(R"(","data":{"done":[)");

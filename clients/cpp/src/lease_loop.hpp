@@ -44,8 +44,8 @@ public:
     [[nodiscard]] virtual Settings settings() const = 0;
     /// Takes the result of a request for items, and returns the length of their lease.
     virtual Seconds accept(const Json& result) = 0;
-    /// Runs an item. One that has parts goes on to the next only while `may_go_on`.
-    virtual Done run(Json& item, const std::function<bool()>& may_go_on) = 0;
+    /// Runs an item, given its text. One that has parts goes on to the next only while `may_go_on`.
+    virtual Done run(const std::string& item, const std::function<bool()>& may_go_on) = 0;
 };
 
 /// The reports of quick items go with the request for the next. All that cannot wait for that request is sent by a

@@ -2,6 +2,7 @@
 
 #include "encoding.hpp"
 #include "fault.hpp"
+#include "json_text.hpp"
 #include "lease_loop.hpp"
 #include "replies.hpp"
 
@@ -27,7 +28,8 @@ public:
 
     Seconds accept(const Json& /*result*/) override { return seconds_of(options_.lease); }
 
-    Done run(Json& delivery, const std::function<bool()>& may_go_on) override {
+    Done run(const std::string& text, const std::function<bool()>& may_go_on) override {
+        auto delivery = decode_item(text);
         int handled = 0;
         for (auto& each : take(delivery, "changes")) {
             // Once the lease is lost, another member may be on this entity, and going on would break its order.

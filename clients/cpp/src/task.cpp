@@ -4,13 +4,13 @@
 
 namespace busbar {
 
-const std::string& TaskBase::key() const { return given_->at("key").get_ref<const std::string&>(); }
-const std::string& TaskBase::id() const { return given_->at("id").get_ref<const std::string&>(); }
-Seq TaskBase::version() const { return detail::number_in(*given_, "version"); }
-Time TaskBase::time() const { return detail::parse_time(detail::text_in(*given_, "time")); }
-int TaskBase::attempt() const { return static_cast<int>(detail::number_in(*given_, "attempt")); }
-std::string TaskBase::client() const { return detail::text_in(*given_, "client"); }
-Meta TaskBase::meta() const { return given_->value("meta", Meta()); }
+const std::string& TaskBase::key() const { return given_->key; }
+const std::string& TaskBase::id() const { return given_->id; }
+Seq TaskBase::version() const { return given_->version; }
+Time TaskBase::time() const { return detail::parse_time(given_->time); }
+int TaskBase::attempt() const { return static_cast<int>(given_->attempt); }
+std::string TaskBase::client() const { return given_->client; }
+Meta TaskBase::meta() const { return given_->meta.is_null() ? Meta() : given_->meta.get<Meta>(); }
 
 void TaskBase::announce(const std::string& name, Json data) {
     Json notice;
@@ -49,8 +49,7 @@ void TaskBase::cancel_timer(const std::string& name) {
 
 std::string TaskBase::qualified(const std::string& command) const {
     if (command.find('.') != std::string::npos) return command;
-    const auto own = detail::text_in(*given_, "command");
-    return own.substr(0, own.find('.') + 1) + command;
+    return given_->command.substr(0, given_->command.find('.') + 1) + command;
 }
 
 }  // namespace busbar

@@ -7,6 +7,7 @@
 
 #include "encoding.hpp"
 #include "fault.hpp"
+#include "json_text.hpp"
 #include "lease_loop.hpp"
 
 namespace busbar::detail {
@@ -28,6 +29,28 @@ std::string host_and_process() {
 
 std::string rejection(const std::string& code, const std::string& message) {
     return R"("reject":{"code":")" + code + R"(","message":)" + quoted_text(message) + "}";
+}
+
+void read_member(std::string_view name, std::string_view value, Given& given) {
+    if (name == "command") given.command = leading_string(value);
+    if (name == "key") given.key = leading_string(value);
+    if (name == "id") given.id = leading_string(value);
+    if (name == "time") given.time = leading_string(value);
+    if (name == "client") given.client = leading_string(value);
+    if (name == "version") given.version = leading_integer(value);
+    if (name == "attempt") given.attempt = leading_integer(value);
+    if (name == "state_version") given.state_version = leading_integer(value);
+    if (name == "has_view") given.has_view = value == "true";
+    if (name == "follow_up") given.is_follow_up = value == "true";
+    if (name == "data") given.data = decode_item(value);
+    if (name == "state") given.state = decode_item(value);
+    if (name == "meta") given.meta = decode_item(value);
+}
+
+Given given_of(std::string_view task) {
+    Given given;
+    for (Children members(task); members.next();) read_member(members.name(), members.value(), given);
+    return given;
 }
 
 }  // namespace
@@ -65,15 +88,18 @@ public:
         return seconds_of(Duration(number_in(result, "lease_ms")));
     }
 
-    Done run(Json& task, const std::function<bool()>& /*may_go_on*/) override { return {report_on(task), 1}; }
+    Done run(const std::string& task, const std::function<bool()>& /*may_go_on*/) override {
+        auto given = given_of(task);
+        return {report_on(given), 1};
+    }
 
 private:
     enum class Standing { unknown, serving, superseded };
 
-    std::string report_on(Json& task) const {
-        const auto command = text_in(task, "command");
+    std::string report_on(Given& task) const {
+        const auto& command = task.command;
         const auto found = plugin_->use_cases_.find(command.substr(command.find('.') + 1));
-        if (found == plugin_->use_cases_.end() || (found->second.options.is_private && !flag_in(task, "follow_up"))) {
+        if (found == plugin_->use_cases_.end() || (found->second.options.is_private && !task.is_follow_up)) {
             return rejection("unknown_command", "There is no command " + command + ".");
         }
         try {
@@ -90,16 +116,16 @@ private:
             return rejection("bad_data", error.what());
         } catch (...) {
             const auto cause = current_exception_text();
-            connection_->log(LogLevel::error, command + " on " + text_in(task, "key") + " failed: " + cause);
+            connection_->log(LogLevel::error, command + " on " + task.key + " failed: " + cause);
             return R"("fail":)" + quoted_text(cause);
         }
     }
 
-    Json success(const UseCase& use_case, Json& task) const {
+    Json success(const UseCase& use_case, Given& task) const {
         const auto& upgrades = plugin_->options_.upgrades;
         const auto present_version = upgrades.size() + 1;
-        const auto stored_version = static_cast<std::size_t>(std::max<Seq>(number_in(task, "state_version"), 1));
-        auto stored = take(task, "state");
+        const auto stored_version = static_cast<std::size_t>(std::max<Seq>(task.state_version, 1));
+        auto& stored = task.state;
         const bool exists = !stored.is_null();
         if (exists && stored_version > present_version) {
             throw std::runtime_error("The state has version " + std::to_string(stored_version) +
@@ -111,23 +137,23 @@ private:
         }
 
         auto report = Json::object();
-        use_case.run(task, stored, report);
-        auto state = take(report, "state");
-        auto view = report.find("view");
-        if (state.is_null()) {
+        use_case.run(task, report);
+        // The state is always reported. The daemon compares it with the old one to see whether it has changed.
+        const auto state = report.find("state");
+        const auto view = report.find("view");
+        if (state == report.end() || state->is_null()) {
+            take(report, "state");
             take(report, "view");
             if (exists) report["delete"] = true;
             return report;
         }
-        if (view == report.end() && flag_in(task, "has_view")) {
+        if (view == report.end() && task.has_view) {
             throw std::runtime_error(
                 "The entity has a view, but this worker has none and would publish what that hides. Give it a view.");
         }
         if (view != report.end() && view->is_null()) {
             throw std::runtime_error("A view must not be null, which would show the whole state.");
         }
-        // The state is always reported. The daemon compares it with the old one to see whether it has changed.
-        report["state"] = std::move(state);
         if (present_version > 1) report["state_version"] = present_version;
         return report;
     }

@@ -1,4 +1,4 @@
-// The worker that scripts/bench/cpp_worker.py measures, and that the tests kill.
+// The worker that scripts/bench/workers.py measures, and that the tests kill.
 #include <busbar/busbar.hpp>
 
 struct Tally {

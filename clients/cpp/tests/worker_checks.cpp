@@ -14,6 +14,11 @@ struct Program {
 };
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Program, level, ramp, mode, shelves)
 
+struct Light {
+    int level = 7;
+};
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Light, level)
+
 using Task = busbar::Task<Json>;
 
 static auto setting(const Json& state) {
@@ -53,6 +58,44 @@ CHECK_THAT(a_typed_use_case_gets_only_data_that_fits) {
         if (plugin["name"] == "oven") description["found"] = plugin["commands"][0]["summary"];
     }
     EXPECT_EQUAL(description["found"], "Sets the program.");
+}
+
+CHECK_THAT(null_is_an_absent_argument_and_a_state_that_does_not_fit_is_left_alone) {
+    Notes log;
+    const auto logging = logging_to(log);
+    busbar::Worker<Light> oven("oven");
+    oven.command<Light>("light", [](busbar::Task<Light>& task, Light light) { task.state = light; });
+    const Running running(oven, logging);
+    EXPECT_JSON(bus.send("oven.light", "left", {{"level", nullptr}}).state, R"({"level": 7})");
+    const std::map<std::string, Json> states = {{"state.level is out of range", {{"level", 1LL << 40}}},
+                                                {"state.colour is unknown", {{"colour", "red"}}}};
+    for (const auto& each : states) {
+        bus.call("put", {{"plugin", "oven"}, {"key", each.first}, {"state", each.second}, {"expect", 0}});
+        THROWN(busbar::Unavailable, "internal", bus.send("oven.light", each.first));
+        EXPECT(log.mention("type: " + each.first));
+        EXPECT_EQUAL(bus.get("oven", each.first).state, each.second);
+    }
+}
+
+CHECK_THAT(a_task_is_read_whole_whatever_its_strings_hold) {
+    busbar::Worker<> oven("oven");
+    oven.command<Json>("echo", [](Task& task, const Json& data) {
+        Json seen = {task.key(), task.id(), task.meta(), data, task.state.value_or(nullptr)};
+        task.state.emplace(data);
+        return seen;
+    });
+    const Running running(oven, bus);
+    const std::vector<std::string> texts = {R"("}],"key":"x)", R"(\)", R"(\\"[{)", "\u00e9 , :", "result"};
+    for (const auto& text : texts) {
+        const Json data = {{text, {text, Json::array(), Json::object(), -1.5e-9}}, {"key", {{"tasks", {text}}}}};
+        for (const auto& before : {Json(), data}) {
+            auto options = with_id(before.type_name() + text);
+            options.meta = {{"note", text}};
+            EXPECT_EQUAL(bus.send("oven.echo", text, data, options).result,
+                         Json::array({text, options.id, options.meta, data, before}));
+        }
+    }
+    EXPECT_JSON(have("send_spaced_data")[3], R"({"a": [1, {"b": null}], "c": 1.7976931348623157e308})");
 }
 
 CHECK_THAT(each_way_that_a_use_case_ends_reaches_the_sender) {

@@ -41,10 +41,31 @@ struct Outcome {
     Json context;
 };
 
+namespace detail {
+
+/// A task as the daemon has handed it out.
+struct Given {
+    std::string command;
+    std::string key;
+    std::string id;
+    std::string time;
+    std::string client;
+    Seq version = 0;
+    Seq attempt = 0;
+    Seq state_version = 1;
+    bool has_view = false;
+    bool is_follow_up = false;
+    Json data;
+    Json state;
+    Json meta;
+};
+
+}  // namespace detail
+
 /// All of a task but its state.
 class TaskBase {
 public:
-    TaskBase(const Json& given, Json& report) : given_(&given), report_(&report) {}
+    TaskBase(const detail::Given& given, Json& report) : given_(&given), report_(&report) {}
 
     [[nodiscard]] const std::string& key() const;
     /// The command's id. A use case can run more than once, so give the outside world this as an idempotency key.
@@ -71,7 +92,7 @@ public:
 private:
     [[nodiscard]] std::string qualified(const std::string& command) const;
 
-    const Json* given_;
+    const detail::Given* given_;
     Json* report_;
 };
 

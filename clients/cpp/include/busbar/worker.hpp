@@ -41,8 +41,8 @@ namespace detail {
 
 struct UseCase {
     CommandOptions options;
-    /// Adds the outcome of the task `given` to `report`. `stored` is the state in the present format, or null.
-    std::function<void(const Json& given, const Json& stored, Json& report)> run;
+    /// Adds the outcome of the task `given` to `report`. Its state is in the present format, or null.
+    std::function<void(const Given& given, Json& report)> run;
 };
 
 /// The part of a worker that does not depend on its types.
@@ -63,7 +63,8 @@ private:
 
 /// Serves a plugin that the daemon's configuration declares as `[workers.PLUGIN]`.
 ///
-/// `State` is any type that converts to and from `Json`. Define the commands and the view before `run`.
+/// `State` is any type that converts to and from `Json`. A task fails if its stored state has something that `State`
+/// would lose, such as an unknown member, until an upgrade takes that out. Define commands and the view before `run`.
 template <class State = Json>
 class Worker {
 public:
@@ -79,8 +80,8 @@ public:
     Worker& command(const std::string& name, Function function, CommandOptions options = {}) {
         // A client could make an outcome up, so only the daemon may send such a command.
         options.is_private = options.is_private || std::is_same_v<Arguments, Outcome>;
-        auto run = [this, function = std::move(function)](const Json& given, const Json& stored, Json& report) mutable {
-            this->template decide<Arguments>(function, given, stored, report);
+        auto run = [this, function = std::move(function)](const detail::Given& given, Json& report) mutable {
+            this->template decide<Arguments>(function, given, report);
         };
         plugin_.add(name, {std::move(options), std::move(run)});
         return *this;
@@ -101,10 +102,13 @@ public:
 
 private:
     template <class Arguments, class Function>
-    void decide(Function& function, const Json& given, const Json& stored, Json& report) const {
-        [[maybe_unused]] auto arguments = detail::read_arguments<Arguments>(given.at("data"));
+    void decide(Function& function, const detail::Given& given, Json& report) const {
+        [[maybe_unused]] auto arguments = detail::read_arguments<Arguments>(given.data);
         Task<State> task(given, report);
-        if (!stored.is_null()) task.state.emplace(stored.template get<State>());
+        if (!given.state.is_null()) {
+            task.state.emplace(given.state.template get<State>());
+            if constexpr (!std::is_same_v<State, Json>) detail::check_state_kept(given.state, Json(*task.state));
+        }
         const auto call = [&] {
             if constexpr (std::is_same_v<Arguments, detail::NoArguments>) {
                 static_assert(std::is_invocable_v<Function&, Task<State>&>,
