@@ -131,6 +131,8 @@ def test_idempotency_key_is_the_id(web):
     for request in (ADD, ADD | {"id": first["id"]}, ADD | {"id": None}):
         assert web.post(request, key).reply == first | {"duplicate": True}
     assert web.post(ADD | {"id": "another"}, key).outcome == (400, "bad_request")
+    assert web.post(ADD, {"Idempotency-Key": first["id"] + "  "}).reply["duplicate"]
+    assert web.post(ADD, key, "--header", "Idempotency-Key: another").outcome == (400, "bad_request")
     for bad in ("~mine", "x" * 129):
         assert web.post(ADD, {"Idempotency-Key": bad}).outcome == (400, "bad_request")
     assert web.head == 1

@@ -5,18 +5,34 @@ import random
 import re
 import resource
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import quote
 
-from harness import ONE, assert_succeeded, wait_until
-from http_kit import ADD
+import pytest
+from harness import ONE, Bus, assert_succeeded, wait_until
+from http_kit import ADD, Gateway
 
 LIMIT = 1000
 
 
 def resident_mib(bus):
     return int(re.search(r"VmRSS:\s*(\d+)", Path(f"/proc/{bus.process.pid}/status").read_text())[1]) // 1024
+
+
+@pytest.fixture(scope="module", autouse=True)
+def quiet(tmp_path_factory):
+    """A quiet topic's next event, as a future, and the head's place. The wait goes on beside the other tests."""
+    with Bus(tmp_path_factory.mktemp("quiet")) as bus, ThreadPoolExecutor(1) as pool:
+        web = Gateway(bus).up()
+        stream = web.stream("?topic=kv/")
+        stream.event()
+        web.client.count("a", "b")
+        stream.connection.sock.settimeout(15)
+        yield pool.submit(stream.event), web.place(2)
+        bus.crash()
+    web.close_streams()
 
 
 def test_curl_shows_each_change_as_it_commits(web):
@@ -41,14 +57,6 @@ def test_a_stream_opens_with_its_place_and_asks_not_to_be_held_back(web):
         assert "" in event and "data" not in event and event["id"] == web.place(seq)
     assert stream.response.getheader("Content-Type").startswith("text/event-stream")
     assert [stream.response.getheader(name) for name in ("Cache-Control", "X-Accel-Buffering")] == ["no-store", "no"]
-
-
-def test_a_quiet_topics_place_moves_on_by_a_comment(web):
-    stream = web.stream("?topic=kv/")
-    stream.event()
-    web.client.count("a", "b")
-    event = stream.event()
-    assert "data" not in event and event["id"] == web.place(2)
 
 
 def test_no_text_in_a_change_can_pass_for_an_event(web):
@@ -157,3 +165,9 @@ def test_streams_have_a_limit_and_crowd_out_nothing(web):
 
     streams[0].close()
     assert wait_until(another, 30).seqs(1) == [1]
+
+
+def test_a_quiet_topics_place_moves_on_by_a_comment(quiet):
+    coming, place = quiet
+    event = coming.result()
+    assert "data" not in event and event["id"] == place

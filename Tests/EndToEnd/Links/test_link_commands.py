@@ -147,7 +147,23 @@ def test_a_secret_commands_data_is_stored_on_neither_bus(request, new_bus, new_c
     centre.client.post("gate.unlock", "north/1", {"pin": "marigold"}, id="once")
     there.report(there.take("valve"), state=1)
     assert centre.client.reply()["ok"]
+    later = {"name": "later", "command": "gate.unlock", "key": "north/1", "data": {"pin": "marigold"}, "after_ms": 0}
+    assert centre.client.outcome("schedule", **later) == "bad_data"
     assert [traces(request, bus, ["marigold"]) for bus in (home, centre.bus)] == [set(), set()]
+
+
+def test_a_command_that_has_only_just_become_secret_is_not_stored_either(request, new_centre, home, there):
+    centre = new_centre(link(home.commands, plugin="valve"))
+    home.write_config('[workers.valve]\nsecret = "unlock"')
+    there.read("reload")
+    for key, report in [("1", {"state": 1}), ("2", {"refuse": JAMMED})]:
+        centre.client.post("gate.unlock", f"north/{key}", {"pin": "marigold"}, id=key)
+        there.report(there.take("valve"), **report)
+        reply = centre.client.reply()
+        assert centre.client.ask("gate.unlock", f"north/{key}", {"pin": "marigold"}, id=key) == reply | {
+            "duplicate": True
+        }
+    assert traces(request, centre.bus, ["marigold"]) == set()
 
 
 def test_a_command_needs_the_right_here_and_the_links_at_home(new_bus):

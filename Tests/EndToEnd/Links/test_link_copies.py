@@ -3,7 +3,7 @@
 import json
 
 import zmq
-from erasing import traces, wait_for_erasures
+from erasing import erase, traces, wait_for_erasures
 from harness import ONE, fetch, unused_port, wait_until
 from link_kit import assert_copied, journal, link, states, status, wait_for_link, wait_for_states
 from plant import serve
@@ -116,6 +116,16 @@ def test_an_erasure_at_home_erases_the_copy_down_to_the_bytes(request, new_centr
     assert [each.get("erased") for each in journal(here)] == [True] * 3
     assert traces(request, centre.bus, ["marigold", "foxglove", "hyacinth"]) == set()
     assert here.must("gate.set", "north/card", {"value": "foxglove"}, id="sent")["erased"]
+
+
+def test_a_copy_that_a_narrower_prefix_has_left_behind_is_erased_here(request, new_centre, home, there):
+    there.pour([("kv.set", "card", {"value": "marigold"}), ("kv.set", "hall", {"value": 1})])
+    centre = new_centre(link(home.commands, plugin="kv"))
+    centre.reload(link(home.commands, plugin="kv", prefix="h"))
+    assert centre.client.outcome("erase", plugin="gate", key="north/hall") == "bad_data"
+    erase(centre.client, "gate", "north/card")
+    assert (states(centre.client), traces(request, centre.bus, ["marigold"])) == ({"north/hall": {"value": 1}}, set())
+    assert there.state("kv", "card") == {"value": "marigold"}
 
 
 def test_what_was_written_after_an_erasure_outlives_it_in_a_link_that_catches_up(new_centre, home, there):

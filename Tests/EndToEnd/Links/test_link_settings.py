@@ -2,6 +2,7 @@
 
 import pytest
 import zmq
+from erasing import erase, traces
 from harness import ONE, code, unused_endpoint, wait_until
 from link_kit import (
     Centre,
@@ -141,6 +142,15 @@ def test_a_removed_link_keeps_its_entities_and_goes_on_from_its_place_when_it_is
     assert code(here.ask("gate.add", "north/1", ONE)) == "not_found"
     centre.reload(both)
     assert_copied(here, there)
+
+
+@pytest.mark.parametrize("left", ["", link(AWAY, "south")], ids=["no link", "another link"])
+def test_a_removed_links_copy_can_be_erased_here(request, new_centre, home, left):
+    centre = new_centre(link(home.commands, plugin="kv"))
+    centre.client.must("gate.set", "north/card", {"value": "marigold"})
+    centre.reload(left)
+    erase(centre.client, "gate", "north/card")
+    assert traces(request, centre.bus, ["marigold"]) == set()
 
 
 def test_another_endpoint_of_the_same_home_needs_no_snapshot(centre, here, home, there):
