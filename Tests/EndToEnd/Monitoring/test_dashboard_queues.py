@@ -85,6 +85,7 @@ def test_a_group_leads_to_its_parked_change_and_that_to_its_entity(page):
     page.click('.holding a[href^="#/entities/"]')
     page.sees("h1", "door")
     page.sees(".timeline ins", "1")
+    page.sees(".parked :is(.holding a, .detail)", MARKUP, "seq 1", MARKUP)
 
 
 def test_a_cron_schedule_shows_its_next_firings_in_its_own_zone(page):

@@ -240,10 +240,35 @@ def test_an_erasure_reaches_what_a_group_has_yet_to_hand_out_or_has_parked(reque
     report(plant.client, *take(plant.client), fail="No.")
     report(plant.client, *take(plant.client, "audit"), "audit", park="Cannot mail <<state 0>>.")
     plant.client.read("erase", plugin="oven", key="left")
-    assert "<<" not in json.dumps([plant.parked(), plant.inspect()])
-    assert [(change["seq"], change["erased"]) for change in drain(plant.client)] == [(n, True) for n in range(1, 5)]
+    assert plant.parked() == [] and "<<" not in json.dumps(plant.inspect())
+    plant.restart()
+    (freed,) = take(plant.client, "audit", limit=1)
+    assert (freed["attempt"], seqs(freed)) == (1, [1]) and report(plant.client, freed, "audit", handled=0)
+    for group in ("mail", "audit"):
+        changes = drain(plant.client, group)
+        assert [(change["seq"], change["erased"]) for change in changes] == [(n, True) for n in range(1, 5)]
     erase(plant.client)
     assert traces(request, plant.bus, ["<<state"]) == set()
+
+
+def test_an_erasure_wakes_a_waiting_member_and_frees_no_other_entitys_change(plant):
+    plant.client.count("a", "b")
+    assert all(report(plant.client, delivery, park="Odd.") for delivery in take(plant.client))
+    plant.caller.submit("bus.consume", data={"group": "mail", "wait_ms": 60_000})
+    plant.client.read("erase", plugin="counter", key="a")
+    assert seqs(*plant.caller.reply()["result"]["deliveries"])[0] == 1
+    assert [(each["key"], each["detail"]) for each in plant.parked()] == [("b", "Odd.")]
+
+
+def test_inspect_has_an_entitys_parked_changes_with_its_parked_follow_ups(plant):
+    plant.bake(state=1, send=[{"command": "no.such", "key": "k"}])
+    plant.bake("right", state=1)
+    wait_until(plant.parked)
+    for group in ("mail", "audit"):
+        assert all(report(plant.client, delivery, group, park="Odd.") for delivery in take(plant.client, group))
+    for key, keys, count in [("left", ("left", "k"), 3), ("right", ("right",), 2), ("other", (), 0)]:
+        share = [each for each in plant.parked() if each["key"] in keys]
+        assert (plant.inspect(key=key)["parked"], len(share)) == (share, count)
 
 
 def test_a_group_holds_a_plugins_changes_past_their_own_age_and_a_new_one_takes_what_is_left(plant):

@@ -187,7 +187,7 @@ def test_a_chain_that_is_sent_again_on_a_new_connection_joins_the_one_that_waits
 
 
 def test_a_command_that_names_itself_never_runs(client):
-    assert code(client.ask(**add("self", "self"))) in ("out_of_order", "bad_request")
+    assert code(client.ask(**add("self", "self"))) == "bad_request"
     assert client.total("k") == 0
 
 

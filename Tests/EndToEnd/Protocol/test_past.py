@@ -53,6 +53,25 @@ def test_a_change_counts_from_the_time_that_its_task_was_given(new_bus):
     assert journal(plant.client, since=later["time"])[0] == later
 
 
+def test_a_batch_has_the_time_at_which_it_began_so_the_past_shows_no_part_of_it(new_bus):
+    plant = Plant(new_bus())
+    steps = [{"command": "oven.bake", "key": key} for key in ("left", "right")]
+    plant.caller.post(
+        "bus.batch", data={"commands": [*steps, {"command": "counter.add", "key": "loaves", "data": ONE}]}
+    )
+    first = plant.client.take()
+    wait_until(lambda: plant.client.count("door") or journal(plant.client)[-1]["time"] > first["time"])
+    plant.client.report(first, state=1)
+    plant.client.report(second := plant.client.take(), state=2)
+    assert plant.caller.reply()["ok"]
+    assert {each["time"] for each in (second, *journal(plant.client)[-3:])} == {first["time"]}
+    entities, begun = [("oven", "left"), ("oven", "right"), ("counter", "loaves")], moment(first["time"])
+    for time, states in [(begun - TICK, [None] * 3), (begun, [1, 2, {"value": 1}])]:
+        assert [as_of(plant.client, *entity, time)["state"] for entity in entities] == states
+        assert sum("batch" in change for change in journal(plant.client, since=time.isoformat())) == 3
+    assert sum("batch" in change for change in journal(plant.client, since=(begun + TICK).isoformat())) in (0, 3)
+
+
 def test_after_the_clock_was_set_back_the_last_change_by_seq_counts_and_since_skips_nothing(new_bus):
     machine = Machine(new_bus())
     client, start = machine.start(), machine.now()

@@ -236,6 +236,19 @@ def test_links_and_their_copies_fit_the_schemas(new_bus):
     client.read("forget", link="north")
 
 
+def test_a_pruned_trace_and_a_secret_commands_replies_to_a_link_fit_the_schema(new_bus):
+    bus = new_bus(OVEN + '\n[retention]\nplugins.kv.age = "1ms"').up()
+    client, caller = checked(bus), checked(bus)
+    for id, report in [
+        ("link.1.a", {"refuse": {"reason": "wrong", "message": "No."}}),
+        ("link.1.b", {"send": [{"command": "kv.set", "key": "k", "data": {"value": 1}}]}),
+    ]:
+        caller.post("oven.unlock", "k", id=id)
+        client.report(client.take(), **report)
+        assert caller.reply()["secret"]
+    wait_until(lambda: client.read("trace", id="link.1.b").get("pruned"))
+
+
 def test_a_standbys_replies_fit_the_schema(new_daemon):
     new_daemon().up().connect_once_leading()
     client = checked(new_daemon().up())

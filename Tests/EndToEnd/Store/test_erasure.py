@@ -337,6 +337,19 @@ def test_a_secret_command_and_a_repair_are_still_not_repeated(plant):
     assert plant.client.read("ping")["head"] == 3
 
 
+def test_an_entity_of_a_plugin_that_is_no_longer_served_can_be_erased(request, plant):
+    plant.bake(request={"data": {"text": "<<data>>"}}, state="<<state>>")
+    plant.bake("right", state="kept")
+    plant.bus.write_config()
+    plant.client.read("reload")
+    assert plant.client.outcome("get", **LEFT) == plant.client.outcome("erase", plugin="oven", key="x") == "not_found"
+    erase(plant.client)
+    assert traces(request, plant.bus, ["<<data>>", "<<state>>"]) == set()
+    plant.reload("")
+    assert [plant.client.state("oven", key) for key in ("left", "right")] == [None, "kept"]
+    assert_succeeded(plant.bus.tool("verify"))
+
+
 def test_an_erased_schedule_is_not_set_again_by_its_repeat(plant):
     schedule = {"data": {"name": "n", **TO_LEFT, **LATER}, "id": "plan"}
     plant.client.must("bus.schedule", **schedule)

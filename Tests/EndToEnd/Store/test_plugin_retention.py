@@ -4,7 +4,7 @@ import random
 from datetime import datetime, timezone
 
 import pytest
-from command_line import values
+from command_line import screen, values
 from harness import HOUR_MS, ONE, assert_succeeded, code, wait_until
 from plant import JAMMED, OPEN, STORES, THEN, Plant, serve, store_table
 
@@ -72,6 +72,7 @@ def test_a_sparse_reader_is_told_of_later_holes_once_it_has_passed_the_earlier(n
     wait_until_thinned(plant.client)
     assert reason(plant.client, "changes", after=rest["next"]) == "pruned"
     assert [change["seq"] for change in values(plant.bus, "watch", "--consumer", "new", "--until-head")] == seqs
+    assert [change["seq"] for change in values(plant.bus, "watch", "--sparse", "--until-head")] == seqs
     assert "gone" in plant.bus.run("watch", "--after", rest["next"], "--until-head").stderr
 
 
@@ -110,7 +111,24 @@ def test_a_flow_is_not_called_unsettled_because_a_step_was_removed(new_bus):
     plant.send({"command": "kv.set", "key": "k", "data": {"value": 1}}, wait="flow")
     wait_until_thinned(plant.client)
     trace = plant.client.read("trace", id="bake")
-    assert trace["settled"] and {step["status"] for step in trace["steps"]} == {"done"}
+    assert trace["settled"] and trace["pruned"] and {step["status"] for step in trace["steps"]} == {"done"}
+
+
+def test_a_trace_has_the_unfinished_steps_behind_one_that_was_removed(new_bus):
+    plant = Plant(new_bus())
+    plant.send(OPEN)
+    onward = [{"command": "no.such", "key": "k"}, {"command": "oven.cool", "key": "left"}]
+    plant.client.report(plant.client.take("valve"), state=1, send=onward)
+    wait_until(plant.parked)
+    whole = plant.client.read("trace", id="bake")
+    plant.reload(brief("valve"))
+    wait_until_thinned(plant.client, "valve")
+    trace = plant.client.read("trace", id="bake")
+    assert ("pruned" in whole, trace["pruned"], trace["stuck"], trace["settled"]) == (False, True, True, False)
+    left = {step["id"]: step["status"] for step in whole["steps"] if step["command"] != "valve.open"}
+    assert {step["id"]: step["status"] for step in trace["steps"]} == left and len(trace["steps"]) == 3
+    shown = screen(plant.bus, "trace", "bake")
+    assert all(text in shown for text in ("no.such", "oven.cool", "no longer retained")), shown
 
 
 def test_a_reader_is_not_stopped_by_holes_in_what_it_may_not_read(new_site):
