@@ -25,6 +25,8 @@ def test_a_condition_is_cut_at_its_first_operator(bus, client):
 
     assert [keys("value.t=x<=y"), keys("value.t=!="), keys("value.n>=-1"), keys("value.n=null")] == list("abbc")
     assert [keys('value.t={"gt":1}'), keys("value.e\\.f="), keys("value.t>!=", "value.t<y")] == list("cda")
+    store(client, {"e": {"t": ">1"}})
+    assert keys('value.t=">1"') == "e"
 
 
 @pytest.mark.parametrize(
@@ -33,6 +35,8 @@ def test_a_condition_is_cut_at_its_first_operator(bus, client):
         ("list kv --where =1", "--where"),
         ("list kv --where a>1 --where a>2", "twice"),
         ("count kv --where value", "--where"),
+        *((f"count kv --where a{sign}1", "no such operator") for sign in ("==", "=>", "=<", "<>")),
+        ("watch --sparse --after 0", "--sparse"),
         ("list kv --csv --json", "--csv"),
         ("get kv k --at yesterday", "--at"),
         ("watch --since 1h --after 0", "--since"),

@@ -2,6 +2,7 @@
 
 import json
 import re
+import signal
 
 import pytest
 from command_line import (
@@ -55,12 +56,40 @@ def test_a_change_that_the_pipes_reader_has_not_taken_goes_to_another_member(bus
     assert (delivery["attempt"], delivery["changes"][0]["seq"]) == (2, 1)
 
 
+def attempts(client):
+    """The attempt at each change that the group offers now."""
+    deliveries = client.read("consume", group="mail")["deliveries"]
+    return {change["seq"]: each["attempt"] for each in deliveries for change in each["changes"]}
+
+
+@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGINT, None], ids=["TERM", "INT", "reader leaves"])
+@pytest.mark.parametrize("size", [1, 50_000], ids=["lines unread", "pipe full"])
+def test_a_member_that_ends_gives_back_what_was_not_read_and_no_attempt_is_counted(bus, client, ending, size):
+    client.must("kv.set", "read", {"value": 0})
+    with running(bus, "consume", "mail", "--lease", "1h") as member:
+        assert next_value(member)["seq"] == 1
+        wait_until(lambda: group(client)["lag"] == 0)
+        sets = [{"command": "kv.set", "key": key, "data": {"value": "x" * size}} for key in "abc"]
+        client.read("batch", commands=sets)
+        assert member.stdout.read(1) == b"{"
+        member.send_signal(ending) if ending else member.stdout.close()
+        assert member.wait(20) == -(ending or 0)
+    assert attempts(client) == {2: 1, 3: 1, 4: 1}
+
+
+def test_a_member_that_cannot_write_says_so_and_gives_back_what_it_has(bus, client):
+    client.count("a", "b")
+    with open("/dev/full", "wb") as full, running(bus, "consume", "mail", "--lease", "1h", stdout=full) as member:
+        assert member.wait(20) == 1 and b"space" in member.stderr.read()
+    assert attempts(client) == {1: 1, 2: 1}
+
+
 def test_a_parked_change_is_shown_as_text_and_retried_with_the_rest(bus, client):
     client.count("a")
     (delivery,) = client.read("consume", group="mail", wait_ms=20_000)["deliveries"]
     client.read("consume", group="mail", done=[{"delivery": delivery["delivery"], "park": STEERING[:-2]}])
-    shown = screen(bus, "parked")
-    assert "mail" in shown and STEERING_SHOWN in shown and not set(shown) & STEERING_CHARACTERS
+    for shown in (screen(bus, "parked"), screen(bus, "inspect", "counter", "a")):
+        assert "mail" in shown and STEERING_SHOWN in shown and not set(shown) & STEERING_CHARACTERS
     assert re.search(r"^mail +1 +0 +1$", screen(bus, "stats"), re.M)
     assert (values(bus, "retry", "--all"), group(client)["parked"]) == ([{"retried": 1}], 0)
 

@@ -3,6 +3,7 @@
 import json
 
 import zmq
+from command_line import values
 from erasing import erase, traces, wait_for_erasures
 from harness import ONE, fetch, unused_port, wait_until
 from link_kit import assert_copied, journal, link, states, status, wait_for_link, wait_for_states
@@ -126,6 +127,17 @@ def test_a_copy_that_a_narrower_prefix_has_left_behind_is_erased_here(request, n
     erase(centre.client, "gate", "north/card")
     assert (states(centre.client), traces(request, centre.bus, ["marigold"])) == ({"north/hall": {"value": 1}}, set())
     assert there.state("kv", "card") == {"value": "marigold"}
+
+
+def test_a_site_is_retired_as_the_manual_says(request, new_centre, home, there):
+    there.must("kv.set", "card", {"value": "marigold"})
+    centre = new_centre(link(home.commands, plugin="kv"))
+    (copy,), (consumer,) = values(centre.bus, "list", "gate"), wait_until(lambda: there.read("stats")["consumers"])
+    centre.reload("")
+    values(centre.bus, "erase", "gate", copy["key"])
+    assert traces(request, centre.bus, ["marigold"]) == set()
+    values(home, "forget", consumer)
+    assert there.read("stats")["consumers"] == {}
 
 
 def test_what_was_written_after_an_erasure_outlives_it_in_a_link_that_catches_up(new_centre, home, there):
