@@ -5,7 +5,7 @@ from datetime import datetime, timedelta, timezone
 import pytest
 from harness import HOUR_MS, ONE, wait_until
 from moments import moment
-from python_kit import busbar, in_background, on_both_clients
+from python_kit import busbar, in_background, on_both_clients, serving
 
 RING = {"command": "bell.ring", "key": "b"}
 
@@ -132,3 +132,24 @@ def test_a_read_ends_at_the_head_of_its_start_and_leaves_its_consumer_there(bus,
         assert client.call("stats")["consumers"] == {"report": 3}
         for expected in ([4, 5], []):
             assert [change.seq for change in client.follow(consumer="report", until_head=True)] == expected
+
+
+def test_a_trace_says_if_retention_has_taken_a_step(new_bus):
+    first, middle = busbar.Worker("first"), busbar.Worker("middle")
+
+    @first.command
+    def start(task):
+        task.state = 1
+        task.send("middle.relay", "k")
+
+    @middle.command
+    def relay(task):
+        task.state = 1
+        task.send("counter.add", "k", {"amount": 1})
+
+    bus = new_bus('[workers.first]\n[workers.middle]\n[retention.plugins.middle]\nage = "50ms"').up()
+    with serving(first, bus.commands), serving(middle, bus.commands), busbar.Client(bus.commands) as client:
+        assert not client.trace(client.send("kv.set", "k", {"value": 1}).id).pruned
+        reply = client.send("first.start", "k", wait="flow")
+        wait_until(lambda: client.trace(reply.id).pruned)
+        first.stop()

@@ -20,7 +20,7 @@ class Mailer:
         self.attempts = defaultdict(list)
 
     def __call__(self, change):
-        value = change.state["value"]
+        value = change.state["value"] if change.state else change.command
         self.attempts[change.key].append(value)
         if value == "park" and self.attempts[change.key].count(value) == 1:
             raise busbar.Park("No such address.")
@@ -31,8 +31,9 @@ class Mailer:
 
 
 def picture_of(mailer, parked):
+    inspected = [(each.seq, each.attempts, each.detail) for each in mailer.client.inspect("kv", "mail/b").parked]
     summaries = [(each.group, each.seq, each.command, each.key, each.attempts, each.error.code) for each in parked]
-    return dict(mailer.attempts), sorted(summaries)
+    return dict(mailer.attempts), sorted(summaries), inspected
 
 
 @contextmanager
@@ -63,6 +64,8 @@ STEPS = [
     repair("retry", "mail/a"),
     repair("retry", "mail/b"),
     repair("discard", "mail/b"),
+    set_values(("mail/b", "park")),
+    lambda client, _: client.erase("kv", "mail/b"),
 ]
 
 
@@ -81,7 +84,7 @@ def test_failures_and_parking_hold_up_only_their_own_entity(new_bus):
                 with suppress(AssertionError):
                     wait_until(lambda expected=expected: picture_of(on_daemon, client.parked()) == expected)
                 assert picture_of(on_daemon, client.parked()) == expected, f"after step {number}"
-    assert in_sandbox.attempts["mail/b"] == [99] * 40 + ["held"]
+    assert in_sandbox.attempts["mail/b"] == [99] * 40 + ["held", "park", "kv.set", "bus.erase"]
 
 
 def test_a_group_keeps_the_topic_and_the_start_that_it_was_made_with(bus):

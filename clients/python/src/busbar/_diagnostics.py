@@ -196,12 +196,14 @@ class Trace:
         settled: Whether no step is pending or parked. Timers do not count.
         stuck: Whether a step, a timer that one set, or anything that such a timer led to is parked.
         truncated: Whether there are more steps than these.
+        pruned: Whether retention has removed a step.
     """
 
     settled: bool
     stuck: bool
     steps: tuple[Step, ...]
     truncated: bool = False
+    pruned: bool = False
 
 
 def _time_in(entry: Object, name: str) -> datetime | None:
@@ -329,4 +331,5 @@ def trace_of(result: Object) -> Trace:
         stuck=result.get("stuck", False),
         steps=tuple(map(_step_of, result["steps"])),
         truncated=result.get("truncated", False),
+        pruned=result.get("pruned", False),
     )

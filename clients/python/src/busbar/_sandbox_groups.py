@@ -3,12 +3,13 @@
 import inspect
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 
 from . import _event_loop
 from ._errors import BusError, Park
-from ._messages import Change
+from ._json import Object
+from ._messages import Change, new_id
 from ._sandbox_journal import Journal, public_change_of, topic_of
 from ._sandbox_queue import ATTEMPTS, pause_after
 from ._use_cases import summary_of_error
@@ -25,6 +26,7 @@ class Unhandled:
     group: str
     seq: int
     topic: str
+    id: str = field(default_factory=lambda: f"~{new_id()}")
     failures: int = 0
     cause: str = ""
     retry_at: datetime | None = None
@@ -33,6 +35,12 @@ class Unhandled:
     @property
     def error(self) -> BusError:
         return BusError("internal", self.cause, retry=True)
+
+    def listing(self, change: Object) -> Object:
+        """What `bus.parked` shows of it."""
+        error = {"code": "internal", "message": self.cause, "retry": True}
+        own = {"id": self.id, "group": self.group, "attempts": self.failures, "error": error, "detail": self.cause}
+        return own | {name: change[name] for name in ("command", "plugin", "key", "seq")}
 
 
 class SandboxGroup:

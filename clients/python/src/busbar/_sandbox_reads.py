@@ -1,7 +1,7 @@
 """The clients' reads, on the sandbox's store."""
 
 import copy
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Collection, Container, Iterator, Mapping, Sequence
 from datetime import datetime
 from itertools import dropwhile
 from typing import Any
@@ -11,6 +11,7 @@ from ._diagnostics import HistoryEntry, Inspection, history_entry_of, inspection
 from ._errors import BadRequest, NotFound
 from ._json import decode, encode
 from ._messages import Change, Entity
+from ._sandbox_groups import SandboxGroup, Unhandled
 from ._sandbox_journal import public_change_of, raw_change_of, topic_of
 from ._sandbox_queue import Queue
 from ._sandbox_store import Store
@@ -19,10 +20,11 @@ from ._sandbox_store import Store
 class Reads:
     """The part of `Sandbox` that changes nothing. Each method is like that of `Client`, with every right."""
 
-    def __init__(self, store: Store, queue: Queue, plugins: Container[str]) -> None:
+    def __init__(self, store: Store, queue: Queue, plugins: Container[str], groups: Collection[SandboxGroup]) -> None:
         self._store = store
         self._queue = queue
         self._served_plugins = plugins
+        self._all_groups = groups
 
     def get(self, plugin: str, key: str, *, at: datetime | None = None, raw: bool = False) -> Entity:
         """Like `Client.get`: an entity's view, now or at a time."""
@@ -79,6 +81,8 @@ class Reads:
         result = self._queue.concerning((plugin, key))
         result |= {"version": entity.version, "state": entity.state, "waiting": 0}
         result["failures"] = self._store.journal.failures((plugin, key))
+        changes = self._parked_changes(f"{plugin}/{key}/")
+        result["parked"] += [each.listing(self._store.journal.change(each.seq)) for each in changes]
         return inspection_of(decode(encode(result)))
 
     def follow(
@@ -97,6 +101,10 @@ class Reads:
         matching = (each for each in self._store.journal.changes(after or 0) if topic_of(each).startswith(topics))
         changes = map(raw_change_of if raw else public_change_of, matching)
         return dropwhile(lambda change: since is not None and change.time < since, changes)
+
+    def _parked_changes(self, topic: str | None = None) -> list[Unhandled]:
+        """Those of all groups, and of one entity if its topic is given."""
+        return [each for group in self._all_groups for each in group._parked() if topic in (None, each.topic)]
 
     def _require(self, plugin: str) -> None:
         if plugin not in self._served_plugins and not self._store.has_stored(plugin):

@@ -112,7 +112,7 @@ class Sandbox(Reads):
         self._outcomes = Outcomes()
         self._commands = Commands(self._store, self._outcomes, expect_failures)
         self._groups: dict[str, SandboxGroup] = {}
-        super().__init__(self._store, self._queue, self._commands.plugins)
+        super().__init__(self._store, self._queue, self._commands.plugins, self._groups.values())
         self._commands.plugins.update({name: BUILT_IN[name]._use_cases for name in names})
         for worker in workers:
             self.deploy(worker)
@@ -131,8 +131,7 @@ class Sandbox(Reads):
     @property
     def parked(self) -> list[FollowUp]:
         """The parked follow-ups and timers, oldest first, and then the groups' parked changes."""
-        unhandled = (each for group in self._groups.values() for each in group._parked())
-        changes = [_follow_up_of_change(each, self._store.journal.change(each.seq)) for each in unhandled]
+        changes = [_follow_up_of_change(each, self._store.journal.change(each.seq)) for each in self._parked_changes()]
         return [_follow_up_of(send) for send in self._queue if send.is_parked] + changes
 
     def send(
@@ -236,6 +235,9 @@ class Sandbox(Reads):
         address = (plugin, key)
         seq = self._store.erase(address, self._repair("bus.erase"))
         self._outcomes.erase(address)
+        # A group must hear of the erasure, which a parked change would hold up.
+        for change in self._parked_changes(f"{plugin}/{key}/"):
+            change.is_parked, change.failures = False, 0
         self.notices[:] = [each for each in self.notices if (each.plugin, each.key) != address]
         for send in self._queue:
             if send.source == address:
