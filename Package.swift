@@ -12,7 +12,7 @@ let unchecked: [SwiftSetting] = [.unsafeFlags(["-enforce-exclusivity=unchecked"]
 /// Lets the modules above these inline and specialise their small functions, through which every command goes.
 let inlined: Set = ["BusbarJSON", "BusbarKit", "BusbarProtocol", "BusbarStore"]
 let inlinable: [SwiftSetting] = [
-    .unsafeFlags(["-Xfrontend", "-enable-cmo-everything"], .when(configuration: .release))
+    .unsafeFlags(["-cross-module-optimization"], .when(configuration: .release))
 ]
 
 /// libzmq's thread frees the replies that the engine's has made, which glibc's allocator does under a lock that both

@@ -85,7 +85,11 @@ final class ClientLoop {
     /// Another bus would not know the ids that have been sent, so nothing goes to one.
     private func requireSameBus(behind connection: Connection) -> Bool {
         guard let name = connection.busName else { return true }
-        let known = knownBus ?? (name, connection.endpoint)
+        // A bus that has been started afresh at one endpoint is only another store, of which readers are told.
+        let known =
+            knownBus.flatMap { $0.endpoint == connection.endpoint ? nil : $0 } ?? (
+                name: name, endpoint: connection.endpoint
+            )
         knownBus = known
         guard known.name != name else { return true }
         let message =

@@ -1,7 +1,7 @@
 import BusbarJSON
 
 /// The commands of the plugin name `bus`. All that anyone needs to know of one without running it is in `traits`.
-package enum BusCommand: CaseIterable, Sendable {
+package enum BusCommand: Int, CaseIterable, Sendable {
     case ping, describe, stats, reload
     case get, put, erase, list, find, count, history, inspect, changes, forget, status, trace
     case schedule, unschedule, timers, pending, parked, retry, discard, work, consume, batch
@@ -32,12 +32,10 @@ package enum BusCommand: CaseIterable, Sendable {
         package var overHTTP = false
     }
 
-    package var traits: Traits { Self.table[place].traits }
+    package var traits: Traits { Self.table[rawValue].traits }
 
     /// Without `bus.`.
-    package var name: String { Self.table[place].name.string }
-
-    private var place: Int { Self.table.indices.first { Self.table[$0].command == self } ?? 0 }
+    package var name: String { Self.table[rawValue].name.string }
 
     /// Worked out once, since every request asks several times.
     private static let table = allCases.map { (command: $0, name: Bytes("\($0)"), traits: $0.ownTraits) }

@@ -14,9 +14,7 @@ package enum TextForm {
         switch self {
         case .plugin:
             (1...32).contains(text.count) && text[0].isLowercase
-                && text.allSatisfy {
-                    $0.isLowercase || $0.isDigit || $0 == UInt8(ascii: "_") || $0 == UInt8(ascii: "-")
-                }
+                && text.allSatisfy(\.isOfPluginName)
         case .commandName:
             (1...64).contains(text.count) && text[0].isLetter
                 && text.allSatisfy { $0.isLetter || $0.isDigit || $0 == UInt8(ascii: "_") }
@@ -45,10 +43,13 @@ package struct CommandName: Sendable, CustomStringConvertible {
     package static let expectation = #"a string of the form PLUGIN.NAME, such as "counter.add""#
 
     package init?(_ text: Bytes) {
-        let lent = CommandName(trusted: text.unowned)
-        guard TextForm.plugin.admits(lent.plugin), TextForm.commandName.admits(lent.name) else { return nil }
+        var dot = 0
+        while dot < text.count, text[dot].isOfPluginName { dot &+= 1 }
+        guard (1...32).contains(dot), dot < text.count, text[0].isLowercase, text[dot] == UInt8(ascii: "."),
+            TextForm.commandName.admits(text.unowned.slice(from: dot &+ 1))
+        else { return nil }
         self.text = text
-        dot = lent.dot
+        self.dot = dot
     }
 
     /// Wraps a name that was checked before it was stored.
@@ -84,5 +85,8 @@ extension Buffer {
 
 extension UInt8 {
     fileprivate var isLowercase: Bool { self &- UInt8(ascii: "a") < 26 }
+    fileprivate var isOfPluginName: Bool {
+        isLowercase || isDigit || self == UInt8(ascii: "_") || self == UInt8(ascii: "-")
+    }
     fileprivate var isLetter: Bool { (self | 0x20).isLowercase }
 }

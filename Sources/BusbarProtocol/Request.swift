@@ -13,7 +13,7 @@ package struct Request: Sendable {
     /// How long ago the sender first sent this id.
     package var ageMilliseconds: Int64?
     /// The id of a command that must be on record before this one runs.
-    package var after = Bytes()
+    package var after: Bytes
     package var waitsForFlow: Bool
     /// A JSON object of strings.
     package var meta: Bytes
@@ -32,6 +32,7 @@ package struct Request: Sendable {
         self.key = key
         self.data = data
         id = Bytes()
+        after = Bytes()
         waitsForFlow = false
         meta = Bytes()
         size = command.text.count + key.count + data.text.count

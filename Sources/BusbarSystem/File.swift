@@ -99,6 +99,18 @@ package final class File: Sendable {
         }
     }
 
+    /// Like `write`, but never waits long without asking whether to stop. Returns whether all was written.
+    package func write(_ bytes: Bytes, until isOver: () -> Bool) throws(SystemError) -> Bool {
+        // A pipe that is ready takes this much without blocking.
+        for start in stride(from: 0, to: bytes.count, by: Int(PIPE_BUF)) {
+            while !waitUntilReady(descriptor, for: POLLOUT, timeout: .milliseconds(50)) {
+                if isOver() { return false }
+            }
+            try write(bytes.slice(start..<min(start + Int(PIPE_BUF), bytes.count)))
+        }
+        return true
+    }
+
     /// Makes the call, and waits where another process has made the descriptor non-blocking.
     private func transfer(_ action: @autoclosure () -> String, when events: Int32, _ call: () -> Int)
         throws(SystemError) -> Int

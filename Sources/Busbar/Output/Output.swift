@@ -52,7 +52,9 @@ struct Output: Sendable {
     /// Waits until the reader of a pipe has taken all that was written, unless the task is cancelled first.
     func isDelivered() async -> Bool {
         while File.standardOutput.hasUnreadBytes {
-            guard (try? await Task.sleep(for: .milliseconds(2))) != nil else { return false }
+            guard (try? await Task.sleep(for: .milliseconds(2))) != nil else {
+                return !File.standardOutput.hasUnreadBytes && !File.standardOutput.isSocket
+            }
         }
         // A socket that is closed drops what it had not read.
         return !File.standardOutput.isSocket || !File.standardOutput.hasLostReader(within: .zero)

@@ -1,5 +1,6 @@
 import BusbarClient
 import BusbarDaemon
+import BusbarJSON
 import BusbarSystem
 import Glibc
 
@@ -25,7 +26,7 @@ extension Subcommand {
         startThread(named: "output") {
             while !Interruption.isPending, !File.standardOutput.hasLostReader(within: .milliseconds(50)) {}
             member.cancel()
-            // The daemon may be away, or a write may never end. The lease then gives the changes back.
+            // If the daemon is away, the lease gives the changes back.
             sleep(2)
             Interruption.release()
             _exit(0)
@@ -39,12 +40,15 @@ extension Subcommand {
         _ group: String, topic: String?, fromHead: Bool, lease: Duration, _ client: BusClient, _ output: Output
     ) async throws {
         var failure: SystemError?
+        var isWhole = true
         try await client.consume(group: group, topic: topic, fromHead: fromHead, limit: 100, lease: lease) { change in
             let line = output.isJSON ? change.json.description.printable : output.change(change.json)
-            guard failure == nil else { return }
-            do throws(SystemError) { try File.standardOutput.write(line + "\n") } catch { failure = error }
+            guard failure == nil, isWhole else { return }
+            do throws(SystemError) {
+                isWhole = try File.standardOutput.write(Bytes(line + "\n"), until: { Task.isCancelled })
+            } catch { failure = error }
         } beforeReporting: {
-            guard failure == nil, await output.isDelivered() else { throw CancellationError() }
+            guard failure == nil, isWhole, await output.isDelivered() else { throw CancellationError() }
         }
         if let failure, failure.code != EPIPE { throw Exit(.failure, failure.description) }
     }

@@ -72,7 +72,9 @@ private struct Inspection {
     private static func route(_ item: JSON) -> [String] {
         [
             item.cell("command"), item.cell("key"),
-            item["from"].map { "\($0.cell("plugin"))/\($0.cell("key"))" } ?? "a schedule",
+            item["from"].map { "\($0.cell("plugin"))/\($0.cell("key"))" } ?? item["group"].map { _ in
+                "seq \(item.cell("seq")) in the group \(item.cell("group"))"
+            } ?? "a schedule",
         ]
     }
 }

@@ -18,13 +18,13 @@ struct GroupCommands {
         guard topic?.count ?? 0 <= 256 else { throw arguments.fault("topic", "is longer than any entity's") }
         let (limit, wait) = (try arguments.limit(atLeast: 0), try arguments.wait())
         let lease = try arguments.integer("lease_ms", in: 1...Int64(Milliseconds.longest)).map(Duration.milliseconds)
-        let entries = Array(
-            try arguments.value("done", .array)?.elements.prefix(Limit.pageItems + 1) ?? RawJSON.null.elements.prefix(0)
-        )
-        guard entries.count <= Limit.pageItems else {
-            throw Fault(.tooLarge, "data.done has more than the limit of \(Limit.pageItems) reports.")
+        var reports: [GroupReport] = []
+        for entry in (try arguments.value("done", .array) ?? .null).elements {
+            guard reports.count < Limit.pageItems else {
+                throw Fault(.tooLarge, "data.done has more than the limit of \(Limit.pageItems) reports.")
+            }
+            reports.append(try GroupReport(entry, at: MemberPath("data.done", index: reports.count)))
         }
-        let reports = try entries.enumerated().map { try GroupReport($1, at: MemberPath("data.done", index: $0)) }
 
         let known = groups[name]
         guard call.client.mayRead(topic: known?.topic ?? topic ?? Bytes()) else {

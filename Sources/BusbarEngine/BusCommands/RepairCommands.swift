@@ -19,16 +19,11 @@ struct RepairCommands {
         return (plugin, key)
     }
 
-    /// What is left of a link or a plugin that has been removed can be erased too, since nothing else would reach it.
     private func erasableEntity(_ arguments: Arguments, for client: Client) throws -> (plugin: Bytes, key: Bytes) {
         let name = try arguments.requiredString("plugin")
         try client.requireRight(toRepair: name)
         let key = try arguments.requiredString("key", .key)
-        if TextForm.plugin.admits(name), runtime.context.catalog[name]?.hasOrphan(key) != false,
-            try runtime.ledger.rows.entity(at: Entity.key(plugin: name, key: key)).seq > 0
-        {
-            return (name, key)
-        }
+        if try runtime.isOrphan(key, of: name) { return (name, key) }
         return (try namedEntity(arguments, for: client).0.name, key)
     }
 

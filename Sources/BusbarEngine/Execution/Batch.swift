@@ -42,7 +42,8 @@ final class Batch {
             throw Fault(.badRequest, "A batch has no expect, though each of its commands may.")
         }
         steps.reserveCapacity(4)
-        for (index, json) in (try arguments.value("commands", .array) ?? .null).elements.enumerated() {
+        for json in (try arguments.value("commands", .array) ?? .null).elements {
+            let index = steps.count
             guard index < Limit.batchCommands else {
                 throw arguments.fault("commands", "has more than the limit of \(Limit.batchCommands) commands")
             }

@@ -83,14 +83,22 @@ struct BatchRunner {
         if let ticket = execution.ticket { transaction.end(ticket) }
         ledger.append(head, with: transaction)
 
-        var steps: [Record] = []
-        steps.reserveCapacity(batch.count)
-        for index in 0..<batch.count {
-            let previous = batch.kin[index].previous.map { steps[$0].isChange ? steps[$0].seq : steps[$0].prev }
-            steps.append(record(index, of: batch, under: head, at: position, prev: previous))
-            append(steps[index], as: index, of: batch, at: position, timers: &timers)
+        let reader = execution.firstRequest.flatMap { try? runtime.context.client(of: $0.caller) } ?? .nobody
+        // The seq of each command's entity after it.
+        var seqs = [Int64](repeating: 0, count: batch.count)
+        let result = Buffer.build { result in
+            result.append(Record.stepReplies.start)
+            for index in 0..<batch.count {
+                let record = record(
+                    index, of: batch, under: head, at: position, prev: batch.kin[index].previous.map { seqs[$0] })
+                seqs[index] = record.isChange ? record.seq : record.prev
+                append(record, as: index, of: batch, at: position, timers: &timers)
+                record.appendStepReply(for: reader, isSender: true, to: &result)
+            }
+            result.append(Record.stepReplies.end)
         }
-        recorder.answer(execution, at: position) { reader in head.withReplies(of: steps, for: reader, isSender: true) }
+        head.result = result
+        recorder.answer(execution, with: head, at: position, for: reader)
         withExtendedLifetime((batch, part)) {}
     }
 

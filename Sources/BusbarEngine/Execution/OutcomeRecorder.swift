@@ -156,16 +156,19 @@ final class OutcomeRecorder {
         _ kind: Record.Kind, of execution: Execution, seq: Int64 = 0, prev: Int64 = 0, state: EncodedState = .absent,
         notices: Bytes = Bytes(), result: Bytes
     ) -> Record {
-        let attempt = execution.attempt
-        return Record(
+        var record = Record(
             kind, time: execution.workerTask?.reportedTime ?? execution.time, seq: seq, prev: prev,
-            flowPosition: attempt?.followUp.flowPosition ?? 0,
             schemaVersion: Int64(state.schemaVersion), command: execution.request.command.text.unowned,
             key: execution.request.key.unowned, id: execution.request.id.unowned, client: execution.client.name.unowned,
             data: execution.isSecret ? digest(of: execution) : execution.request.data.text.unowned,
-            meta: execution.request.meta.unowned, cause: attempt?.followUp.cause ?? Bytes(),
-            flow: attempt?.followUp.flow ?? Bytes(), view: state.view.unowned, hidden: state.hidden.unowned,
+            meta: execution.request.meta.unowned, view: state.view.unowned, hidden: state.hidden.unowned,
             notices: notices.unowned, result: result.unowned)
+        if let attempt = execution.attempt {
+            record.flowPosition = attempt.followUp.flowPosition
+            record.cause = attempt.followUp.cause
+            record.flow = attempt.followUp.flow
+        }
+        return record
     }
 
     /// An id that the daemon made is never repeated, so its data need not be comparable.
@@ -204,15 +207,18 @@ final class OutcomeRecorder {
         }
     }
 
-    /// Ends a client's command whose records are appended, and answers each request from the record that its reader gets.
-    func answer(_ execution: Execution, at position: Int64, with record: (Client) -> Record) {
+    /// Ends a batch whose records are appended. Its own record has the result that `reader` gets.
+    func answer(_ execution: Execution, with head: borrowing Record, at position: Int64, for reader: Client) {
         active.finish(execution, at: position)
-        var isDuplicate = false
-        execution.forEachRequest { request in
-            let reader = (try? context.client(of: request.caller)) ?? .nobody
-            replies.answer(
-                request, as: reader, with: record(reader), at: position, isDuplicate: exchange(&isDuplicate, with: true)
-            )
+        guard let first = execution.firstRequest else { return }
+        replies.answer(first, as: reader, with: head, at: position, isDuplicate: false)
+        for repeated in execution.repeats {
+            let other = context.reader(repeated.caller)
+            var record = copy head
+            record.result = Bytes()
+            // The steps have not left memory, so reading them cannot fail.
+            record = (try? RecordReader(ledger: ledger).answerable(record, at: position, for: other)) ?? record
+            replies.answer(repeated, as: other, with: record, at: position, isDuplicate: true)
         }
     }
 

@@ -35,6 +35,9 @@ struct EntityQueries {
     func get(_ call: BusCall, _ arguments: Arguments) throws {
         let isRaw = try arguments.flag("raw")
         let time = try arguments.time("at")
+        if isRaw, time == nil, let result = try orphan(named: arguments, for: call.client) {
+            return gate.answer(call.pending, result: result)
+        }
         let (plugin, key) = try namedEntity(arguments, for: call.client, isRaw: isRaw)
         if time ?? .latest >= runtime.clock.time || runtime.phase == .serving,
             try pipeline.runOverdueTimers(of: key, in: plugin, before: .busCommand(call.request, call.pending))
@@ -46,13 +49,29 @@ struct EntityQueries {
                 PastState(plugin: plugin.name, key: key, at: time, isRaw: isRaw, in: ledger), for: call)
         }
         var result = Buffer()
-        result.appendState(of: try ledger.rows.entity(at: Entity.key(plugin: plugin.name, key: key)), isRaw: isRaw)
-        if isRaw, ledger.journal.erasures.position(plugin: plugin.name, key: key) != nil {
-            result.member("erasing", json: "true")
-        }
+        try appendState(of: key, in: plugin.name, isRaw: isRaw, to: &result)
         if plugin.isLinked { result.member("link", json: links.status(ofKey: key, in: plugin.name).raw.text) }
         result.append("}")
         gate.answer(call.pending, result: result.bytes())
+    }
+
+    private func appendState(of key: Bytes, in plugin: Bytes, isRaw: Bool, to result: inout Buffer) throws(StoreError) {
+        result.appendState(of: try ledger.rows.entity(at: Entity.key(plugin: plugin, key: key)), isRaw: isRaw)
+        if isRaw, ledger.journal.erasures.position(plugin: plugin, key: key) != nil {
+            result.member("erasing", json: "true")
+        }
+    }
+
+    /// Whoever erases an entity of a plugin that is no longer served must be able to see when that is done.
+    private func orphan(named arguments: Arguments, for client: Client) throws -> Bytes? {
+        let (plugin, key) = (try arguments.requiredString("plugin"), try arguments.requiredString("key", .key))
+        guard runtime.context.catalog[plugin] == nil, (try? client.requireRight(toRepair: plugin)) != nil,
+            try runtime.isOrphan(key, of: plugin)
+        else { return nil }
+        return try Buffer.build { result in
+            try appendState(of: key, in: plugin, isRaw: true, to: &result)
+            result.append("}")
+        }
     }
 
     func history(_ call: BusCall, _ arguments: Arguments) throws {

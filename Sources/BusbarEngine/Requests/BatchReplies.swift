@@ -4,18 +4,20 @@ import BusbarStore
 
 /// A batch's reply is made of its steps' records, so it shows each reader what that one may see, and nothing that is erased.
 extension Record {
+    static var stepReplies: (start: Bytes, end: Bytes) { (#"{"replies":["#, "]}") }
+
     /// The batch's own record, with the result that a reader gets.
     func withReplies(of steps: [Record], for reader: Client, isSender: Bool) -> Record {
         var record = self
         record.result = Buffer.build { result in
-            result.append(#"{"replies":["#)
+            result.append(Self.stepReplies.start)
             for index in steps.indices { steps[index].appendStepReply(for: reader, isSender: isSender, to: &result) }
-            result.append("]}")
+            result.append(Self.stepReplies.end)
         }
         return record
     }
 
-    private func appendStepReply(for reader: Client, isSender: Bool, to list: inout Buffer) {
+    func appendStepReply(for reader: Client, isSender: Bool, to list: inout Buffer) {
         let mayRead = reader.readsEverything || reader.mayRead(plugin: plugin, key: key)
         list.element()
         list.append("{")

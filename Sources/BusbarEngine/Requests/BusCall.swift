@@ -2,7 +2,7 @@ import BusbarJSON
 import BusbarProtocol
 
 /// A `bus.*` request whose turn has come, and whose sender has the right that the command always needs.
-struct BusCall {
+final class BusCall {
     let command: BusCommand
     let request: Request
     let pending: PendingRequest

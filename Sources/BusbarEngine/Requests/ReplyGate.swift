@@ -4,7 +4,7 @@ import BusbarStore
 
 /// Holds each reply until every record before it is durable, so that nothing is shown which a crash could undo.
 final class ReplyGate {
-    private final class Batch {
+    private final class HeldReplies {
         var replies = Buffer()
         /// Each request, with the offset in `replies` at which its reply ends.
         var held: [(request: PendingRequest, end: Int, error: ErrorCode?)] = []
@@ -20,9 +20,9 @@ final class ReplyGate {
     private let context: NodeContext
     private let journal: Journal
     /// The replies that wait for the next commit.
-    private var open = Batch()
+    private var open = HeldReplies()
     /// The replies that wait for the commit that is under way.
-    private var sealed = Batch()
+    private var sealed = HeldReplies()
     private var scratch = Buffer()
 
     /// Past this, no more commands start until a commit has made room.
@@ -38,7 +38,7 @@ final class ReplyGate {
 
     /// The batch that leaves once all records so far are durable, unless they are already.
     @inline(__always)
-    private var newest: Batch? {
+    private var newest: HeldReplies? {
         guard journal.synced.position < journal.end.position else { return nil }
         return journal.hasUnsealedRecords ? open : sealed
     }
@@ -121,8 +121,8 @@ final class ReplyGate {
     /// Drops the replies that will never be true, and returns their requests.
     func removeAll() -> [PendingRequest] {
         let requests = (sealed.held + open.held).map(\.request)
-        open = Batch()
-        sealed = Batch()
+        open = HeldReplies()
+        sealed = HeldReplies()
         return requests
     }
 }

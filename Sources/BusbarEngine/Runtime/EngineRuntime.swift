@@ -67,6 +67,12 @@ final class EngineRuntime {
         guard phase == .serving else { throw phase == .full ? Self.diskFull : Self.stopping }
     }
 
+    /// Whether the entity is left of a link or a plugin that has been removed. Only an erasure can reach such a one.
+    func isOrphan(_ key: Bytes, of plugin: Bytes) throws(StoreError) -> Bool {
+        guard TextForm.plugin.admits(plugin), context.catalog[plugin]?.hasOrphan(key) != false else { return false }
+        return try ledger.rows.entity(at: Entity.key(plugin: plugin, key: key)).seq > 0
+    }
+
     /// Moves the clocks on to the present. Returns how far the machine's clock has stepped, if it has.
     func readClocks() -> Duration? {
         let environment = context.environment

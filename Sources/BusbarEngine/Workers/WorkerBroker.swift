@@ -97,7 +97,9 @@ final class WorkerBroker {
             self?.hasNews = true
         }
         pool.roster.beginRequest(of: worker, wantsTasks: limit > 0, at: runtime.deadlines.now)
-        for (index, entry) in (reports ?? .null).elements.enumerated() {
+        var index = 0
+        for entry in (reports ?? .null).elements {
+            defer { index += 1 }
             take(entry, at: MemberPath("data.done", index: index), from: poll, of: call.client, in: pool)
         }
         pool.polls.append(poll)

@@ -243,7 +243,8 @@ extension ValueDecoder {
 
     @inline(never)
     private func decode<Value>(special type: Value.Type, at node: Int) throws -> Value {
-        try specialValue(type, at: node) as! Value
+        // A cast would search the runtime's metadata.
+        type == JSON.self ? unsafeBitCast(JSON(raw(node)), to: type) : try specialValue(type, at: node) as! Value
     }
 
     private func specialValue(_ type: Any.Type, at node: Int) throws -> Any {
@@ -251,7 +252,6 @@ extension ValueDecoder {
             guard let value = raw(node).string.flatMap(read) else { throw mismatch(at: node, expected: expected) }
             return value
         }
-        if type == JSON.self { return JSON(raw(node)) }
         if type == RawJSON.self { return raw(node) }
         if type == Bytes.self { return try text("a string") { $0 } }
         if type == Date.self {

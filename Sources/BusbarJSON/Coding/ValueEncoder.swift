@@ -186,7 +186,7 @@ extension ValueEncoder {
     @inline(never)
     private func encode<Value: Encodable>(special value: Value, at node: Int) throws {
         if Value.self == JSON.self {
-            write(at: node) { $0.append(value: value as! JSON) }
+            write(at: node) { $0.append(value: unsafeBitCast(value, to: JSON.self)) }
         } else if Value.self == Date.self {
             guard let time = Timestamp(value as! Date) else { throw unwritable(at: node, "the year is not 0 to 9999") }
             write(at: node) { $0.append(quoted: time.description) }

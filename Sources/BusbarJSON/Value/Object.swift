@@ -91,9 +91,14 @@ extension JSON.Object: RandomAccessCollection, Equatable {
     public static func == (left: Self, right: Self) -> Bool {
         guard left.count == right.count else { return false }
         if let other = right.written, let isEqual = left.written?.equals(other) { return isEqual }
+        if left.written == nil, left.storage == right.storage { return true }
         // Mostly one is a changed copy of the other, with its members in the same order.
-        return zip(left, right).allSatisfy { mine, theirs in
-            (mine.name.hasSameBytes(as: theirs.name) ? theirs.value : right[mine.name]) == mine.value
+        return left.indices.allSatisfy { place in
+            let (mine, theirs) = (left[place], right[place])
+            return (mine.name.hasSameBytes(as: theirs.name) ? theirs.value : right[mine.name]) == mine.value
         }
     }
+
+    /// Copies share it until one is changed.
+    private var storage: UnsafeRawPointer? { members.withUnsafeBufferPointer { UnsafeRawPointer($0.baseAddress) } }
 }

@@ -76,33 +76,38 @@ package final class Coders {
     @usableFromInline
     func endOutcome(schemaVersion: Int, deletes: Bool) -> UseCaseOutcome {
         let whole = text.lend { recycler.copy($0) }
-        func part(_ range: Range<Int>) -> Bytes { range.isEmpty ? Bytes() : whole.slice(range) }
+        let (view, hidden) = (parts.view.isEmpty ? nil : whole.slice(parts.view), whole.part(parts.hidden))
         return UseCaseOutcome(
-            state: parts.view.isEmpty
-                ? nil : EncodedState(view: part(parts.view), hidden: part(parts.hidden), schemaVersion: schemaVersion),
-            deletes: deletes, notices: part(parts.notices), result: part(parts.result))
+            state: view.map { EncodedState(view: $0, hidden: hidden, schemaVersion: schemaVersion) },
+            deletes: deletes, notices: whole.part(parts.notices), result: whole.part(parts.result))
     }
 
     @usableFromInline
-    func endOutcome<Owner>(with extras: Decision<Owner>.Extras, deletes: Bool, context: CommandContext) throws
-        -> UseCaseOutcome
-    {
-        if let result = extras.result { parts.result = try append(result) }
-        var outcome = endOutcome(schemaVersion: Owner.schemaVersion, deletes: deletes)
-        for timer in extras.timers {
-            let name = Bytes(timer.name ?? "")
-            guard timer.name == nil || !name.isEmpty else { throw PluginFault("A timer's name is empty.") }
-            if !name.isEmpty { outcome.sends.removeAll { $0.name == name } }
-            guard let (event, delay) = timer.firing else {
-                outcome.cancels.append(name)
-                continue
-            }
-            var send = try Outgoing(
-                event, plugin: Owner.name, key: context.keyBytes, delay: max(delay, .microseconds(1)), encoder: encoder)
-            send.name = name
-            outcome.sends.append(send)
-        }
-        return outcome
+    func set(result: any Encodable) throws { parts.result = try append(result) }
+
+    @usableFromInline
+    func setTimer(
+        _ name: String?, _ event: some Encodable, after delay: Duration, of plugin: String, context: CommandContext,
+        in outcome: inout UseCaseOutcome
+    ) throws {
+        var send = try Outgoing(
+            event, plugin: plugin, key: context.keyBytes, delay: max(delay, .microseconds(1)), encoder: encoder)
+        send.name = try Self.dropTimer(name, from: &outcome)
+        outcome.sends.append(send)
+    }
+
+    @usableFromInline
+    func cancelTimer(_ name: String?, in outcome: inout UseCaseOutcome) throws {
+        let dropped = try Self.dropTimer(name, from: &outcome)
+        outcome.cancels.append(dropped)
+    }
+
+    /// Takes back the outcome's earlier timer of that name, and returns the name.
+    private static func dropTimer(_ name: String?, from outcome: inout UseCaseOutcome) throws -> Bytes {
+        guard let name = name.map({ Bytes($0) }) else { return Bytes() }
+        guard !name.isEmpty else { throw PluginFault("A timer's name is empty.") }
+        outcome.sends.removeAll { $0.name == name }
+        return name
     }
 
     @inline(__always)
@@ -111,4 +116,10 @@ package final class Coders {
         try encoder.append(value, to: &text)
         return start..<text.count
     }
+}
+
+extension Bytes {
+    /// An empty part holds no reference.
+    @inline(__always)
+    fileprivate func part(_ range: Range<Int>) -> Bytes { range.isEmpty ? Bytes() : slice(range) }
 }

@@ -64,6 +64,15 @@ extension Plugin {
         guard let extras = decision.extras else {
             return coders.endOutcome(schemaVersion: schemaVersion, deletes: decision.deletes)
         }
-        return try coders.endOutcome(with: extras, deletes: decision.deletes, context: context)
+        if let result = extras.result { try coders.set(result: result) }
+        var outcome = coders.endOutcome(schemaVersion: schemaVersion, deletes: decision.deletes)
+        for timer in extras.timers {
+            if let (event, delay) = timer.firing {
+                try coders.setTimer(timer.name, event, after: delay, of: name, context: context, in: &outcome)
+            } else {
+                try coders.cancelTimer(timer.name, in: &outcome)
+            }
+        }
+        return outcome
     }
 }

@@ -40,6 +40,7 @@ package struct UseCaseOutcome: Sendable {
     /// The names of timers to cancel, before any in `sends` is set.
     package var cancels: [Bytes]
 
+    @inline(__always)
     package init(
         state: EncodedState? = nil, deletes: Bool = false, notices: Bytes = Bytes(), result: Bytes = Bytes(),
         sends: [Outgoing] = [], cancels: [Bytes] = []

@@ -3,9 +3,10 @@ public struct Decision<Owner: Plugin>: Sendable, ExpressibleByArrayLiteral {
     /// All but the effects, which most decisions do without.
     @usableFromInline
     package final class Extras: Sendable {
-        package let result: (any Encodable & Sendable)?
-        package let timers: [TimerChange<Owner.Event>]
+        @usableFromInline package let result: (any Encodable & Sendable)?
+        @usableFromInline package let timers: [TimerChange<Owner.Event>]
 
+        @inlinable
         init(result: (any Encodable & Sendable)?, timers: [TimerChange<Owner.Event>]) {
             self.result = result
             self.timers = timers
@@ -21,6 +22,7 @@ public struct Decision<Owner: Plugin>: Sendable, ExpressibleByArrayLiteral {
     ///   - result: A value for the caller alone. It is stored with the outcome, but is no part of the change.
     ///   - timers: Timers to set or cancel, in order.
     ///   - delete: Deletes the entity, once the effects have been announced, and cancels its named timers.
+    @inlinable
     public init(
         _ effects: [Owner.Effect] = [], result: (any Encodable & Sendable)? = nil,
         timers: [TimerChange<Owner.Event>] = [], delete: Bool = false
@@ -40,20 +42,29 @@ public struct Decision<Owner: Plugin>: Sendable, ExpressibleByArrayLiteral {
 
 /// A durable timer that an entity sets or cancels. When it is due, the entity receives its event.
 public struct TimerChange<Event: Sendable>: Sendable {
-    package let name: String?
-    package let firing: (event: Event, delay: Duration)?
+    @usableFromInline package let name: String?
+    @usableFromInline package let firing: (event: Event, delay: Duration)?
+
+    @inlinable
+    init(name: String?, firing: (event: Event, delay: Duration)?) {
+        self.name = name
+        self.firing = firing
+    }
 
     /// Sets the entity's timer of that name, in place of any earlier one.
+    @inlinable
     public static func set(_ name: String, _ event: Event, after delay: Duration) -> Self {
         Self(name: name, firing: (event, delay))
     }
 
     /// Sets a timer that nothing can cancel, not even the entity's deletion.
+    @inlinable
     public static func once(_ event: Event, after delay: Duration) -> Self {
         Self(name: nil, firing: (event, delay))
     }
 
     /// Cancels the entity's timer of that name, if it has one. It will not run, even if it is already due.
+    @inlinable
     public static func cancel(_ name: String) -> Self {
         Self(name: name, firing: nil)
     }

@@ -70,8 +70,14 @@ struct FollowUpTests {
 
     @Test func `a schedule skips missed beats, and neither stops nor doubles when the clock is set back`() {
         let (hour, day): (Int64, Int64) = (3_600_000, 86_400_000)
-        #expect(Recurrence(interval: 10).next(after: 100, now: 135) == 140)
-        #expect(Recurrence(interval: 1000).resumed(due: day + 1000, now: day - hour) == day - hour + 1000)
-        #expect(Recurrence(interval: day).resumed(due: 2 * day, now: day - hour) == 2 * day)
+        func every(_ interval: Int64, due: Int64) -> Recurrence? {
+            var schedule = Self.followUp(0, due: due)
+            schedule.everyMilliseconds = interval
+            return Recurrence(of: schedule)
+        }
+        let now = day - hour
+        #expect(every(10, due: 100)?.next(now: 135) == 140)
+        #expect(every(1000, due: day + 1000)?.resumed(now: now) == now + 1000)
+        #expect(every(day, due: day + day)?.resumed(now: now) == day + day)
     }
 }

@@ -223,7 +223,7 @@ struct PostgresServer {
                 return true
             }
             ledger.finishReading()
-            try #require(listed == model.sorted { $0.key < $1.key }.map(Row.init))
+            try #require(listed == model.sorted { $0.key < $1.key }.map { Row(key: $0.key, value: $0.value) })
         }
         #expect(ledger.journal.pruned.seq > 0 && ledger.journal.size < 40_000)
         #expect(try Verification(of: store.reader).damage == [])

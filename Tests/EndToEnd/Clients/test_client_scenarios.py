@@ -134,6 +134,16 @@ def test_a_follower_is_told_of_another_history_even_if_its_head_is_higher(drive,
     assert follower.last() == {"error": "gone"}
 
 
+def test_a_bus_that_starts_afresh_at_the_same_endpoint_is_only_another_store(drive, bus, new_bus):
+    bus.connect().count("a")
+    follower = drive([bus, new_bus()], "follow", 0)
+    assert follower.seqs(1) == [1]
+    bus.crash()
+    shutil.rmtree(bus.data)
+    bus.up()
+    assert follower.last() == {"error": "gone"}
+
+
 def test_a_follower_does_not_go_on_with_another_bus_on_its_list(drive, bus, new_bus):
     bus.connect().count("a")
     follower = drive([bus, new_bus().up()], "follow", 0)

@@ -26,8 +26,8 @@ bool Failover::is_refused() const {
 
 std::optional<std::string> Failover::note_name(const std::string& name) {
     if (name.empty() || name == bus_name_) return std::nullopt;
-    // A sole endpoint that has been given a new store is still one bus at a time.
-    if (bus_name_.empty() || !has_alternative()) {
+    // A bus that has been started afresh at one endpoint is only another store, of which readers are told.
+    if (bus_name_.empty() || endpoint_ == named_by_) {
         bus_name_ = name;
         named_by_ = endpoint_;
         return std::nullopt;

@@ -34,8 +34,13 @@ class Target:
     _reached: dict[str, tuple[str, str]] = field(default_factory=dict, compare=False, repr=False)
 
     def first_bus(self, name: str, endpoint: str) -> tuple[str, str]:
-        """The name and the endpoint of the bus that the client reached first, which may be this one."""
-        return self._reached.setdefault("first", (name, endpoint))
+        """The name and the endpoint of the bus that the client reached first, which may be this one.
+
+        A bus that has been started afresh at that endpoint is only another store, of which readers are told.
+        """
+        if self._reached.setdefault("first", (name, endpoint))[1] == endpoint:
+            self._reached["first"] = (name, endpoint)
+        return self._reached["first"]
 
     def curve_for(self, endpoint: str) -> Curve | None:
         """The daemon knows an ipc peer by its user, and speaks CURVE only over tcp."""
