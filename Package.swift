@@ -9,12 +9,6 @@ let inlineAsync: [SwiftSetting] = [.enableUpcomingFeature("NonisolatedNonsending
 /// check.
 let unchecked: [SwiftSetting] = [.unsafeFlags(["-enforce-exclusivity=unchecked"], .when(configuration: .release))]
 
-/// Lets the modules above these inline and specialise their small functions, through which every command goes.
-let inlined: Set = ["BusbarJSON", "BusbarKit", "BusbarProtocol", "BusbarStore"]
-let inlinable: [SwiftSetting] = [
-    .unsafeFlags(["-cross-module-optimization"], .when(configuration: .release))
-]
-
 /// libzmq's thread frees the replies that the engine's has made, which glibc's allocator does under a lock that both
 /// want. Debug builds keep glibc's, since the sanitizers cannot work with jemalloc.
 let allocator: [LinkerSetting] = [.linkedLibrary("jemalloc", .when(configuration: .release))]
@@ -29,7 +23,7 @@ func module(
     // Plugins are kept out of `package` declarations, so that they prove the public API enough.
     .target(
         name: name, dependencies: dependencies, path: folder.map { "Sources/\($0)" }, packageAccess: folder == nil,
-        swiftSettings: inlineAsync + (folder == nil ? unchecked : []) + (inlined.contains(name) ? inlinable : []),
+        swiftSettings: inlineAsync + (folder == nil ? unchecked : []),
         linkerSettings: linking)
 }
 

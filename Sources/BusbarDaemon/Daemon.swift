@@ -35,6 +35,8 @@ package final class Daemon {
     private let http: HTTPChannel?
     private var stage = Stage.serving
     private var announcedStatus: String?
+    /// Until then this thread does not stay up for input, since the HTTP thread has a better use for the core.
+    private var httpIsBusyUntil = Deadline(after: .zero)
 
     /// Takes the data folder, opens the store and binds the sockets.
     package init(_ checked: CheckedConfiguration) throws {
@@ -111,7 +113,9 @@ package final class Daemon {
             var idle = manager.watchdogInterval == nil ? nextTick.remaining : min(nextTick, nextFeeding).remaining
             if case .finishingInputs = stage { idle = .milliseconds(5) }
             if sockets.inputs.resume() { idle = .zero }
-            let hasRung = sockets.wait(min(node.rest() ?? idle, idle), expectsInput: leadership.expectsInput)
+            let hasRung = sockets.wait(
+                min(node.rest() ?? idle, idle),
+                expectsInput: leadership.expectsInput && (http == nil || httpIsBusyUntil.hasPassed))
             node.wakeUp()
             if try leadership.giveUpIfLapsed() { announceStatus() }
             if hasRung { try answerDoorbell() }
@@ -154,7 +158,9 @@ package final class Daemon {
     }
 
     private func answerHTTP() {
-        for query in http?.queries.takeAll() ?? [] { query.run(on: self) }
+        let queries = http?.queries.takeAll() ?? []
+        if queries.count > 1 { httpIsBusyUntil = Deadline(after: .milliseconds(5)) }
+        for query in queries { query.run(on: self) }
     }
 
     private func handle(_ event: StoreEvent) throws {

@@ -82,13 +82,16 @@ final class Engine {
 
     /// How long until there is work, if nothing arrives.
     var timeUntilWork: Duration? {
-        if committing == nil, dueOpening != nil || ledger.hasWorkToSeal && phase != .opening { return .zero }
+        if committing == nil, dueOpening != nil || ledger.hasWorkToSeal && phase != .opening && !upkeepWaits {
+            return .zero
+        }
         guard phase != .opening else { return nil }
         if hasWork || broker.hasPollsToServe || feed.hasPollsToServe || groups.hasPollsToServe { return .zero }
         let sinceTurn = Duration.microseconds(runtime.context.environment.uptime - runtime.deadlines.now)
         let waits = [
             runtime.deadlines.next.map { .microseconds($0 - runtime.deadlines.now) - sinceTurn },
             phase == .stopping || gate.isFull ? nil : followUps.scheduler.timeUntilTimer.map { $0 - sinceTurn },
+            committing == nil && ledger.hasWorkToSeal ? .milliseconds(1) : nil,
             pipeline.hasPausedRequests ? .milliseconds(2) : nil,
         ]
         return waits.compactMap(\.self).min().map { max($0, .zero) }
@@ -140,6 +143,12 @@ final class Engine {
 
     // MARK: Commits
 
+    /// Just after a reply the next command is near, and would have to wait for a commit of upkeep alone. So that goes with it.
+    private var upkeepWaits: Bool {
+        phase == .serving && runtime.context.uptime - runtime.lastAnswered.uptime < 1000 && !gate.awaitsCommit
+            && maintenance.ownsUnsealedRecords && !gate.isFull
+    }
+
     func nextCommit() -> Commit? {
         guard committing == nil else { return nil }
         if let padding = dueOpening.take() {
@@ -148,7 +157,7 @@ final class Engine {
         }
         guard phase != .opening else { return nil }
         followUps.store.storeCounts()
-        guard let commit = ledger.seal() else { return nil }
+        guard !upkeepWaits, let commit = ledger.seal() else { return nil }
         committing = .batch(hasRecords: !commit.blocks.isEmpty, bytes: commit.byteCount)
         if !commit.blocks.isEmpty { gate.seal() }
         return commit

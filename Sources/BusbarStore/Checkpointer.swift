@@ -30,7 +30,8 @@ struct Checkpointer {
         guard let (goal, next) = sweep else { return }
         // A step outpaces what commands have dirtied since the last one, so the sweep is sure to end. Where replies
         // wait for it, it is short enough to be written while the next commands run.
-        let least = commit.blocks.isEmpty ? tuning.sweepBytes : tuning.sweepBytes / 8 + 1
+        let recordBytes = commit.blocks.reduce(0) { $0 + $1.records.count }
+        let least = recordBytes == 0 ? tuning.sweepBytes : min(tuning.sweepBytes / 8 + 1, max(2 * recordBytes, 4096))
         let bytes = least + 2 * max(rows.dirtyBytes - dirtyBytesAtLastStep, 0)
         dirtyBytesAtLastStep = rows.dirtyBytes
         sweep?.next = rows.sweep(from: next ?? Bytes(), bytes: bytes, into: &commit)

@@ -17,6 +17,8 @@ package struct Transaction {
 
     package var isEmpty: Bool { writes.isEmpty }
 
+    package mutating func reserve(writes more: Int) { writes.reserveCapacity(writes.count + more) }
+
     package mutating func put(_ value: Bytes, at key: Bytes) { writes.append(.put(key, value)) }
 
     /// Like `put`, for a key that has never been used.

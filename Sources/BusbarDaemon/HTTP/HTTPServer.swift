@@ -20,7 +20,7 @@ final class HTTPServer {
     private var daemon: OpaquePointer?
     private var exchanges: [Int: HTTPExchange] = [:]
     private var serial = 0
-    /// Gathered while libmicrohttpd runs, so that the daemon's thread is woken once.
+    /// Gathered while libmicrohttpd runs, so that the daemon's thread is woken seldom.
     private var outgoing: [HTTPQuery] = []
     private var arrivingBytes = 0
     /// Rung once nothing is left to send.
@@ -91,7 +91,16 @@ final class HTTPServer {
 
     // MARK: For the exchanges
 
-    func send(_ query: HTTPQuery) { outgoing.append(query) }
+    func send(_ query: HTTPQuery) {
+        outgoing.append(query)
+        // The first can be on their way to the disk while later ones are read.
+        if outgoing.count >= 16 { flush() }
+    }
+
+    private func flush() {
+        channel.queries.post(contentsOf: outgoing)
+        outgoing.removeAll(keepingCapacity: true)
+    }
 
     /// Returns `false` if so many more bytes of bodies would be too many.
     func reserve(arriving bytes: Int) -> Bool {
@@ -129,8 +138,7 @@ final class HTTPServer {
                 review()
             }
             MHD_run(daemon)
-            channel.queries.post(contentsOf: outgoing)
-            outgoing.removeAll(keepingCapacity: true)
+            flush()
             if stopped != nil, exchanges.isEmpty { stopped.take()?.ring() }
         }
     }

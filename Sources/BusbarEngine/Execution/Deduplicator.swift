@@ -17,6 +17,9 @@ final class Deduplicator {
             self.client = id.isDaemonID ? Bytes() : client
             self.id = id
         }
+
+        // swift-format-ignore: NoLeadingUnderscores
+        func _rawHashValue(seed: Int) -> Int { id._rawHashValue(seed: client._rawHashValue(seed: seed)) }
     }
 
     private let runtime: EngineRuntime

@@ -40,14 +40,15 @@ final class Forward {
     /// Ask once the command has its id here.
     private lazy var homeID: Bytes = {
         let id = execution.request.id
-        let name = Buffer.build { name in
-            for part in [bus, id.isDaemonID ? Bytes() : execution.client.name, id] { name.append(field: part) }
-        }
+        var name = Buffer()
+        name.append(field: bus)
+        name.append(field: id.isDaemonID ? Bytes() : execution.client.name)
+        name.append(field: id)
         return Buffer.build { homeID in
             homeID.append("link.")
             homeID.append(decimal: Int64(crossings + 1))
             homeID.append(".")
-            homeID.append(name.digestText)
+            name.lend { homeID.append(digestOf: $0) }
         }
     }()
 
@@ -84,7 +85,11 @@ final class Forward {
         let request = execution.request
         return Buffer.build { body in
             body.append("{")
-            body.member("command", string: link.plugin + "." + request.command.name)
+            body.member("command", json: "\"")
+            body.append(link.plugin)
+            body.append(".")
+            body.append(request.command.name)
+            body.append("\"")
             body.member("key", string: request.key.slice(from: link.under.count))
             body.member("id", string: homeID)
             if !after.isEmpty { body.member("after", string: after) }

@@ -47,17 +47,15 @@ final class OutcomeRecorder {
 
     /// Concludes a command that has succeeded on another bus. `seq` is that of the copy of the state in its reply. Routes
     /// have followed that copy's notices already.
-    func conclude(_ execution: Execution, with reply: RawJSON, copiedAt seq: Int64) throws {
-        var home: [Bytes: RawJSON] = [:]
-        for (name, value) in reply.members where value.kind != .null { home[name] = value }
-        let view = home["state"]?.text ?? (home["version"]?.integer ?? 0 > 0 ? "null" : Bytes())
+    func conclude(_ execution: Execution, with home: HomeReply, copiedAt seq: Int64) throws {
+        let view = home.state.isEmpty && home.version ?? 0 > 0 ? "null" : home.state
         var record = makeRecord(
             .success, of: execution, prev: seq, state: EncodedState(view: view, hidden: Bytes(), schemaVersion: 1),
-            notices: home["notices"]?.text ?? Bytes(), result: home["result"]?.text ?? Bytes())
+            notices: home.notices, result: home.resultText)
         record.milliseconds = runtime.commandTime.milliseconds
-        if home["erased"] != nil { record = record.blank }
+        if home.isErased { record = record.blank }
         var transaction = ledger.begin()
-        if home["seq"] != nil {
+        if home.seq != nil {
             record.marks.insert(.forwarded)
         } else if execution.ticket == nil {
             try ledger.chain(&record, toEntity: execution.entityKey, in: &transaction)
@@ -69,9 +67,10 @@ final class OutcomeRecorder {
         followUps.append(record, with: transaction, transitions)
         active.finish(execution, at: position)
         if execution.attempt != nil { execution.plugin?.account.tally.count(nil) }
-        for (index, request) in execution.requests.enumerated() {
-            let isDuplicate = index > 0 || home["duplicate"] != nil
-            replies.answer(request, with: record, at: position, isDuplicate: isDuplicate, flow: home["flow"]?.text)
+        var isDuplicate = home.isDuplicate
+        execution.forEachRequest { request in
+            replies.answer(
+                request, with: record, at: position, isDuplicate: exchange(&isDuplicate, with: true), flow: home.flow)
         }
         withExtendedLifetime(home) {}
     }
@@ -156,19 +155,16 @@ final class OutcomeRecorder {
         _ kind: Record.Kind, of execution: Execution, seq: Int64 = 0, prev: Int64 = 0, state: EncodedState = .absent,
         notices: Bytes = Bytes(), result: Bytes
     ) -> Record {
-        var record = Record(
+        let attempt = execution.attempt
+        return Record(
             kind, time: execution.workerTask?.reportedTime ?? execution.time, seq: seq, prev: prev,
+            flowPosition: attempt?.followUp.flowPosition ?? 0,
             schemaVersion: Int64(state.schemaVersion), command: execution.request.command.text.unowned,
             key: execution.request.key.unowned, id: execution.request.id.unowned, client: execution.client.name.unowned,
             data: execution.isSecret ? digest(of: execution) : execution.request.data.text.unowned,
-            meta: execution.request.meta.unowned, view: state.view.unowned, hidden: state.hidden.unowned,
+            meta: execution.request.meta.unowned, cause: attempt?.followUp.cause ?? Bytes(),
+            flow: attempt?.followUp.flow ?? Bytes(), view: state.view.unowned, hidden: state.hidden.unowned,
             notices: notices.unowned, result: result.unowned)
-        if let attempt = execution.attempt {
-            record.flowPosition = attempt.followUp.flowPosition
-            record.cause = attempt.followUp.cause
-            record.flow = attempt.followUp.flow
-        }
-        return record
     }
 
     /// An id that the daemon made is never repeated, so its data need not be comparable.

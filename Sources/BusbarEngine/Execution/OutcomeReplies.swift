@@ -49,8 +49,10 @@ final class OutcomeReplies {
     }
 
     /// Answers a command that ran on another bus, with its flow there if it waited for that.
-    func answer(_ request: PendingRequest, with record: Record, at position: Int64, isDuplicate: Bool, flow: Bytes?) {
-        let reader = runtime.context.reader(request.caller)
+    func answer(
+        _ request: PendingRequest, with record: borrowing Record, at position: Int64, isDuplicate: Bool, flow: Bytes?
+    ) {
+        let reader = (try? runtime.context.client(of: request.caller)) ?? .nobody
         request.noteRecord(at: position)
         // The flow may tell of any of the home's entities.
         let shown = request.waitsForFlow ? flow.map { reader.readsEverything ? $0 : Self.withoutSteps($0) } : nil

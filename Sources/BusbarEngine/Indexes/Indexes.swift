@@ -6,6 +6,7 @@ final class Indexes {
     private let runtime: EngineRuntime
     private let ledger: Ledger
     private var all: [IndexDefinition]
+    private var scratch = Buffer()
 
     init(runtime: EngineRuntime) throws(StoreError) {
         self.runtime = runtime
@@ -30,11 +31,15 @@ final class Indexes {
     /// Adds what a change does to the entries. A view is empty if the entity does not exist.
     func update(plugin: Bytes, key: Bytes, from old: Bytes, to new: Bytes, in transaction: inout Transaction) {
         for index in all.indices where all[index].plugin == plugin && !all[index].isDropped {
-            let before = old.isEmpty ? nil : all[index].entry(key: key, view: old)
-            let after = new.isEmpty ? nil : all[index].entry(key: key, view: new)
-            guard before?.key != after?.key else { continue }
-            if let before { transaction.remove(before.key) }
-            if let after { transaction.insert(after.value, at: after.key) }
+            scratch.removeAll()
+            let before = 0..<(old.isEmpty ? 0 : all[index].appendEntry(key: key, view: old, to: &scratch))
+            let start = scratch.count
+            let after = start..<(new.isEmpty ? start : all[index].appendEntry(key: key, view: new, to: &scratch))
+            guard scratch.lend(to: { $0.slice(before) != $0.slice(after) }) else { continue }
+            let text = scratch.bytes()
+            transaction.reserve(writes: 2)
+            if !before.isEmpty { transaction.remove(text.slice(before)) }
+            if !after.isEmpty { transaction.insert(text.slice(from: after.upperBound), at: text.slice(after)) }
         }
     }
 
@@ -84,7 +89,8 @@ final class Indexes {
     {
         let range =
             Entity.key(plugin: index.plugin, key: start)..<Entity.key(plugin: index.plugin, key: Bytes()).prefixEnd
-        var slice = Slice(for: ledger)
+        var slice = Slice(
+            for: ledger, atMost: runtime.isBusy && !ledger.store.isDistant ? max(runtime.lastAnswered.count, 24) : .max)
         var stage = IndexDefinition.Stage.ready
         try ledger.rows.scan(range, expected: slice.rows) { rowKey, row throws(StoreError) in
             let (entity, key) = (try Entity(row: row), Entity.name(ofRow: rowKey).key)

@@ -152,7 +152,7 @@ final class LinkReader {
         connection.noteProgress(wasQuick: time < .seconds(2))
         if time >= .seconds(2) {
             pageBytes = max(pageBytes / 2, Self.leastPageBytes)
-        } else if time < .milliseconds(700), reply.json.text.count >= pageBytes {
+        } else if time < .milliseconds(700), reply.byteCount >= pageBytes {
             pageBytes = min(pageBytes * 4, Limit.pageBytes)
         }
     }

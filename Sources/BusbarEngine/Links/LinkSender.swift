@@ -115,16 +115,16 @@ final class LinkSender {
         let execution = forward.execution
         let fault = reply.isOK ? nil : reply.fault
         // The home may have made the command secret since it last described it.
-        if reply.json["secret"] != nil { execution.markSecret() }
+        if reply.isSecret { execution.markSecret() }
         switch fault?.code {
         case nil, .conflict:
-            let seq = reply.json["seq"] ?? reply.json["version"] ?? reply.json["error"]?["version"]
-            forward.stage = .answered(reply, awaiting: seq?.integer ?? 0, since: runtime.context.uptime)
+            let seq = reply.seq ?? reply.version ?? reply.error["version"]?.integer ?? 0
+            forward.stage = .answered(reply, awaiting: seq, since: runtime.context.uptime)
             answered.append(forward)
-            if seq?.integer ?? 0 <= reader.place.seq { concludeCaughtUp() }
+            if seq <= reader.place.seq { concludeCaughtUp() }
         case .refused:
             execution.begin(at: runtime.commandTime)
-            let reason = reply.json["error"]?["reason"]?.string?.string ?? ""
+            let reason = reply.error["reason"]?.string?.string ?? ""
             parts.recorder.conclude(execution, after: Refusal(reason, fault?.message ?? ""))
         case .notLeader:
             if forward.isPatient {
@@ -175,7 +175,7 @@ final class LinkSender {
                 forward, conflict ?? Fault(.conflict, "The entity has been deleted at its home.", ["version": 0]))
         }
         let seq = homeSeq == 0 ? 0 : try reader.writer.localSeq(of: homeSeq, entityKey: execution.entityKey)
-        try parts.recorder.conclude(execution, with: reply.json, copiedAt: seq)
+        try parts.recorder.conclude(execution, with: reply, copiedAt: seq)
     }
 
     // MARK: Trouble

@@ -36,6 +36,9 @@ final class ReplyGate {
 
     var isFull: Bool { journal.unsealedBytes + open.byteCount + sealed.byteCount / 2 >= Self.batchBytes }
 
+    /// Whether a reply waits for a commit that has yet to begin.
+    var awaitsCommit: Bool { !open.held.isEmpty }
+
     /// The batch that leaves once all records so far are durable, unless they are already.
     @inline(__always)
     private var newest: HeldReplies? {
@@ -104,6 +107,7 @@ final class ReplyGate {
     func release() {
         let batch = sealed
         let now = context.uptime
+        if !batch.held.isEmpty { runtime.lastAnswered = (batch.held.count, now) }
         var start = 0
         for (request, end, error) in batch.held {
             if start == end, let result = batch.results.popFirst() {

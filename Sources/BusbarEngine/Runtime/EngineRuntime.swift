@@ -22,6 +22,9 @@ final class EngineRuntime {
     /// The uptime until which the bus counts as busy with requests and follow-ups.
     private var busyUntil: Int64 = 0
 
+    /// How many replies the last commit that had any has let go, and the uptime then.
+    var lastAnswered: (count: Int, uptime: Int64) = (0, .min / 2)
+
     static var diskFull: Fault { Fault(.unavailable, "The disk is full. Writes resume when there is room.") }
     static var stopping: Fault { Fault(.unavailable, "The daemon is stopping.") }
 

@@ -2,20 +2,39 @@ import BusbarJSON
 import BusbarProtocol
 
 /// A reply from another bus, which may be of any version, or no bus at all.
-package struct HomeReply: Sendable {
-    let json: RawJSON
-    let isOK: Bool
+///
+/// It is taken apart on the line's own thread, and nothing changes it afterwards.
+package final class HomeReply: @unchecked Sendable {
+    let byteCount: Int
+    private(set) var isOK = false
+    private(set) var error = RawJSON.emptyObject
+    /// What a command's reply has. A text that it lacks is empty.
+    private(set) var seq: Int64?
+    private(set) var version: Int64?
+    private(set) var state = Bytes()
+    private(set) var notices = Bytes()
+    private(set) var resultText = Bytes()
+    private(set) var flow: Bytes?
+    private(set) var isDuplicate = false
+    private(set) var isErased = false
+    private(set) var isSecret = false
     /// The members of a read's result. A link's reads have no id, which tells their replies from its commands'.
     private(set) var result: [Bytes: RawJSON] = [:]
     /// The changes or entities of a page.
     private(set) var items: [HomeChange] = []
 
     init?(_ text: Bytes) {
-        guard let json = try? RawJSON(validating: text), let isOK = json["ok"]?.bool else { return nil }
-        self.json = json
-        self.isOK = isOK
-        guard isOK, json.members.dropFirst().first(where: { _ in true })?.name != "id" else { return }
-        for (name, value) in (json["result"] ?? .null).members where value.kind != .null { result[name] = value }
+        byteCount = text.count
+        var (hasVerdict, hasID) = (false, false)
+        var scanner = Scanner(text, depthLimit: 256)
+        let document = try? scanner.document { name, value in
+            let (name, value) = (text.unowned.slice(name), RawJSON(trusted: text.slice(value)))
+            if name == "ok" { hasVerdict = value.kind == .bool } else if name == "id" { hasID = true }
+            if value.kind != .null { take(value, named: name) }
+        }
+        guard document != nil, hasVerdict else { return nil }
+        guard isOK, !hasID, !resultText.isEmpty else { return }
+        for (name, value) in RawJSON(trusted: resultText).members where value.kind != .null { result[name] = value }
         // `bus.describe` has `changes` too, which are endpoints.
         guard result["head"] != nil, let list = result["changes"] ?? result["entities"] else { return }
         for element in list.elements {
@@ -24,9 +43,25 @@ package struct HomeReply: Sendable {
         }
     }
 
+    private func take(_ value: RawJSON, named name: Bytes) {
+        switch name {
+        case "ok": isOK = value.bool == true
+        case "seq": seq = value.integer ?? 0
+        case "version": version = value.integer
+        case "state": state = value.text
+        case "notices": notices = value.text
+        case "result": resultText = value.text
+        case "error": error = value
+        case "flow": flow = value.text
+        case "duplicate": isDuplicate = true
+        case "erased": isErased = true
+        case "secret": isSecret = true
+        default: break
+        }
+    }
+
     /// The error, as this bus would pass it on.
     var fault: Fault {
-        let error = json["error"] ?? .emptyObject
         let code = error["code"]?.string.flatMap { ErrorCode(rawValue: $0.string) } ?? .internal
         let reason = error["reason"]?.string.map { ["reason": .string($0.string)] as JSON }
         return Fault(code, error["message"]?.string?.string ?? "The home gave no reason.", reason ?? [:])

@@ -11,8 +11,8 @@ final class Maintenance {
     private let groups: Groups
     private var pruning: DeadlineQueue.Alarm?
     private var working: DeadlineQueue.Alarm?
-    /// The place that the journal must have synced before more is appended to it.
-    private var lastAppended: Int64 = 0
+    /// The journal's ends before and after the last slice that appended to it. That must be sealed before the next.
+    private var appended: ClosedRange<Int64> = 0...0
     private var turn = 0
     /// Whether a commit is under way.
     var isCommitting: () -> Bool = { false }
@@ -30,6 +30,12 @@ final class Maintenance {
 
     /// The next look at what is due, which is no event that anyone waits for.
     var routine: DeadlineQueue.Alarm? { pruning }
+
+    /// Whether the next commit would have no records but those of a slice.
+    var ownsUnsealedRecords: Bool {
+        let journal = ledger.journal
+        return !journal.hasUnsealedRecords || appended == journal.sealed.position...journal.end.position
+    }
 
     /// Hears that there may be work.
     func wake() {
@@ -69,17 +75,19 @@ final class Maintenance {
         working = nil
         guard runtime.phase == .serving else { return }
         // It keeps pace with the disk, or it would fill every commit and the cache.
-        guard !ledger.hasUpkeep, lastAppended <= ledger.journal.sealed.position, !ledger.isBehindOnRows else {
+        guard !ledger.hasUpkeep, appended.upperBound <= ledger.journal.sealed.position, !ledger.isBehindOnRows else {
             return work(after: .milliseconds(1))
         }
         var isMoreDue = false
         let before = ledger.journal.end.position
         var pause = runtime.pause { isMoreDue = step() }
-        if ledger.journal.end.position > before { lastAppended = ledger.journal.end.position }
+        if ledger.journal.end.position > before { appended = before...ledger.journal.end.position }
         // A step of a wipe costs the store's thread far more than this one.
-        if runtime.isBusy, ledger.isWiping { pause = max(pause, .milliseconds(15)) }
+        if runtime.isBusy, ledger.isWiping {
+            pause = max(pause, .milliseconds(runtime.lastAnswered.count < 16 ? 45 : 15))
+        }
         // A job that made no progress is waiting for a commit.
-        if !ledger.hasUpkeep, ledger.hasWorkToSeal || isCommitting(), lastAppended <= before {
+        if !ledger.hasUpkeep, ledger.hasWorkToSeal || isCommitting(), appended.upperBound <= before {
             pause = max(pause, .microseconds(200))
         }
         if isMoreDue { work(after: pause) }

@@ -1,3 +1,5 @@
+private import Glibc
+
 /// A growing run of bytes with one owner, which is appended to and then copied out.
 ///
 /// It manages its own memory because `[UInt8]` checks for sharing at every append, and this is on every command's way.
@@ -11,13 +13,22 @@ package struct Buffer: ~Copyable {
     private static let retainedCapacity = 1 << 20
 
     package init(capacity: Int = 256) {
-        self.start = .allocate(capacity: capacity)
+        self.start = Self.allocate(capacity)
         self.capacity = capacity
     }
 
     deinit {
-        start.deallocate()
+        Self.deallocate(start)
     }
+
+    /// Swift's own way asks for an alignment, which takes more than twice as long.
+    @inline(never)
+    private static func allocate(_ count: Int) -> UnsafeMutablePointer<UInt8> {
+        malloc(max(count, 1)).assumingMemoryBound(to: UInt8.self)
+    }
+
+    @inline(never)
+    private static func deallocate(_ memory: UnsafeMutablePointer<UInt8>) { free(memory) }
 
     /// The bytes that `body` appends to an empty buffer.
     package static func build<Failure>(_ body: (inout Buffer) throws(Failure) -> Void) throws(Failure) -> Bytes {
@@ -137,9 +148,9 @@ package struct Buffer: ~Copyable {
     }
 
     private mutating func reallocate(capacity newCapacity: Int) {
-        let fresh = UnsafeMutablePointer<UInt8>.allocate(capacity: newCapacity)
+        let fresh = Self.allocate(newCapacity)
         fresh.update(from: start, count: used)
-        start.deallocate()
+        Self.deallocate(start)
         start = fresh
         capacity = newCapacity
     }

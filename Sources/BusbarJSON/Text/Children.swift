@@ -65,8 +65,15 @@ extension Bytes {
     }
 
     /// The offset after the string whose opening quote is at `start`.
+    @inline(__always)
     func endOfString(at start: Int) -> Int {
-        var offset = start &+ 1
+        let end = endOfPlainText(from: start &+ 1)
+        return self[end] == UInt8(ascii: "\"") ? end &+ 1 : endOfString(resumingAt: end)
+    }
+
+    @inline(never)
+    private func endOfString(resumingAt start: Int) -> Int {
+        var offset = start
         while true {
             offset = endOfPlainText(from: offset)
             if self[offset] == UInt8(ascii: "\"") { return offset &+ 1 }

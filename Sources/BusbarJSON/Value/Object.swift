@@ -65,7 +65,7 @@ extension JSON {
         /// The member's place, and the slot of the table that has it or is free for it.
         private func search(for name: String) -> (place: Int?, slot: Int) {
             if places.isEmpty { return (members.firstIndex { $0.name.hasSameBytes(as: name) }, 0) }
-            var slot = name.lend(to: \.hashValue) & (places.count - 1)
+            var slot = name.lend { $0._rawHashValue(seed: 0) } & (places.count - 1)
             while places[slot] >= 0, !members[Int(places[slot])].name.hasSameBytes(as: name) {
                 slot = (slot + 1) & (places.count - 1)
             }

@@ -11,9 +11,6 @@ final class WrittenObject: Sendable {
         /// A hash table of the members' places, with -1 where it is free.
         private let places: [Int32]
 
-        /// Random, so that nobody can choose names that collide.
-        private static let seed = UInt64.random(in: 1 << 63 ... .max) | 1
-
         /// Fails if a name is repeated.
         init?(_ text: Bytes, spans: [Span]) {
             var places = [Int32](repeating: -1, count: 2 << (Int.bitWidth - spans.count.leadingZeroBitCount))
@@ -35,12 +32,7 @@ final class WrittenObject: Sendable {
         /// The slot that has the name, or is free for it.
         @inline(__always)
         private static func slot(of name: Bytes, in places: [Int32], _ spans: [Span], _ text: Bytes) -> Int {
-            var hash = seed &+ UInt64(name.count)
-            for offset in stride(from: 0, through: name.count, by: 8) {
-                let product = (hash ^ name.word(at: offset)).multipliedFullWidth(by: seed)
-                hash = product.high ^ product.low
-            }
-            var slot = Int(truncatingIfNeeded: hash) & (places.count - 1)
+            var slot = name._rawHashValue(seed: 0) & (places.count - 1)
             while places[slot] >= 0, text.slice(spans[Int(places[slot])].name) != name {
                 slot = (slot + 1) & (places.count - 1)
             }

@@ -7,7 +7,7 @@ struct SortedList<Element> {
     /// Each chunk's last element, side by side, so that finding the chunk touches little memory.
     private var lasts: [Element] = []
 
-    private static var chunkLimit: Int { 128 }
+    private static var chunkLimit: Int { 64 }
 
     mutating func insert(_ element: Element, after isBefore: (Element) -> Bool) {
         guard !chunks.isEmpty else {
@@ -33,6 +33,7 @@ struct SortedList<Element> {
     mutating func remove(after isBefore: (Element) -> Bool, if matches: (Element) -> Bool) -> Bool {
         let chunk = Self.partition(lasts, isBefore)
         guard chunk < chunks.count else { return false }
+        if chunks.count > 256 { prefetchMemory(allOf: chunks[chunk]) }
         let offset = Self.partition(chunks[chunk], isBefore)
         guard matches(chunks[chunk][offset]) else { return false }
         chunks[chunk].remove(at: offset)

@@ -24,14 +24,24 @@ package struct KeyedHash: Sendable {
     }
 }
 
-extension Bytes {
-    /// 128 bits of BLAKE2b, in hexadecimal.
-    package var digestText: Bytes {
-        var digest = [UInt8](repeating: 0, count: 16)
-        withUnsafeBytes { _ = crypto_generichash(&digest, 16, $0.baseAddress, UInt64($0.count), nil, 0) }
-        return Buffer.build { text in for byte in digest { text.append(hex: byte) } }
+extension Buffer {
+    /// Appends 128 bits of BLAKE2b, in hexadecimal.
+    package mutating func append(digestOf bytes: Bytes) {
+        withUnsafeTemporaryAllocation(of: UInt8.self, capacity: 16) { digest in
+            bytes.withUnsafeBytes {
+                _ = crypto_generichash(digest.baseAddress!, 16, $0.baseAddress, UInt64($0.count), nil, 0)
+            }
+            append(atMost: 33) { text in
+                text.withMemoryRebound(to: CChar.self, capacity: 33) {
+                    _ = sodium_bin2hex($0, 33, digest.baseAddress, 16)
+                }
+                return 32
+            }
+        }
     }
+}
 
+extension Bytes {
     /// XXH3, which finds damage and makes no claim against malice.
     package func checksum(seed: UInt64 = 0) -> UInt64 {
         withUnsafeBytes { XXH3_64bits_withSeed($0.baseAddress, $0.count, seed) }

@@ -51,19 +51,25 @@ package struct IndexDefinition: Equatable {
 
     /// The row of an entity with that view.
     package func entry(key: Bytes, view: Bytes) -> Row {
-        var lengths = InlineArray<4, UInt8>(repeating: 0)
-        let rowKey = Buffer.build { rowKey in
-            rowKey.append(prefix)
-            for index in fields.indices {
-                let start = rowKey.count
-                rowKey.append(sortKeyOf: fields[index].value(in: RawJSON(trusted: view.unowned)))
-                rowKey.removeLast(max(rowKey.count - start - Self.fieldBytes, 0))
-                lengths[index] = UInt8(rowKey.count - start)
-            }
-            rowKey.append(key)
+        var text = Buffer()
+        let keyCount = appendEntry(key: key, view: view, to: &text)
+        let whole = text.bytes()
+        return Row(key: whole.slice(0..<keyCount), value: whole.slice(from: keyCount))
+    }
+
+    /// Appends that row's key and then its value, and returns where the key ends.
+    package func appendEntry(key: Bytes, view: Bytes, to text: inout Buffer) -> Int {
+        var lengths: UInt64 = 0
+        text.append(prefix)
+        for index in fields.indices {
+            let start = text.count
+            text.append(sortKeyOf: fields[index].value(in: RawJSON(trusted: view.unowned)))
+            text.removeLast(max(text.count - start - Self.fieldBytes, 0))
+            lengths = lengths << 8 | UInt64(text.count - start)
         }
-        return Row(
-            key: rowKey, value: withUnsafeBytes(of: lengths) { Bytes(copying: .init(rebasing: $0[..<fields.count])) })
+        text.append(key)
+        defer { text.append(bigEndian: lengths, width: fields.count) }
+        return text.count
     }
 
     /// Takes an entry of any index apart.

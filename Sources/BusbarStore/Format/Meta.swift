@@ -31,7 +31,7 @@ package struct Identity: MetaRow {
     package var lineage: Bytes
 
     /// The `bus` of the wire protocol. It follows from the hash key, which is made with the store and never changes.
-    package var bus: Bytes { ("bus " + hashKey).digestText }
+    package var bus: Bytes { Buffer.build { $0.append(digestOf: "bus " + hashKey) } }
 
     package static var rowKey: Bytes { key }
 

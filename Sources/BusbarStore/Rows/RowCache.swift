@@ -49,7 +49,7 @@ final class RowCache {
     }
 
     deinit {
-        for entry in entries { entry.bytes?.deallocate() }
+        for entry in entries { free(entry.bytes) }
     }
 
     func fingerprint(of key: Bytes) -> UInt32 { UInt32(truncatingIfNeeded: hash(key)) }
@@ -144,8 +144,8 @@ final class RowCache {
         if needed > entry.capacity || needed + 64 < entry.capacity / 2 {
             // The allocator's sizes are multiples of 16, so that much room is free of charge.
             let capacity = (needed + 15) & ~15
-            entry.bytes?.deallocate()
-            entry.bytes = .allocate(byteCount: capacity, alignment: 1)
+            free(entry.bytes)
+            entry.bytes = malloc(capacity)
             byteCount += capacity - Int(entry.capacity)
             entry.capacity = UInt32(capacity)
             key.withUnsafeBytes { entry.bytes?.copyMemory(from: $0.baseAddress!, byteCount: $0.count) }
@@ -158,7 +158,7 @@ final class RowCache {
     func remove(at slot: Slot) {
         let entry = entries[Int(slot)]
         index.remove(entry.fingerprint, slot)
-        entry.bytes?.deallocate()
+        free(entry.bytes)
         byteCount -= entry.cost
         entries[Int(slot)] = Entry()
         freeSlots.append(slot)

@@ -1,5 +1,6 @@
 #include <stddef.h>
 #include <stdint.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 
 // Has the processor start loading memory that will be read soon. Swift has no way to say it. Any address is safe.
