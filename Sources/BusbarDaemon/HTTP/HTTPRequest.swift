@@ -36,9 +36,9 @@ struct HTTPRequest {
     }
 
     /// Every value of a header, without the white space that libmicrohttpd leaves after it. The name is in lower case.
-    func headers(_ name: String) -> [Bytes] {
-        values(of: .HEADER_KIND).filter { $0.name.utf8.count == name.utf8.count && $0.name.lowercased() == name }.map {
-            _, value in
+    func headers(_ name: StaticString) -> [Bytes] {
+        guard header(name) != nil else { return [] }
+        return values(of: .HEADER_KIND).filter { $0.name.lowercased() == name.description }.map { _, value in
             value.slice(0..<(value.lastIndex { !$0.isJSONSpace } ?? -1) + 1)
         }
     }

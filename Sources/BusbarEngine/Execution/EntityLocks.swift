@@ -22,13 +22,18 @@ struct EntityLocks<Owner: AnyObject> {
     }
 
     private struct Line {
-        /// The first is never released. Later ones that are stay until they are met, or outnumber the rest.
-        var claims = Queue<Claim>()
-        var liveCount = 0
+        /// It is never released. Most lines have no other.
+        var first: Claim
+        /// Those that are released stay until they are met, or outnumber the rest.
+        var others = Queue<Claim>()
+        var liveCount = 1
+
+        var claims: [Claim] { [first] + others }
 
         mutating func join(_ claim: Claim) {
-            if liveCount > 0 { claim.linesAhead += 1 }
-            claims.append(claim)
+            guard claim !== first else { return }
+            claim.linesAhead += 1
+            others.append(claim)
             liveCount += 1
         }
     }
@@ -45,9 +50,9 @@ struct EntityLocks<Owner: AnyObject> {
     var hasGranted: Bool { !granted.isEmpty }
 
     /// The owners that are first in some line.
-    var holders: some Sequence<Owner> { lines.values.lazy.compactMap { $0.claims.first?.owner } }
+    var holders: some Sequence<Owner> { lines.values.lazy.compactMap { $0.first.owner } }
 
-    func holder(of key: Bytes) -> Owner? { lines[key]?.claims.first?.owner }
+    func holder(of key: Bytes) -> Owner? { lines[key]?.first.owner }
 
     func owners(of key: Bytes) -> [Owner] { lines[key]?.claims.compactMap(\.owner) ?? [] }
 
@@ -62,7 +67,7 @@ struct EntityLocks<Owner: AnyObject> {
             serial += 1
             (claim.serial, keyless[serial]) = (serial, claim)
         }
-        for key in claim.keys { lines[key, default: Line()].join(claim) }
+        for key in claim.keys { lines[key, default: Line(first: claim)].join(claim) }
         return claim
     }
 
@@ -73,15 +78,15 @@ struct EntityLocks<Owner: AnyObject> {
         if claim.keys.isEmpty { keyless[claim.serial] = nil }
         for key in claim.keys {
             guard var line = lines.removeValue(forKey: key) else { preconditionFailure("A claim has lost its line.") }
-            let wasFirst = line.claims.first === claim
             line.liveCount -= 1
-            while line.claims.first.map({ $0.owner == nil }) == true { line.claims.popFirst() }
-            if line.claims.count > 2 * line.liveCount + 16 { line.claims.removeAll { $0.owner == nil } }
-            guard let next = line.claims.first else { continue }
+            guard line.liveCount > 0 else { continue }
+            if line.first === claim {
+                while line.first.owner == nil, let next = line.others.popFirst() { line.first = next }
+                line.first.linesAhead -= 1
+                if line.first.linesAhead == 0 { granted.append(line.first) }
+            }
+            if line.others.count > 2 * line.liveCount + 16 { line.others.removeAll { $0.owner == nil } }
             lines[key] = line
-            guard wasFirst else { continue }
-            next.linesAhead -= 1
-            if next.linesAhead == 0 { granted.append(next) }
         }
     }
 

@@ -69,7 +69,9 @@ final class Pipeline {
             runner: runner,
             recorder: recorder)
         repairs = WaitingRepairs(runtime: runtime, gate: gate)
-        active.whenYielding { [unowned self] in urgent += repairs.take(after: $0).reversed() }
+        active.whenYielding { [unowned self] in
+            if !repairs.isEmpty { urgent += repairs.take(after: $0).reversed() }
+        }
         ledger.rows.upcomingReads = { [unowned self] in upcomingReads() }
     }
 

@@ -91,16 +91,19 @@ final class UseCaseRunner {
         let description = TaskDescription(
             request: execution.request, state: entity.state, version: entity.version, sender: execution.sender,
             followUp: execution.attempt?.followUp, time: execution.batch == nil ? nil : execution.time)
-        let owner = WorkerTask.Owner(
-            clear: { [self] in clearHandOut(of: execution) },
-            didChangeHands: { [active] in active.didChangeHands(execution) })
         let arrival = execution.batch?.index ?? 0 > 0 ? runtime.deadlines.now : execution.firstRequest?.arrival ?? 0
-        let task = broker.offer(description, arrival: arrival, owner: owner)
+        let task = broker.offer(description, of: execution, arrival: arrival, owner: self)
         execution.offer(as: task)
         return task
     }
 
-    private func clearHandOut(of execution: Execution) -> WorkerTask.Permission {
+}
+
+extension UseCaseRunner: WorkerTask.Owner {
+    func didChangeHands(_ command: AnyObject) { active.didChangeHands(unsafeDowncast(command, to: Execution.self)) }
+
+    func clearHandOut(of command: AnyObject) -> WorkerTask.Permission {
+        let execution = unsafeDowncast(command, to: Execution.self)
         if execution.workerTask?.wasHandedOut == true {
             guard clearance.allowsAnotherWorker(for: execution) else { return .withheld }
         } else {

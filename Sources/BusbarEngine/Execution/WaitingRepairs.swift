@@ -29,9 +29,10 @@ final class WaitingRepairs {
         waiters[entityKey, default: []].append(Waiter(request: request, pending: pending, expiry: alarm))
     }
 
+    var isEmpty: Bool { waiters.isEmpty }
+
     /// Those that waited for the command's entity, oldest first.
     func take(after execution: Execution) -> [Inbox.Entry] {
-        guard !waiters.isEmpty else { return [] }
         if let (batch, _) = execution.batch { return batch.entityKeys.flatMap(take) }
         return take(Entity.key(plugin: execution.request.command.plugin, key: execution.request.key))
     }

@@ -45,8 +45,8 @@ final class Groups {
     private var active = Queue<Entry>()
     /// The numbers of the groups that have been forgotten, and have left rows.
     private var forgotten: [Int64] = []
-    /// The uptime at which `floor` was last worked out for all.
-    private var lastReview = Int64.min / 2
+    /// The uptime at which `floor` was last worked out for all, and how much had been written to the journal by then.
+    private var lastReview: (uptime: Int64, bytes: Int64) = (.min / 2, 0)
 
     /// How many entities may have changes out, failed or parked, in one group and in all. Each may have a few regardless.
     private static let lineLimits = (few: 1000, each: 100_000, all: 250_000)
@@ -160,8 +160,10 @@ final class Groups {
 
     /// Stores the places that have moved only past other topics, before the journal is pruned up to them.
     func storePlaces() {
-        guard runtime.phase == .serving, runtime.context.uptime - lastReview >= 900_000 else { return }
-        lastReview = runtime.context.uptime
+        let (uptime, bytes) = (runtime.context.uptime, ledger.journal.bytesEverSynced)
+        let isDue = uptime - lastReview.uptime >= 900_000 || bytes - lastReview.bytes >= ledger.retention.size / 4
+        guard runtime.phase == .serving, isDue else { return }
+        lastReview = (uptime, bytes)
         for entry in inOrder {
             review(entry)
             if entry.group.backlog.hasMoved { entry.group.backlog.store() }

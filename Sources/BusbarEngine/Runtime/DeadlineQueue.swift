@@ -44,8 +44,10 @@ final class DeadlineQueue {
 
     @discardableResult
     func after(_ delay: Duration, _ action: @escaping () -> Void) -> Alarm {
-        at(Int64(clamping: Int128(now) + Int128(delay.microseconds)), action)
+        at(moment(after: delay), action)
     }
+
+    func moment(after delay: Duration) -> Int64 { Int64(clamping: Int128(now) + Int128(delay.microseconds)) }
 
     @discardableResult
     func at(_ uptime: Int64, _ action: @escaping () -> Void) -> Alarm {

@@ -16,7 +16,9 @@ final class LeaseQueue<Item: AnyObject> {
         /// `nil` once it is removed.
         fileprivate var item: Item?
         fileprivate var state = State.setAside
-        fileprivate var tokens: [Bytes] = []
+        /// Most items have only one token.
+        fileprivate var token: Bytes?
+        fileprivate var earlierTokens: [Bytes] = []
 
         fileprivate var isOffered: Bool { if case .offered = state { true } else { false } }
 
@@ -24,7 +26,7 @@ final class LeaseQueue<Item: AnyObject> {
         var isLeased: Bool { if case .leased = state { true } else { false } }
 
         /// How often it has been leased.
-        var leases: Int { tokens.count }
+        var leases: Int { token == nil ? 0 : earlierTokens.count + 1 }
     }
 
     private let deadlines: DeadlineQueue
@@ -73,7 +75,7 @@ final class LeaseQueue<Item: AnyObject> {
     func lease(_ entry: Entry, for duration: Duration, whenOver: @escaping () -> Void = {}) -> Bytes {
         guard case .setAside = entry.state, entry.item != nil else { preconditionFailure("The item is not set aside.") }
         let token = makeToken()
-        entry.tokens.append(token)
+        if let earlier = exchange(&entry.token, with: token) { entry.earlierTokens.append(earlier) }
         byToken[token] = entry
         begin(leaseOf: entry, for: duration, whenOver: whenOver)
         return token
@@ -81,7 +83,7 @@ final class LeaseQueue<Item: AnyObject> {
 
     /// Starts a lease afresh, unless its token has been replaced. Returns whether it did.
     func extendLease(under token: Bytes, for duration: Duration, whenOver: @escaping () -> Void = {}) -> Bool {
-        guard let entry = byToken[token], entry.tokens.last == token else { return false }
+        guard let entry = byToken[token], entry.token == token else { return false }
         setAside(entry)
         begin(leaseOf: entry, for: duration, whenOver: whenOver)
         return true
@@ -89,8 +91,9 @@ final class LeaseQueue<Item: AnyObject> {
 
     /// Undoes a lease under which nothing was begun, unless its token has been replaced. Returns whether it did.
     func undoLease(under token: Bytes) -> Bool {
-        guard let entry = byToken[token], entry.tokens.last == token else { return false }
-        byToken[entry.tokens.removeLast()] = nil
+        guard let entry = byToken[token], entry.token == token else { return false }
+        byToken[token] = nil
+        entry.token = entry.earlierTokens.popLast()
         setAside(entry)
         offer(entry, hasWaited: true)
         return true
@@ -110,7 +113,7 @@ final class LeaseQueue<Item: AnyObject> {
         guard case .setAside = entry.state, entry.item != nil else { return }
         entry.state = .offered
         offeredCount += 1
-        if entry.tokens.isEmpty, !hasWaited { fresh.append(entry) } else { returned.append(entry) }
+        if entry.token == nil, !hasWaited { fresh.append(entry) } else { returned.append(entry) }
         didOffer()
     }
 
@@ -118,7 +121,8 @@ final class LeaseQueue<Item: AnyObject> {
         guard entry.item.take() != nil else { return }
         setAside(entry)
         count -= 1
-        for token in entry.tokens { byToken[token] = nil }
+        if let token = entry.token { byToken[token] = nil }
+        for token in entry.earlierTokens { byToken[token] = nil }
         // Entries that are removed stay in line until they are met, or outnumber the rest.
         guard fresh.count + returned.count > 2 * offeredCount + 64 else { return }
         fresh.removeAll { !$0.isOffered }

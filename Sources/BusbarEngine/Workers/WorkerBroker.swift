@@ -66,10 +66,12 @@ final class WorkerBroker {
         return pool.polls.contains(where: \.isWaiting) ? runtime.deadlines.now : max(arrival, pool.lastAsked ?? arrival)
     }
 
-    func offer(_ description: TaskDescription, arrival: Int64, owner: WorkerTask.Owner) -> WorkerTask {
+    func offer(_ description: TaskDescription, of command: AnyObject, arrival: Int64, owner: any WorkerTask.Owner)
+        -> WorkerTask
+    {
         let plugin = description.request.command.plugin
         return WorkerTask(
-            description, owner: owner, waitingSince: waitingSince(arrival: arrival, plugin: plugin),
+            description, of: command, owner: owner, waitingSince: waitingSince(arrival: arrival, plugin: plugin),
             queue: pool(of: plugin).tasks, deadlines: runtime.deadlines)
     }
 
@@ -134,7 +136,7 @@ final class WorkerBroker {
             poll.noteRejected(token, error)
             result = .failure(PluginFault("The worker's report was rejected: \(error.message)"))
         }
-        task.settle(result, reportedBy: poll, under: token.detached())
+        task.settle(result, reportedBy: poll, under: token)
     }
 
     /// Passes or extends. Returns `false` if the token is stale.
@@ -143,7 +145,7 @@ final class WorkerBroker {
     ) -> Bool {
         guard case .extend = report else { return task.takeBack(token) }
         guard let lease = runtime.context.catalog[pool.plugin]?.workers?.lease else { return false }
-        return task.extend(token, for: lease) { pool.roster.beginLease(of: poll.worker) }
+        return task.extend(token, for: lease) { pool.roster.leases(of: poll.worker)() }
     }
 
     /// Answers the polls that can be. The newest goes first, since an older one's worker is likelier to have left.
@@ -199,10 +201,11 @@ final class WorkerBroker {
         var given: [(task: WorkerTask, token: Bytes)] = []
         let result = poll.result(lease: lease, isSuperseded: isSuperseded) { list in
             guard !isSuperseded, let (worker, settings) = terms(of: poll, in: pool) else { return }
+            let beginLease = pool.roster.leases(of: poll.worker)
+            given.reserveCapacity(min(poll.limit, pool.tasks.offeredCount))
             while given.count < poll.limit, list.count < Limit.pageBytes, let task = pool.tasks.takeNext() {
-                let token = task.handOut(to: worker, under: settings, at: runtime.commandTime, in: &list) {
-                    pool.roster.beginLease(of: poll.worker)
-                }
+                let token = task.handOut(
+                    to: worker, under: settings, at: runtime.commandTime, in: &list, beginLease: beginLease)
                 if let token { given.append((task, token)) }
             }
         }

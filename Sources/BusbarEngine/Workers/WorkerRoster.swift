@@ -12,7 +12,7 @@ final class WorkerRoster {
         let release: Int64
     }
 
-    private struct Presence {
+    private final class Presence {
         /// Its requests that wait, and its leases that run.
         var holds = 0
         /// The uptime until which it is present without any.
@@ -49,7 +49,7 @@ final class WorkerRoster {
 
     /// Hears of a request. One that only reports does not make its release present.
     func beginRequest(of worker: Identity, wantsTasks: Bool, at now: Int64) {
-        if wantsTasks { releases[worker.release, default: Presence()].holds += 1 }
+        if wantsTasks { presence(of: worker).holds += 1 }
         guard !worker.name.isEmpty, let member = members[worker.name] ?? admit(worker.name, at: now) else { return }
         member.release = worker.release
         member.requests += 1
@@ -70,15 +70,25 @@ final class WorkerRoster {
         member.lastSeen = now
     }
 
-    /// Hears of a lease, and returns what to call when it is over.
-    func beginLease(of worker: Identity) -> () -> Void {
-        let member = members[worker.name]
-        member?.leases += 1
-        releases[worker.release, default: Presence()].holds += 1
-        return { [self, release = worker.release] in
+    /// What to call, in this turn, for each lease that the worker is given. It returns what to call when that is over.
+    func leases(of worker: Identity) -> () -> () -> Void {
+        let (member, presence) = (members[worker.name], presence(of: worker))
+        let end = {
             member?.leases -= 1
-            releases[release]?.holds -= 1
+            presence.holds -= 1
         }
+        return {
+            member?.leases += 1
+            presence.holds += 1
+            return end
+        }
+    }
+
+    private func presence(of worker: Identity) -> Presence {
+        if let known = releases[worker.release] { return known }
+        let presence = Presence()
+        releases[worker.release] = presence
+        return presence
     }
 
     /// The `members` of `bus.stats`.

@@ -61,17 +61,12 @@ final class WorkerTask {
         case withheld
     }
 
-    /// How the command's owner has a say in it.
-    struct Owner {
+    /// How the engine has a say in the tasks of its commands.
+    protocol Owner: AnyObject {
         /// Asked before each hand-out.
-        let clear: () -> Permission
+        func clearHandOut(of command: AnyObject) -> Permission
         /// Told when the task goes to a worker, and when it comes back without a report.
-        let didChangeHands: () -> Void
-    }
-
-    private enum Stage {
-        case open(Owner, waiter: ((Result<UseCaseOutcome, any Error>) -> Void)?)
-        case settled(Result<UseCaseOutcome, any Error>)
+        func didChangeHands(_ command: AnyObject)
     }
 
     let description: TaskDescription
@@ -82,23 +77,31 @@ final class WorkerTask {
     private let queue: LeaseQueue<WorkerTask>
     private let deadlines: DeadlineQueue
     private var entry: LeaseQueue<WorkerTask>.Entry!
-    private var stage: Stage
-    /// The time that was given with each token.
-    private var times: [(token: Bytes, time: Timestamp)] = []
+    /// Set while it is open.
+    private var parties: (owner: any Owner, command: AnyObject)?
+    private var waiter: ((Result<UseCaseOutcome, any Error>) -> Void)?
+    /// What has settled it before anyone was waiting.
+    private var earlyResult: Result<UseCaseOutcome, any Error>?
+    /// The time that was given with each token. Most tasks have only one.
+    private var latestTime: (token: Bytes, time: Timestamp)?
+    private var earlierTimes: [(token: Bytes, time: Timestamp)] = []
+    /// The uptime by which a worker must have reported. It needs an alarm only if the first lease does not end sooner.
+    private var reportDue: Int64 = .max
     private var reportDeadline: DeadlineQueue.Alarm?
     /// The request that has reported on it, and waits to hear what became of that.
     private var reporter: (poll: WorkerPoll, token: Bytes)?
 
     /// Puts the task on offer.
     init(
-        _ description: TaskDescription, owner: Owner, waitingSince: Int64, queue: LeaseQueue<WorkerTask>,
+        _ description: TaskDescription, of command: AnyObject, owner: any Owner, waitingSince: Int64,
+        queue: LeaseQueue<WorkerTask>,
         deadlines: DeadlineQueue
     ) {
         self.description = description
         self.waitingSince = waitingSince
         self.queue = queue
         self.deadlines = deadlines
-        stage = .open(owner, waiter: nil)
+        parties = (owner, command)
         entry = queue.add(self)
     }
 
@@ -118,10 +121,7 @@ final class WorkerTask {
 
     /// Has the report, or whatever else ends the wait, passed on.
     func whenSettled(_ waiter: @escaping (Result<UseCaseOutcome, any Error>) -> Void) {
-        switch stage {
-        case .open(let owner, _): stage = .open(owner, waiter: waiter)
-        case .settled(let result): waiter(result)
-        }
+        if let earlyResult { waiter(earlyResult) } else { self.waiter = waiter }
     }
 
     /// Offers it again, if it was withheld.
@@ -133,54 +133,68 @@ final class WorkerTask {
         to worker: Client, under settings: Settings.Workers, at time: Timestamp, in list: inout Buffer,
         beginLease: () -> () -> Void
     ) -> Bytes? {
-        guard case .open(let owner, _) = stage, case .granted(let expires) = owner.clear() else { return nil }
+        guard let (owner, command) = parties, case .granted(let expires) = owner.clearHandOut(of: command) else {
+            return nil
+        }
         let token = queue.lease(entry, for: settings.lease, whenOver: beginLease())
         let time = description.time ?? time
-        times.append((token, time))
+        if let earlier = exchange(&latestTime, with: (token, time)) { earlierTimes.append(earlier) }
         description.append(token: token, handOuts: entry.leases, time: time, expires: expires, for: worker, to: &list)
         if entry.leases == 1 {
-            reportDeadline = deadlines.after(settings.timeout) { [self] in settle(.failure(ReportTimeout())) }
+            reportDue = deadlines.moment(after: settings.timeout)
+            if settings.timeout <= settings.lease { awaitReport() }
         }
-        owner.didChangeHands()
+        owner.didChangeHands(command)
         return token
+    }
+
+    private func awaitReport() {
+        reportDeadline = reportDeadline ?? deadlines.at(reportDue) { [self] in settle(.failure(ReportTimeout())) }
     }
 
     /// Undoes a hand-out that its worker never got, or has passed. Returns `false` if the token has been replaced.
     @discardableResult
     func takeBack(_ token: Bytes) -> Bool {
-        guard case .open(let owner, _) = stage, queue.undoLease(under: token) else { return false }
-        times.removeLast()
+        guard let (owner, command) = parties, queue.undoLease(under: token) else { return false }
+        latestTime = earlierTimes.popLast()
         if !wasHandedOut { deadlines.cancel(reportDeadline.take()) }
-        owner.didChangeHands()
+        owner.didChangeHands(command)
         return true
     }
 
     /// Starts its lease afresh. Returns `false` if the token has been replaced.
     func extend(_ token: Bytes, for lease: Duration, beginLease: () -> () -> Void) -> Bool {
-        guard case .open(let owner, _) = stage, times.last?.token == token else { return false }
-        defer { owner.didChangeHands() }
+        guard let (owner, command) = parties, latestTime?.token == token else { return false }
+        awaitReport()
+        defer { owner.didChangeHands(command) }
         return queue.extendLease(under: token, for: lease, whenOver: beginLease())
     }
 
     func leaseDidLapse() {
-        if case .open(let owner, _) = stage { owner.didChangeHands() }
+        guard let (owner, command) = parties else { return }
+        guard deadlines.now < reportDue else { return settle(.failure(ReportTimeout())) }
+        awaitReport()
+        owner.didChangeHands(command)
     }
 
     /// Ends the wait with a worker's report.
     func settle(_ result: Result<UseCaseOutcome, any Error>, reportedBy poll: WorkerPoll, under token: Bytes) {
         poll.beginReport()
-        reporter = (poll, token)
-        reportedTime = times.last { $0.token == token }?.time
+        guard let given = latestTime?.token == token ? latestTime : earlierTimes.last(where: { $0.token == token })
+        else {
+            preconditionFailure("A task was reported on under a token that it never had.")
+        }
+        reporter = (poll, given.token)
+        reportedTime = given.time
         settle(result)
     }
 
     /// Ends the wait. Any later report is stale.
     func settle(_ result: Result<UseCaseOutcome, any Error>) {
-        guard case .open(_, let waiter) = stage else { return }
-        stage = .settled(result)
+        guard parties.take() != nil else { return }
         queue.remove(entry)
         deadlines.cancel(reportDeadline.take())
-        waiter?(result)
+        if let waiter = waiter.take() { waiter(result) } else { earlyResult = result }
     }
 
     /// Hears that the command is over, and tells the request that reported on it.

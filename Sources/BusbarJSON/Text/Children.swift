@@ -28,6 +28,14 @@ package struct Children: Sequence, IteratorProtocol {
         offset = text.endOfValue(at: start)
         return (name, start..<offset)
     }
+
+    /// Goes through the rest of an object for a member whose name, as written, stands for the same text.
+    mutating func mayYetHave(_ name: Bytes) -> Bool {
+        while let member = next() {
+            if text.slice(member.name).unescaped() == name.unescaped() { return true }
+        }
+        return false
+    }
 }
 
 /// These are named, since another module could step through `some Sequence` only by way of the runtime.

@@ -89,10 +89,16 @@ package struct RawJSON: Sendable {
             return zip(elements, other.elements).first { $0.text != $1.text }.map { $0.plainlyDiffers(from: $1) }
                 ?? false
         case .object:
-            guard let name = zip(members, other.members).first(where: { $0.value.text != $1.value.text })?.0.name,
-                let mine = lastMember(named: name), let theirs = other.lastMember(named: name)
-            else { return false }
-            return mine.plainlyDiffers(from: theirs)
+            var (mine, theirs) = (Children(text, of: .object), Children(other.text, of: .object))
+            while let one = mine.next(), let two = theirs.next() {
+                let (name, value) = (text.slice(one.name), RawJSON(trusted: text.slice(one.value)))
+                guard value.text != other.text.slice(two.value) else { continue }
+                guard name == other.text.slice(two.name), !mine.mayYetHave(name), !theirs.mayYetHave(name) else {
+                    return false
+                }
+                return value.plainlyDiffers(from: RawJSON(trusted: other.text.slice(two.value)))
+            }
+            return false
         }
     }
 

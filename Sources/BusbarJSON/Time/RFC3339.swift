@@ -62,22 +62,28 @@ extension Buffer {
         let days = microseconds.floored(by: 86_400_000_000)
         let (seconds, fraction) = (microseconds - days * 86_400_000_000).quotientAndRemainder(dividingBy: 1_000_000)
         let civil = CivilDate(daysSince1970: days)
-        append(civil.year, width: 4, then: "-")
-        append(civil.month, width: 2, then: "-")
-        append(civil.day, width: 2, then: "T")
-        append(seconds / 3600, width: 2, then: ":")
-        append(seconds / 60 % 60, width: 2, then: ":")
-        append(seconds % 60, width: 2, then: ".")
-        if fraction % 1000 == 0 {
-            append(fraction / 1000, width: 3, then: "Z")
-        } else {
-            append(fraction, width: 6, then: "Z")
+        append(atMost: 27) { text in
+            /// Writes two digits, and a byte after them that the next call may overwrite.
+            func write(_ pair: Int64, at offset: Int, then separator: Unicode.Scalar = "Z") {
+                let (tens, ones) = UInt8(truncatingIfNeeded: pair).quotientAndRemainder(dividingBy: 10)
+                text[offset] = UInt8(ascii: "0") &+ tens
+                text[offset + 1] = UInt8(ascii: "0") &+ ones
+                text[offset + 2] = UInt8(ascii: separator)
+            }
+            write(civil.year / 100, at: 0)
+            write(civil.year % 100, at: 2, then: "-")
+            write(civil.month, at: 5, then: "-")
+            write(civil.day, at: 8, then: "T")
+            write(seconds / 3600, at: 11, then: ":")
+            write(seconds / 60 % 60, at: 14, then: ":")
+            write(seconds % 60, at: 17, then: ".")
+            write(fraction / 10_000, at: 20)
+            write(fraction / 100 % 100, at: 22)
+            write(fraction % 100, at: 24)
+            guard fraction % 1000 == 0 else { return 27 }
+            text[23] = UInt8(ascii: "Z")
+            return 24
         }
-    }
-
-    private mutating func append(_ field: Int64, width: Int, then separator: Unicode.Scalar) {
-        append(decimal: UInt64(field), width: width)
-        append(UInt8(ascii: separator))
     }
 }
 

@@ -48,6 +48,7 @@ package final class Journal {
     /// The bytes that the next commit will carry.
     package var unsealedBytes: Int { Int(end.offset - sealed.offset) + openRecords.count }
     package var hasUnsealedRecords: Bool { end.position > sealed.position }
+    package var bytesEverSynced: Int64 { synced.offset }
     /// The bytes retained.
     package var size: Int64 { max(synced.offset - pruned.offset - summary.usage.freed, 0) }
 

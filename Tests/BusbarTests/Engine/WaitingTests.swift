@@ -78,7 +78,7 @@ struct WaitingTests {
         #expect(roster.isSuperseded(old, at: 100) && !roster.isSuperseded(new, at: 100))
         roster.endRequest(of: new, wantsTasks: true, at: 100, lease: .microseconds(10))
         #expect(roster.highest(at: 109)?.leaves == 110)
-        let endLease = roster.beginLease(of: new)
+        let endLease = roster.leases(of: new)()
         #expect(roster.isSuperseded(old, at: 200) && roster.json(at: 200).array?.map { $0["out"] } == [1])
         endLease()
         #expect(!roster.isSuperseded(old, at: 200))
