@@ -123,8 +123,8 @@ public final class BusClient: Sendable {
         return (try state.decode(), result["version"]?.int ?? 0)
     }
 
-    /// An entity's whole `state`, with its `version`, `state_version` and any `view` that differs. It needs the right to
-    /// repair.
+    /// An entity's whole `state`, with its `version`, `state_version` and any `view` that differs. It needs the right
+    /// to repair.
     public func getRaw(_ plugin: String, key: String) async throws -> JSON {
         try await bus("get", ["plugin": .string(plugin), "key": .string(key), "raw": true])
     }

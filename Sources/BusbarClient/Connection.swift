@@ -16,7 +16,8 @@ final class Connection {
     private var hasProbed = false
     private var isSilent = false
 
-    /// Silence while requests are out prompts a ping after the first of these, and ends the connection after the second.
+    /// Silence while requests are out prompts a ping after the first of these, and ends the connection after the
+    /// second.
     private static let probeAfter: Int64 = 1_000_000
     private static let giveUpAfter: Int64 = 5_000_000
     private static let probeTag: Bytes = "ping"

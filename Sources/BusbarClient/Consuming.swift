@@ -29,7 +29,8 @@ extension BusClient {
         try await consume(group: group, topic: topic, fromHead: fromHead, limit: limit, lease: lease, handle: handle) {}
     }
 
-    /// `beforeReporting` may wait until what `handle` has done can no longer be lost. If it is cancelled, all is given back.
+    /// `beforeReporting` may wait until what `handle` has done can no longer be lost. If it is cancelled, all is given
+    /// back.
     package func consume(
         group: String, topic: String?, fromHead: Bool, limit: Int, lease: Duration,
         handle: (Change) async throws -> Void,

@@ -1,7 +1,8 @@
 /// One entity's unanswered calls, by their serial numbers, and which of them may be sent next.
 ///
-/// They go out without waiting for each other, each naming the one before it as its `after`. If one has to be sent again,
-/// so do all behind it: the line waits until none is out, and then starts over with one at a time, and more as those succeed.
+/// They go out without waiting for each other, each naming the one before it as its `after`. If one has to be sent
+/// again, so do all behind it: the line waits until none is out, and then starts over with one at a time, and more as
+/// those succeed.
 struct EntityLine {
     /// Those that are out, oldest first.
     private(set) var out: ArraySlice<Int> = []

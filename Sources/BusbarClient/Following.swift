@@ -1,8 +1,8 @@
 import BusbarKit
 import FoundationEssentials
 
-/// The feed from some place on, with nothing lost or repeated. It waits out any outage, and ends only if told to stop at
-/// the head.
+/// The feed from some place on, with nothing lost or repeated. It waits out any outage, and ends only if told to stop
+/// at the head.
 public struct Changes: AsyncSequence, Sendable {
     /// Where to begin.
     public struct Start: Sendable {
@@ -106,8 +106,8 @@ extension BusClient {
     /// The changes whose topic, `PLUGIN/KEY/`, starts with `topic`.
     ///
     /// If the place has been pruned, or the store rewound, the sequence throws `gone`. With `onGone` it calls that
-    /// instead, and goes on from the oldest change there is. If the client loses a right to some of the topic, it throws
-    /// `forbidden`.
+    /// instead, and goes on from the oldest change there is. If the client loses a right to some of the topic, it
+    /// throws `forbidden`.
     public func follow(
         _ topic: String = "", from start: Changes.Start = .head, onGone: (@Sendable (BusError) -> Void)? = nil
     ) -> Changes {

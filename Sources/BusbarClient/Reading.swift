@@ -64,7 +64,8 @@ extension BusClient {
         }
     }
 
-    /// An entity's view as it was at a time, or `nil` if it did not exist then. It throws `gone` if that is not retained.
+    /// An entity's view as it was at a time, or `nil` if it did not exist then. It throws `gone` if that is not
+    /// retained.
     public func get<View: Decodable>(_ plugin: String, key: String, at time: Date, as type: View.Type = JSON.self)
         async throws -> (state: View, version: Int)?
     {
@@ -73,7 +74,8 @@ extension BusClient {
         return (try state.decode(), result["version"]?.int ?? 0)
     }
 
-    /// An entity's changes, newest first. With `all`, its refusals and the commands that changed nothing are among them.
+    /// An entity's changes, newest first. With `all`, its refusals and the commands that changed nothing are among
+    /// them.
     public func history(_ plugin: String, key: String, all: Bool = false, since: Date? = nil, until: Date? = nil)
         -> Pages<JSON>
     {

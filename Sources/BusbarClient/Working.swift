@@ -123,8 +123,8 @@ private struct Worker: Sendable {
         }
     }
 
-    /// Passes a task that busy threads have kept from starting in time. If the report is lost, the lease ends and the task
-    /// is handed out again.
+    /// Passes a task that busy threads have kept from starting in time. If the report is lost, the lease ends and the
+    /// task is handed out again.
     func perform(_ task: JSON, unlessPast latestStart: Deadline) async {
         var report = latestStart.hasPassed ? ["pass": true] : await host.report(on: task)
         report["task"] = task["task"]

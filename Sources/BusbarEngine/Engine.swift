@@ -143,7 +143,8 @@ final class Engine {
 
     // MARK: Commits
 
-    /// Just after a reply the next command is near, and would have to wait for a commit of upkeep alone. So that goes with it.
+    /// Just after a reply the next command is near, and would have to wait for a commit of upkeep alone. So that goes
+    /// with it.
     private var upkeepWaits: Bool {
         phase == .serving && runtime.context.uptime - runtime.lastAnswered.uptime < 1000 && !gate.awaitsCommit
             && maintenance.ownsUnsealedRecords && !gate.isFull

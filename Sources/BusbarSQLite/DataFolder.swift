@@ -5,8 +5,8 @@ import Glibc
 
 /// A data folder that this process has to itself.
 ///
-/// The lock is on the folder itself, which nobody takes for a stale file and removes. It is on the file `lock` too, which
-/// is where release 0.1.0 looks.
+/// The lock is on the folder itself, which nobody takes for a stale file and removes. It is on the file `lock` too,
+/// which is where release 0.1.0 looks.
 package final class DataFolder {
     package let path: String
     private let locks: [File]

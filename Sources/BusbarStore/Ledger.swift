@@ -297,8 +297,8 @@ package final class Ledger {
         return outlook != .done
     }
 
-    /// Removes some of the stored rows in a range that nothing writes to any more, and whose last write is checkpointed.
-    /// Returns whether any may be left.
+    /// Removes some of the stored rows in a range that nothing writes to any more, and whose last write is
+    /// checkpointed. Returns whether any may be left.
     package func trim(_ range: Range<Bytes>) throws(StoreError) -> Bool {
         guard !hasUpkeep, !isPruningNext else { return true }
         let page = try store.rows(from: range.lowerBound, below: range.upperBound, limit: 1024, bytes: 1 << 20)

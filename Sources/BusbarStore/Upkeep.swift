@@ -1,7 +1,7 @@
 import BusbarJSON
 
-/// One step of pruning or scrubbing, which goes into the next commit. There is one at a time, so that each is planned on
-/// the blocks as the last has left them.
+/// One step of pruning or scrubbing, which goes into the next commit. There is one at a time, so that each is planned
+/// on the blocks as the last has left them.
 struct Upkeep {
     var commit = Commit()
     /// Set where the step takes the checkpoint along: the place that it reaches, and the rows to write for that.

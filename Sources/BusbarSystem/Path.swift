@@ -71,7 +71,8 @@ package enum Path {
         (try? FileManager.default.destinationOfSymbolicLink(atPath: path)) != nil
     }
 
-    /// When the file was made, if its file system says. A copy has a time of its own, and a file that is moved keeps it.
+    /// When the file was made, if its file system says. A copy has a time of its own, and a file that is moved keeps
+    /// it.
     package static func birth(of path: String) -> Timestamp? {
         let microseconds = busbar_birth_time(path)
         return microseconds == 0 ? nil : Timestamp(microseconds: microseconds)

@@ -1,8 +1,8 @@
 import BusbarJSON
 import Glibc
 
-/// One connection to a daemon's commands socket. Any trouble ends it: a socket that was refused never tries again, and one
-/// that reconnected by itself would not say which requests were lost, or to whom it sent the rest.
+/// One connection to a daemon's commands socket. Any trouble ends it: a socket that was refused never tries again, and
+/// one that reconnected by itself would not say which requests were lost, or to whom it sent the rest.
 package final class Dealer {
     package private(set) var isEstablished = false
     /// Why the connection is of no more use.

@@ -1,9 +1,11 @@
 import BusbarJSON
 
-/// Follows the bytes that a ZeroMQ peer sends, to know how much memory libzmq spends on a message that is not yet whole.
+/// Follows the bytes that a ZeroMQ peer sends, to know how much memory libzmq spends on a message that is not yet
+/// whole.
 ///
-/// After a greeting of 64 bytes, or 12 in the second protocol, a frame is a byte of flags, a length of one or eight bytes, and that many more. CURVE
-/// leaves the lengths in the clear but hides where a message ends, so there the receiver says what it has taken.
+/// After a greeting of 64 bytes, or 12 in the second protocol, a frame is a byte of flags, a length of one or eight
+/// bytes, and that many more. CURVE leaves the lengths in the clear but hides where a message ends, so there the
+/// receiver says what it has taken.
 package struct FrameCounter {
     private enum State {
         case greeting(bytesRead: Int)

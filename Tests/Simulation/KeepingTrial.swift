@@ -2,8 +2,8 @@ import BusbarEngine
 import BusbarKit
 import BusbarStore
 
-/// Writes, erases and discards while an index comes and goes. In each calm, queries and inspections must agree with what
-/// was answered, and no byte of what was erased may be left in the store.
+/// Writes, erases and discards while an index comes and goes. In each calm, queries and inspections must agree with
+/// what was answered, and no byte of what was erased may be left in the store.
 final class KeepingTrial {
     private struct Value {
         let number: Int

@@ -4,8 +4,8 @@ import BusbarStore
 
 /// Two or three buses in a row, each with a link to the one before, over lines that lose, delay and repeat.
 ///
-/// Each change must be copied once and in order, and each command and timer take effect once. In a run that also restores
-/// or prunes the home, changes may be lost, but the copies must still end up as the home is.
+/// Each change must be copied once and in order, and each command and timer take effect once. In a run that also
+/// restores or prunes the home, changes may be lost, but the copies must still end up as the home is.
 final class LinkTrial {
     private enum Loss: CaseIterable {
         case none, restores, pruning

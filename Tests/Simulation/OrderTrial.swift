@@ -2,7 +2,8 @@ import BusbarEngine
 import BusbarKit
 import BusbarStore
 
-/// A chain of commands, each `after` the one before, that are lost, repeated and shuffled on their way, through crashes.
+/// A chain of commands, each `after` the one before, that are lost, repeated and shuffled on their way, through
+/// crashes.
 ///
 /// Each must be stored once, and in the chain's order.
 final class OrderTrial {

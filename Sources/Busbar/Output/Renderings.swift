@@ -66,7 +66,8 @@ extension Output {
         return heading.joined(separator: "  ") + (refusal ?? "")
     }
 
-    /// A flow's steps and timers under their causes. `timersFlows` has the traces of some of the timers that have fired.
+    /// A flow's steps and timers under their causes. `timersFlows` has the traces of some of the timers that have
+    /// fired.
     func tree(_ trace: JSON, timersFlows: [String: JSON] = [:]) -> String {
         let steps = trace["steps"]?.array ?? []
         let ids = Set(steps.map { $0.cell("id") })

@@ -32,8 +32,8 @@ package struct CheckedConfiguration {
 
     package func host(named name: String) -> PluginHost? { registry.host(named: name) }
 
-    /// Reads the file again. Returns what it says, and the settings whose change takes a restart. `access` is what is in
-    /// force.
+    /// Reads the file again. Returns what it says, and the settings whose change takes a restart. `access` is what is
+    /// in force.
     func reread(under access: Access) throws(Exit) -> (configuration: Configuration, needsRestart: [String]) {
         let new = try Configuration(source)
         try check(new)

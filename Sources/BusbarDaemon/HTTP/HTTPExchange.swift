@@ -4,8 +4,8 @@ import BusbarProtocol
 import BusbarSystem
 import CBusbarHTTP
 
-/// One request and its response, on the HTTP thread. While it waits for the daemon its connection is suspended, and costs
-/// nothing but memory.
+/// One request and its response, on the HTTP thread. While it waits for the daemon its connection is suspended, and
+/// costs nothing but memory.
 final class HTTPExchange {
     let request: HTTPRequest
     let serial: Int

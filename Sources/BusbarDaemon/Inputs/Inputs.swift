@@ -35,8 +35,8 @@ final class Inputs {
     /// The `subscriptions` of `bus.stats`.
     var stats: JSON { .object(JSON.Object(subscriptions.map { ($0.name, $0.stats) })) }
 
-    /// Makes these the subscriptions. One whose connection stays the same keeps its socket and its counts. If this throws,
-    /// nothing has changed.
+    /// Makes these the subscriptions. One whose connection stays the same keeps its socket and its counts. If this
+    /// throws, nothing has changed.
     func apply(_ wanted: [Subscription], access: Access) throws {
         var spare = subscriptions
         var sources = [InputSource?](repeating: nil, count: wanted.count)

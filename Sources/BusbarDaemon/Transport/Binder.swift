@@ -41,8 +41,8 @@ struct Binder {
         )
     }
 
-    /// A socket without a domain is one that connects. `readerDoorbell` wakes the thread that reads it, if that is not the
-    /// daemon's.
+    /// A socket without a domain is one that connects. `readerDoorbell` wakes the thread that reads it, if that is not
+    /// the daemon's.
     func socket(_ kind: Socket.Kind, in domain: ZAPDomain?, ringing readerDoorbell: Doorbell? = nil) throws(ZeroMQError)
         -> GuardedSocket
     {

@@ -231,7 +231,8 @@ final class ActiveCommands {
         }
     }
 
-    /// When a client's command has waited too long for a first worker, or for its home. A follow-up waits for as long as it takes.
+    /// When a client's command has waited too long for a first worker, or for its home. A follow-up waits for as long
+    /// as it takes.
     private func workerDeadline(of execution: Execution) -> Int64? {
         if let forward = execution.waiting?.forward {
             return forward.isPatient ? nil : execution.firstRequest.map { $0.arrival + Forward.patience.microseconds }

@@ -142,7 +142,8 @@ final class Batch {
         }
     }
 
-    /// The entity as the commands so far have left it. Throws if the next expects another version than it had before them.
+    /// The entity as the commands so far have left it. Throws if the next expects another version than it had before
+    /// them.
     func nextEntity(from rows: Rows) throws -> Entity {
         let index = outcomes.count
         let entity = try kin[index].previous.map { outcomes[$0].entity } ?? rows.entity(at: entityKeys[index])

@@ -3,9 +3,9 @@ import BusbarKit
 import BusbarProtocol
 import BusbarStore
 
-/// Runs a batch's commands one after another on states that nobody else sees, and then appends all their records at once.
-/// Nothing comes between those, so they are in one commit. All have the time at which the batch began, so that the past
-/// shows no part of one either.
+/// Runs a batch's commands one after another on states that nobody else sees, and then appends all their records at
+/// once. Nothing comes between those, so they are in one commit. All have the time at which the batch began, so that
+/// the past shows no part of one either.
 struct BatchRunner {
     let runtime: EngineRuntime
     let followUps: FollowUps

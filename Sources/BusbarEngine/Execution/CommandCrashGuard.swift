@@ -4,8 +4,8 @@ import BusbarStore
 
 /// Refuses a client's command that keeps crashing the process, however often and under whatever id it is sent.
 ///
-/// Whatever is running at a crash gets a mark, and loses all its marks when it next finishes. Marked commands run one at
-/// a time, so that one which merely ran beside the culprit is cleared.
+/// Whatever is running at a crash gets a mark, and loses all its marks when it next finishes. Marked commands run one
+/// at a time, so that one which merely ran beside the culprit is cleared.
 final class CommandCrashGuard {
     private let runtime: EngineRuntime
     private let notes: (any CrashNotes)?

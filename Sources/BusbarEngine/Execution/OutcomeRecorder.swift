@@ -45,8 +45,8 @@ final class OutcomeRecorder {
         do { try record(refusal, of: execution) } catch { active.fail(execution, after: error) }
     }
 
-    /// Concludes a command that has succeeded on another bus. `seq` is that of the copy of the state in its reply. Routes
-    /// have followed that copy's notices already.
+    /// Concludes a command that has succeeded on another bus. `seq` is that of the copy of the state in its reply.
+    /// Routes have followed that copy's notices already.
     func conclude(_ execution: Execution, with home: HomeReply, copiedAt seq: Int64) throws {
         let view = home.state.isEmpty && home.version ?? 0 > 0 ? "null" : home.state
         var record = makeRecord(

@@ -192,7 +192,8 @@ final class FollowUpStore {
         var slice = Slice(for: ledger)
         var next: Bytes?
         // A damaged one is reported when it comes due.
-        try ledger.rows.scan(start..<Table.parked.range.upperBound, onDamage: { _ in }) { key, row throws(StoreError) in
+        let ignore = { (_: StoreError) in }
+        try ledger.rows.scan(start..<Table.parked.range.upperBound, onDamage: ignore) { key, row throws(StoreError) in
             index(
                 try FollowUp(key: key, value: row), isParked: key[0] == Table.parked.rawValue, mayBeThere: true,
                 in: &transaction)

@@ -184,8 +184,8 @@ final class FollowUps {
         scheduler.end(attempt, .gone)
     }
 
-    /// Ends an attempt that failed, and has the follow-up tried again, parked or given up. `hadItsChance` says that its use case
-    /// ran. Returns the position of the record that this took, if it took one.
+    /// Ends an attempt that failed, and has the follow-up tried again, parked or given up. `hadItsChance` says that its
+    /// use case ran. Returns the position of the record that this took, if it took one.
     func fail(_ attempt: Attempt, _ fault: Fault, hadItsChance: Bool, detail: String) -> Int64? {
         crashGuard.leave(attempt)
         let retry = runtime.context.settings.retry

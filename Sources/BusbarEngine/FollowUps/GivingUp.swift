@@ -35,7 +35,8 @@ struct GivingUp {
             flow: followUp.flow, result: error.raw.text)
         var sends = routed(followUp, with: planner) + (planner.reply(to: followUp, from: record).map { [$0] } ?? [])
         sends.removeAll { Entity.key(plugin: CommandName(trusted: $0.command).plugin, key: $0.key) == sparing }
-        // Past a flow's limit each step fails at once, so a route that answers giving up with another try would never end.
+        // Past a flow's limit each step fails at once, so a route that answers giving up with another try would never
+        // end.
         for index in sends.indices where followUp.step > Limit.flowSteps {
             sends[index].attempts = nil
             sends[index].expires = nil

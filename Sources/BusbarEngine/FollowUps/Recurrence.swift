@@ -2,7 +2,8 @@ import BusbarCron
 import BusbarJSON
 import BusbarStore
 
-/// When a repeating schedule fires after the firing that it has. All times are milliseconds on the schedule's own clock.
+/// When a repeating schedule fires after the firing that it has. All times are milliseconds on the schedule's own
+/// clock.
 struct Recurrence {
     private enum Rule {
         case interval(Int64)

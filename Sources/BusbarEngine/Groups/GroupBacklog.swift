@@ -149,7 +149,8 @@ final class GroupBacklog {
 
     // MARK: Handling
 
-    /// The line's oldest changes. There are never more than a run has, so that they are all in the first if it is spilt.
+    /// The line's oldest changes. There are never more than a run has, so that they are all in the first if it is
+    /// spilt.
     func first(_ count: Int, of line: GroupLine) throws(StoreError) -> [Int64] {
         guard line.row.runs > 0 else {
             let count = min(count, Self.runLength)

@@ -48,7 +48,8 @@ final class Groups {
     /// The uptime at which `floor` was last worked out for all, and how much had been written to the journal by then.
     private var lastReview: (uptime: Int64, bytes: Int64) = (.min / 2, 0)
 
-    /// How many entities may have changes out, failed or parked, in one group and in all. Each may have a few regardless.
+    /// How many entities may have changes out, failed or parked, in one group and in all. Each may have a few
+    /// regardless.
     private static let lineLimits = (few: 1000, each: 100_000, all: 250_000)
     private static let turnWork = 4096
 
@@ -339,7 +340,8 @@ final class Groups {
         return (found, false)
     }
 
-    /// Gives a parked change fresh attempts, or skips it. Returns the record's position, or `nil` if there is no such change.
+    /// Gives a parked change fresh attempts, or skips it. Returns the record's position, or `nil` if there is no such
+    /// change.
     func unpark(id text: Bytes, skipping: Bool) throws(StoreError) -> Int64? {
         guard let id = ParkedChange.ID(text), let entry = entries.values.first(where: { $0.number == id.group }),
             let line = entry.group.parked[id.seq]
@@ -356,8 +358,8 @@ final class Groups {
         return found
     }
 
-    /// Offers an entity's parked changes again, so that its erasure is not held up behind them. What members have said of
-    /// them is dropped.
+    /// Offers an entity's parked changes again, so that its erasure is not held up behind them. What members have said
+    /// of them is dropped.
     func unpark(entity: Bytes) throws(StoreError) {
         for entry in inOrder {
             guard let line = entry.group.parkedLine(of: entity) else { continue }

@@ -1,7 +1,8 @@
 import BusbarJSON
 import BusbarStore
 
-/// The store's indexes: it keeps their entries in step with the entities, and builds and drops them as the settings say.
+/// The store's indexes: it keeps their entries in step with the entities, and builds and drops them as the settings
+/// say.
 final class Indexes {
     private let runtime: EngineRuntime
     private let ledger: Ledger

@@ -2,8 +2,8 @@ import BusbarJSON
 import BusbarProtocol
 import BusbarStore
 
-/// What a query asks for. An entity's *rank* is its place in the answer, as bytes: the sort key of its value, if there is
-/// an order, and then its key.
+/// What a query asks for. An entity's *rank* is its place in the answer, as bytes: the sort key of its value, if there
+/// is an order, and then its key.
 struct Query {
     let plugin: Bytes
     let prefix: Bytes
@@ -36,8 +36,8 @@ struct Query {
     }
 }
 
-/// The rows that hold all of a query's answer, and perhaps more. Every entity that is found there is checked again, which
-/// is why an index cannot change an answer.
+/// The rows that hold all of a query's answer, and perhaps more. Every entity that is found there is checked again,
+/// which is why an index cannot change an answer.
 struct SearchPlan {
     let index: IndexDefinition?
     private(set) var range: Range<Bytes>

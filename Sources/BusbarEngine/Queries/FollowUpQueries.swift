@@ -3,7 +3,8 @@ import BusbarJSON
 import BusbarProtocol
 import BusbarStore
 
-/// `bus.timers`, `bus.pending` and `bus.parked`. Each returns its result, whose `next` is the id of the page's last entry.
+/// `bus.timers`, `bus.pending` and `bus.parked`. Each returns its result, whose `next` is the id of the page's last
+/// entry.
 struct FollowUpQueries {
     let runtime: EngineRuntime
     let followUps: FollowUps

@@ -2,7 +2,8 @@ import BusbarJSON
 import BusbarProtocol
 import BusbarStore
 
-/// A batch's reply is made of its steps' records, so it shows each reader what that one may see, and nothing that is erased.
+/// A batch's reply is made of its steps' records, so it shows each reader what that one may see, and nothing that is
+/// erased.
 extension Record {
     static var stepReplies: (start: Bytes, end: Bytes) { (#"{"replies":["#, "]}") }
 

@@ -8,10 +8,6 @@ import BusbarStore
 struct RecordReader {
     let ledger: Ledger
 
-    init(ledger: Ledger) {
-        self.ledger = ledger
-    }
-
     /// The error that the record's reply has, if it has one.
     @inline(__always)
     static func error(of record: borrowing Record) -> ErrorCode? { record.kind == .refusal ? .refused : nil }

@@ -90,8 +90,8 @@ final class ReplyGate {
         request.fail(fault, at: context.uptime)
     }
 
-    /// A leader that has been replaced would show a stale state, but cannot commit. So while in doubt, a reply waits for
-    /// a commit that begins after it was made.
+    /// A leader that has been replaced would show a stale state, but cannot commit. So while in doubt, a reply waits
+    /// for a commit that begins after it was made.
     private func confirmLead() {
         guard !journal.hasUnsealedRecords, !context.environment.isLeadCertain, runtime.phase == .serving else { return }
         runtime.ledger.write { _ in }

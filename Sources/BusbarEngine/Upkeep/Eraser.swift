@@ -2,7 +2,8 @@ import BusbarJSON
 import BusbarProtocol
 import BusbarStore
 
-/// Takes an entity out of all that the engine holds. The journal hides its past at once, and the scrubber overwrites it.
+/// Takes an entity out of all that the engine holds. The journal hides its past at once, and the scrubber overwrites
+/// it.
 struct Eraser {
     let runtime: EngineRuntime
     let followUps: FollowUps

@@ -77,7 +77,8 @@ package struct RawJSON: Sendable {
                 && JSON(self) == JSON(other)
     }
 
-    /// Whether the first place at which the texts part shows that the values do. Mostly it does, and that takes no tree.
+    /// Whether the first place at which the texts part shows that the values do. Mostly it does, and that takes no
+    /// tree.
     private func plainlyDiffers(from other: RawJSON) -> Bool {
         guard kind == other.kind else { return true }
         switch kind {

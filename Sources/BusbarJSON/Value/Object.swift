@@ -2,8 +2,8 @@ extension JSON {
     /// An object's members, in the order that they were added. Names compare byte for byte.
     public struct Object: Sendable {
         private var members: [(name: String, value: JSON)] = []
-        /// Once there are too many members to search one by one, a hash table of their places, with -1 where it is free.
-        /// A dictionary would need a copy of each name, since `String` does not compare bytes.
+        /// Once there are too many members to search one by one, a hash table of their places, with -1 where it is
+        /// free. A dictionary would need a copy of each name, since `String` does not compare bytes.
         private var places: [Int32] = []
         /// While this is set, it has all the members.
         private(set) var written: WrittenObject?

@@ -11,7 +11,8 @@ public protocol Addressable<Event, Notice>: Sendable {
 
 /// The Swift types of a plugin that workers serve or links copy, so that routes can lead to and from it.
 ///
-/// The configuration must declare it as `[workers.NAME]`, or as a `[[link]]`. A notice that `Notice` has no case for is not routed.
+/// The configuration must declare it as `[workers.NAME]`, or as a `[[link]]`. A notice that `Notice` has no case for is
+/// not routed.
 public struct WorkerPlugin<Event: Codable & Sendable, Notice: Codable & Sendable>: Addressable {
     public let pluginName: String
 
@@ -30,8 +31,8 @@ public struct Send<Event: Sendable>: Sendable {
     package let expires: Duration?
     package let meta: [String: String]
 
-    /// With `attempts` or `expires` it is never parked. It gives up instead, which `routeRefusals` hears of as a refusal
-    /// with the reason `gave_up`.
+    /// With `attempts` or `expires` it is never parked. It gives up instead, which `routeRefusals` hears of as a
+    /// refusal with the reason `gave_up`.
     ///
     /// - Parameters:
     ///   - delay: Makes it a timer, which starts a flow of its own.

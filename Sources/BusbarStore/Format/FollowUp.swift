@@ -42,7 +42,8 @@ package struct FollowUp {
     package var cron = Bytes()
     package var zone = Bytes()
     package var lastDue: Int64 = 0
-    /// The milliseconds on the steady clock at which it was first sent to another bus, while its outcome there is unknown.
+    /// The milliseconds on the steady clock at which it was first sent to another bus, while its outcome there is
+    /// unknown.
     package var departure: Int64 = 0
 
     package init(ticket: Ticket, id: Bytes, command: Bytes, key: Bytes, data: Bytes) {

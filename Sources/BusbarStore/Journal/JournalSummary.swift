@@ -113,7 +113,8 @@ package final class JournalSummary {
         return earlier.last?.end ?? Place()
     }
 
-    /// A place after which every record that has been sealed is from after that time of day. A few before it may be too.
+    /// A place after which every record that has been sealed is from after that time of day. A few before it may be
+    /// too.
     package func place(after milliseconds: Int64) -> Place {
         guard totals.open.times.earliest > milliseconds else { return totals.open.end }
         return stretches.last { $0.times.earliest <= milliseconds }?.end ?? Place()

@@ -108,7 +108,8 @@ struct Scrubber {
         mark.position = max(mark.position, journal.pruned.position)
         guard mark.position < journal.synced.position, clock.measured >= nextLooks[plugin] ?? 0 else { return .done }
         let cutoff = clock.measured - age.milliseconds
-        // Waiting until more is due lets the small blocks that are left be joined. A joined block is pruned as its last.
+        // Waiting until more is due lets the small blocks that are left be joined. A joined block is pruned as its
+        // last.
         let slack = min(age.milliseconds / 8, 600_000)
         let blocks = try blocks(after: mark.position)
         guard let oldest = blocks.first.map({ clock.plausible($0.end).milliseconds }) else { return .done }
