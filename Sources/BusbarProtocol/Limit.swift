@@ -30,6 +30,8 @@ package enum Limit {
     package static let unreadBytesPerConnection = 32 << 20
     package static let unreadBytes = 256 << 20
     package static let useCaseTime = Duration.seconds(30)
+    /// How long a retry may have been on its way. Its `age_ms` was true when it left.
+    package static let retryTransit = Duration.seconds(1)
     package static let flowWait = Duration.seconds(30)
 
     package static let links = 256

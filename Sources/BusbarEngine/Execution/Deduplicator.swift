@@ -157,7 +157,7 @@ final class Deduplicator {
 
     private func requireUnforgotten(_ request: borrowing Request, arrival: Int64) throws(Fault) {
         guard let age = request.ageMilliseconds else { return }
-        let waited = (runtime.context.uptime - arrival) / 1000
+        let waited = (runtime.context.uptime - arrival) / 1000 + Limit.retryTransit.milliseconds
         let plugin = request.command.isBusCommand ? nil : request.command.plugin
         guard ledger.hasForgottenIDs(within: min(age, .max - waited) + waited, of: plugin) else { return }
         throw Fault(

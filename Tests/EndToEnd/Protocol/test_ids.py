@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 
 import pytest
 import zmq
@@ -47,6 +48,15 @@ def test_a_retry_whose_id_may_be_forgotten_does_not_run_even_after_a_restart(new
     client = bus.up().connect()
     assert code(client.ask(**SALE, age_ms=60_000)) in ("id_expired", "ok")
     assert client.total("till") == 1
+
+
+def test_a_retry_that_was_held_up_on_its_way_does_not_run_again(new_bus):
+    client = new_bus(FEW_IDS).up().connect()
+    began = time.monotonic()
+    client.must(**SALE)
+    crowd_out(client, "sale")
+    age_on_leaving = max(0, round((time.monotonic() - began) * 1000) - 300)
+    assert code(client.ask(**SALE, age_ms=age_on_leaving)) == "id_expired"
 
 
 def test_a_retry_runs_if_nothing_as_young_is_forgotten(new_bus):
