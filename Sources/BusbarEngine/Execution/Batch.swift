@@ -14,6 +14,8 @@ final class Batch {
         let notices: Bytes
         let result: Bytes
         let changes: FollowUpChanges
+        /// Its entity's seq after it, once it has a record.
+        var seq: Int64 = 0
 
         fileprivate var entity: Entity {
             guard isChange else { return earlier }
@@ -156,6 +158,23 @@ final class Batch {
     func add(_ outcome: consuming Outcome, bytes size: Int) {
         outcomes.append(outcome)
         bytes += size
+    }
+
+    /// Fills in the record of a command, which has its seq, with bytes that it borrows from the batch. Call it for the
+    /// commands in their order.
+    func complete(_ record: inout Record, of index: Int) {
+        record.prev = kin[index].previous.map { outcomes[$0].seq } ?? outcomes[index].earlier.seq
+        outcomes[index].seq = record.isChange ? record.seq : record.prev
+        record.command = steps[index].command.text.unowned
+        record.key = steps[index].key.unowned
+        record.id = steps[index].id.unowned
+        record.data = steps[index].data.text.unowned
+        record.meta = steps[index].meta.unowned
+        record.schemaVersion = Int64(outcomes[index].state.schemaVersion)
+        record.view = outcomes[index].state.view.unowned
+        if record.isChange { record.hidden = outcomes[index].state.hidden.unowned }
+        record.notices = outcomes[index].notices.unowned
+        record.result = outcomes[index].result.unowned
     }
 
     /// A hash that batches of equal commands share. It is never 0.

@@ -84,14 +84,14 @@ struct BatchRunner {
         ledger.append(head, with: transaction)
 
         let reader = execution.firstRequest.flatMap { try? runtime.context.client(of: $0.caller) } ?? .nobody
-        // The seq of each command's entity after it.
-        var seqs = [Int64](repeating: 0, count: batch.count)
         let result = Buffer.build { result in
             result.append(Record.stepReplies.start)
             for index in 0..<batch.count {
-                let record = record(
-                    index, of: batch, under: head, at: position, prev: batch.kin[index].previous.map { seqs[$0] })
-                seqs[index] = record.isChange ? record.seq : record.prev
+                var record = Record(
+                    .success, time: head.time, seq: batch.outcomes[index].isChange ? ledger.begin().seq : 0,
+                    flowPosition: position, client: head.client)
+                (record.marks, record.extra) = (.batched, head.extra)
+                batch.complete(&record, of: index)
                 append(record, as: index, of: batch, at: position, timers: &timers)
                 record.appendStepReply(for: reader, isSender: true, to: &result)
             }
@@ -100,25 +100,6 @@ struct BatchRunner {
         head.result = result
         recorder.answer(execution, with: head, at: position, for: reader)
         withExtendedLifetime((batch, part)) {}
-    }
-
-    /// The record borrows its bytes from the batch and its head.
-    @inline(__always)
-    private func record(_ index: Int, of batch: Batch, under head: borrowing Record, at position: Int64, prev: Int64?)
-        -> Record
-    {
-        let (step, outcome) = (batch.steps[index], batch.outcomes[index])
-        var record = Record(
-            .success, time: head.time, seq: outcome.isChange ? ledger.begin().seq : 0,
-            prev: prev ?? outcome.earlier.seq,
-            flowPosition: position, schemaVersion: Int64(outcome.state.schemaVersion),
-            command: step.command.text.unowned,
-            key: step.key.unowned, id: step.id.unowned, client: head.client, data: step.data.text.unowned,
-            meta: step.meta.unowned,
-            view: outcome.state.view.unowned, hidden: outcome.isChange ? outcome.state.hidden.unowned : Bytes(),
-            notices: outcome.notices.unowned, result: outcome.result.unowned)
-        (record.marks, record.extra) = (.batched, head.extra)
-        return record
     }
 
     private func append(
