@@ -60,7 +60,7 @@ let package = Package(
         system("CBusbarMessagePack", debian: "libmpack-dev"),
         system("CBusbarCBOR", debian: "libcbor-dev"),
         system("CBusbarLinux", debian: "libc6-dev"),
-        .systemLibrary(name: "CBusbarMemory", path: "Sources/C/CBusbarMemory"),
+        .target(name: "CBusbarMemory", path: "Sources/C/CBusbarMemory"),
         .target(name: "CBusbarTOML", path: "Sources/C/CBusbarTOML", linkerSettings: [.linkedLibrary("tomlplusplus")]),
 
         .target(name: "CBusbarZones", path: "Sources/C/CBusbarZones", linkerSettings: [.linkedLibrary("cctz")]),

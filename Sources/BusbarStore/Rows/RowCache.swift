@@ -142,8 +142,7 @@ final class RowCache {
         var entry = entries[Int(slot)]
         let needed = key.count + (value?.count ?? 0)
         if needed > entry.capacity || needed + 64 < entry.capacity / 2 {
-            // The allocator's sizes are multiples of 16, so that much room is free of charge.
-            let capacity = (needed + 15) & ~15
+            let capacity = Self.allocatedSize(for: needed)
             free(entry.bytes)
             entry.bytes = malloc(capacity)
             byteCount += capacity - Int(entry.capacity)
@@ -153,6 +152,13 @@ final class RowCache {
         value?.withUnsafeBytes { (entry.bytes! + key.count).copyMemory(from: $0.baseAddress!, byteCount: $0.count) }
         entry.valueCount = Int32(value?.count ?? -1)
         entries[Int(slot)] = entry
+    }
+
+    /// The allocator's sizes are multiples of 16, and four to each doubling. A row may use all of its own, and the
+    /// budget counts all of it.
+    private static func allocatedSize(for bytes: Int) -> Int {
+        let step = max(16, 1 << (Int.bitWidth - (bytes - 1).leadingZeroBitCount - 3))
+        return (bytes + step - 1) & ~(step - 1)
     }
 
     func remove(at slot: Slot) {
