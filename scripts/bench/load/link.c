@@ -9,6 +9,7 @@
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 enum { READ_BYTES = 64 << 10, HANDSHAKE_SECONDS = 30 };
 
@@ -87,15 +88,26 @@ Link link_open(int port) {
     return link;
 }
 
-void link_read(Link *link) {
+bool link_read_unless_closed(Link *link) {
     char *room = buffer_reserve(&link->input, READ_BYTES);
     ssize_t size;
     do size = recv(link->socket, room, READ_BYTES, 0);
     while (size < 0 && errno == EINTR);
-    if (size == 0) fail("The server closed the connection.");
+    if (size == 0 || (size < 0 && errno == ECONNRESET)) return false;
     if (size < 0 && errno == EAGAIN) fail("The server was silent for %d s.", HANDSHAKE_SECONDS);
     if (size < 0) fail("Cannot read from the server: %m.");
     link->input.tail += (size_t)size;
+    return true;
+}
+
+void link_read(Link *link) {
+    if (!link_read_unless_closed(link)) fail("The server closed the connection.");
+}
+
+void link_close(Link *link) {
+    close(link->socket);
+    free(link->input.bytes);
+    free(link->output.bytes);
 }
 
 bool link_write(Link *link) {

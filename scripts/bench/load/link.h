@@ -36,6 +36,9 @@ void buffer_print(Buffer *buffer, const char *format, ...) __attribute__((format
 Link link_open(int port);
 // Reads once. It waits if nothing has arrived.
 void link_read(Link *link);
+// The same, but returns false if the server has closed the connection.
+bool link_read_unless_closed(Link *link);
+void link_close(Link *link);
 // Writes what the socket takes without waiting, and returns whether that was all.
 bool link_write(Link *link);
 // For handshakes: writes everything, then reads once.

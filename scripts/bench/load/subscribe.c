@@ -9,13 +9,6 @@
 // Once standard input has ended, a silence this long means that nothing more is on its way.
 enum { SILENCE_MS = 300, EVENTS_AT_ONCE = 64 };
 
-static uint64_t take_changes(Link *link) {
-    uint64_t changes = 0;
-    link_read(link);
-    for (Span frame; zmtp_take_frame(link, &frame);) changes += span_starts_with(frame, "{\"seq\":");
-    return changes;
-}
-
 // Keys have eight digits, so the first six name a block of a hundred. The blocks are dealt out in turn.
 static void subscribe_to_share(Link *link, const Options *options, uint64_t place) {
     for (uint64_t block = place; block * 100 < options->keys; block += (uint64_t)options->connections) {
@@ -26,18 +19,31 @@ static void subscribe_to_share(Link *link, const Options *options, uint64_t plac
     zmtp_subscribe(link, "bus/");
 }
 
+static void join(Link *link, const Options *options, uint64_t place, int watcher) {
+    *link = link_open(options->port);
+    zmtp_greet_as_subscriber(link);
+    if (options->keys > 1) subscribe_to_share(link, options, place);
+    else zmtp_subscribe(link, "");
+    // The first heartbeat shows that the subscription is in force.
+    link_exchange(link);
+    watcher_set(watcher, link->socket, EPOLLIN, link);
+}
+
+// One that is cut off for being behind connects again, as a ZeroMQ socket does.
+static uint64_t take_changes(Link *link, const Options *options, uint64_t place, int watcher) {
+    if (!link_read_unless_closed(link)) {
+        link_close(link);
+        join(link, options, place, watcher);
+    }
+    uint64_t changes = 0;
+    for (Span frame; zmtp_take_frame(link, &frame);) changes += span_starts_with(frame, "{\"seq\":");
+    return changes;
+}
+
 void subscribe(const Options *options) {
     int watcher = watcher_open();
     Link *links = allocate((size_t)options->connections, sizeof *links);
-    for (Link *link = links; link < links + options->connections; link++) {
-        *link = link_open(options->port);
-        zmtp_greet_as_subscriber(link);
-        if (options->keys > 1) subscribe_to_share(link, options, (uint64_t)(link - links));
-        else zmtp_subscribe(link, "");
-        // The first heartbeat shows that the subscription is in force.
-        link_exchange(link);
-        watcher_set(watcher, link->socket, EPOLLIN, link);
-    }
+    for (int place = 0; place < options->connections; place++) join(&links[place], options, (uint64_t)place, watcher);
     watcher_set(watcher, STDIN_FILENO, EPOLLIN | EPOLLONESHOT, NULL);
     puts("ready");
     fflush(stdout);
@@ -48,7 +54,8 @@ void subscribe(const Options *options) {
         count = epoll_wait(watcher, events, EVENTS_AT_ONCE, timeout_ms);
         if (count < 0 && errno != EINTR) fail("Cannot wait for changes: %m.");
         for (int index = 0; index < count; index++) {
-            if (events[index].data.ptr) changes += take_changes(events[index].data.ptr);
+            Link *link = events[index].data.ptr;
+            if (link) changes += take_changes(link, options, (uint64_t)(link - links), watcher);
             else timeout_ms = SILENCE_MS;
         }
     }
