@@ -14,6 +14,9 @@ final class GroupLine {
     fileprivate var run: [Int64] = []
     fileprivate var isCrowded = false
 
+    /// Whether it has changes in memory that no member could have now.
+    fileprivate var isHeldUp: Bool { !seqs.isEmpty && (!isReady || row.runs > 0) }
+
     /// Whether all its changes are handled, so that the backlog has let it go.
     var isDone: Bool { row.runs == 0 && seqs.isEmpty }
 
@@ -117,19 +120,26 @@ final class GroupBacklog {
         let line = { (line: inout GroupLine) in line }(&lines[entity, default: GroupLine(entity: entity)])
         if line.isDone { didAdd(line) }
         line.seqs.append(record.seq)
-        guard !line.isReady || line.row.runs > 0 else { return true }
+        guard line.isHeldUp else { return true }
         crowded.count += 1
         if !exchange(&line.isCrowded, with: true) { crowded.lines.append(line) }
         return false
     }
 
-    /// Whether so many changes wait in memory behind others that they should go to disk.
-    var isCrowded: Bool { crowded.count >= Self.crowdLimit }
+    /// Whether so many changes wait in memory behind others that they should go to disk. Most wait only for a delivery
+    /// to end, so each that is out allows a few more, and those that have moved on are counted out first.
+    func isCrowded(deliveries: Int) -> Bool {
+        let limit = Self.crowdLimit + 4 * deliveries
+        guard crowded.count >= limit else { return false }
+        for line in crowded.lines { line.isCrowded = line.isHeldUp }
+        crowded.lines.removeAll { !$0.isCrowded }
+        crowded.count = crowded.lines.reduce(0) { $0 + $1.seqs.count }
+        return crowded.count >= limit / 2
+    }
 
     func relieve(in transaction: inout Transaction, keepingDetails: (GroupLine) -> Bytes) {
         for line in exchange(&crowded, with: ([], 0)).lines {
             line.isCrowded = false
-            guard !line.seqs.isEmpty, !line.isReady || line.row.runs > 0 else { continue }
             spill(line, in: &transaction)
             transaction.put(keepingDetails(line), at: row.lineKey(line.entity))
         }
