@@ -62,16 +62,35 @@ def _setup_lines(result: Result) -> str:
 
 
 def _setups_in(text: str) -> dict[str, str]:
-    """Each scenario's lines, read back from what `_setups` wrote."""
+    """Each scenario's lines, read back from what `_setups` wrote. The date stays first."""
     groups = re.findall(r"^For (`.*`):\n\n((?:- .*\n)+)", text.partition("<!-- /setup -->")[0], re.MULTILINE)
-    return {name.strip("`"): lines.rstrip() for names, lines in groups for name in names.split(", ")}
+    shared = _shared_lines(groups[0][1]) if groups else {}
+    return {
+        name.strip("`"): "\n".join(({"- Date": ""} | shared | _by_topic(lines)).values())
+        for names, lines in groups
+        for name in names.split(", ")
+    }
+
+
+def _by_topic(lines: str) -> dict[str, str]:
+    return {line.partition(":")[0]: line for line in lines.splitlines()}
+
+
+def _shared_lines(first: str) -> dict[str, str]:
+    """The lines that a later group leaves out where it has the same. Some scenarios have no rounds."""
+    return {topic: line for topic, line in _by_topic(first).items() if topic not in ("- Date", "- Rounds")}
 
 
 def _setups(setups: dict[str, str]) -> str:
     scenarios: dict[str, list[str]] = {}
     for name, lines in setups.items():
         scenarios.setdefault(lines, []).append(f"`{name}`")
-    return "\n\n".join(f"For {', '.join(names)}:\n\n{lines}" for lines, names in scenarios.items())
+    first = next(iter(scenarios))
+    groups = []
+    for lines, names in scenarios.items():
+        own = [line for line in lines.splitlines() if lines == first or line not in _shared_lines(first).values()]
+        groups.append(f"For {', '.join(names)}:\n\n" + "\n".join(own))
+    return "\n\n".join(groups)
 
 
 def _tables(rows: Sequence[Row]) -> str:
