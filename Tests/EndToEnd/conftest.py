@@ -1,3 +1,4 @@
+import shutil
 import uuid
 
 import pytest
@@ -26,7 +27,7 @@ def pytest_xdist_make_scheduler(config, log):
 
 @pytest.fixture
 def new_bus(tmp_path_factory):
-    """Makes daemons that are not yet running, and disposes of them after the test."""
+    """Makes daemons that are not yet running, and disposes of them after the test. Their logs stay."""
     buses = []
 
     def make(settings="", **options):
@@ -36,6 +37,8 @@ def new_bus(tmp_path_factory):
     yield make
     for each in buses:
         each.dispose()
+        # Each store holds a reserve of disk, and a run makes thousands.
+        shutil.rmtree(each.data, ignore_errors=True)
 
 
 @pytest.fixture
