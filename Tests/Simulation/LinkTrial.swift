@@ -84,7 +84,8 @@ final class LinkTrial {
 
     private static func homeKey(_ key: String) -> String { String(key.split(separator: "/").last ?? "") }
 
-    /// Runs until all has been at rest for so long that every link must have heard of its home's latest.
+    /// Runs until all has been at rest for so long that every link must have heard of its home's latest. A line
+    /// that is cut without notice passes for connected until it has been silent for 3.5 s.
     private func calm() throws {
         var restingSince: Int64?
         for count in 0..<20_000 {
@@ -92,7 +93,7 @@ final class LinkTrial {
             guard count.isMultiple(of: 8) else { continue }
             let now = machines[0].environment.uptime
             restingSince = clients.allSatisfy({ $0.count == 0 }) && isCaughtUp ? restingSince ?? now : nil
-            if now - (restingSince ?? now) > 1_500_000 { return }
+            if now - (restingSince ?? now) > 4_000_000 { return }
         }
         throw Violation("the links did not come to rest: \(machines.map { $0.node.stats["links"] ?? .null })")
     }

@@ -12,6 +12,8 @@ struct LinkPlace: Equatable {
     var seq: Int64 = 0
     /// While a snapshot is due or under way, the home's key up to which it is done.
     var cursor: Bytes? = Bytes()
+    /// The home's head at the snapshot's last page. Until `seq` is there, the copy counts on changes yet to come.
+    var snapshotHead: Int64 = 0
     var snapshots: Int64 = 1
     var skipped: Int64 = 0
     /// The commands that the home calls secret.
@@ -33,7 +35,7 @@ struct LinkPlace: Equatable {
         (home, store, term, seq) = (try reader.field(), try reader.field(), try reader.field(), try reader.number())
         let (isInSnapshot, key) = (try reader.number() != 0, try reader.field())
         cursor = isInSnapshot ? key : nil
-        (snapshots, skipped) = (try reader.number(), try reader.number())
+        (snapshotHead, snapshots, skipped) = (try reader.number(), try reader.number(), try reader.number())
         while !reader.isAtEnd { secrets.append(try reader.field()) }
         if !hasSameScope { beginSnapshot() }
     }
@@ -44,14 +46,13 @@ struct LinkPlace: Equatable {
             row.append(number: seq)
             row.append(number: cursor == nil ? 0 : 1)
             row.append(field: cursor ?? Bytes())
-            row.append(number: snapshots)
-            row.append(number: skipped)
+            for number in [snapshotHead, snapshots, skipped] { row.append(number: number) }
             for name in secrets { row.append(field: name) }
         }
     }
 
     mutating func beginSnapshot() {
         if cursor == nil { snapshots += 1 }
-        (store, term, seq, cursor) = (Bytes(), Bytes(), 0, Bytes())
+        (store, term, seq, cursor, snapshotHead) = (Bytes(), Bytes(), 0, Bytes(), 0)
     }
 }

@@ -40,6 +40,8 @@ final class LinkReader {
     private var isAsking = false
     /// Counts the times that pages which were on their way have become useless.
     private var generation = 0
+    /// A later term of the home that is known to have all that the snapshot saw.
+    private var confirmedTerm = Bytes()
     private var pageBytes = leastPageBytes
     /// Set when a change has to wait, until the next tick.
     private var isHeldUp = false
@@ -72,6 +74,7 @@ final class LinkReader {
 
     func stop() {
         (pages, isAsking, pageBytes, acknowledged, unacknowledged) = (Queue(), false, Self.leastPageBytes, nil, nil)
+        confirmedTerm = Bytes()
         generation += 1
     }
 
@@ -129,7 +132,10 @@ final class LinkReader {
         head = try reply.seq("head")
         if place.store.isEmpty { (place.store, place.term, place.seq) = (store, term, head) }
         guard store == place.store else { return takeSnapshot(because: "has another history") }
-        if case .seq(let after, _) = start {
+        if case .seq(let after, let earlierTerm) = start {
+            guard after >= place.snapshotHead || term == earlierTerm || term == confirmedTerm else {
+                return confirmSnapshot(of: earlierTerm)
+            }
             let next = try reply.seq("next")
             var last = after
             guard reply.items.allSatisfy({ exchange(&last, with: $0.seq) < $0.seq }), last <= next else {
@@ -144,7 +150,26 @@ final class LinkReader {
             reply.items.allSatisfy({ exchange(&last, with: $0.key) < $0.key && $0.key.hasPrefix(settings.prefix) }),
             next.map({ $0 >= last && $0.hasPrefix(settings.prefix) }) ?? true
         else { throw .foreign }
+        place.snapshotHead = head
         pages.append(Page(items: reply.items[...], end: next.map(End.key) ?? .snapshot))
+    }
+
+    /// Asks whether the home still has the changes that were made while the snapshot was read. Were they undone, the
+    /// link's place would stay valid, and the copies of their entities wrong.
+    private func confirmSnapshot(of term: Bytes) {
+        isAsking = true
+        let query: JSON = ["topic": topic, "after": JSON(place.snapshotHead), "term": .string(term.string), "limit": 1]
+        connection.ask(.changes, query) { [unowned self, asked = generation] reply in
+            guard generation == asked else { return }
+            isAsking = false
+            if !reply.isOK, reply.fault.code == .gone {
+                takeSnapshot(because: "has undone changes that the snapshot saw")
+            } else {
+                try reply.requireSuccess()
+                confirmedTerm = try reply.text("term")
+            }
+            askForPage()
+        }
     }
 
     /// Pages grow while the line carries them quickly, so that a slow one is not taken for dead.

@@ -1,8 +1,12 @@
 """Links through kills, pruning, restores, a stranger at the home's endpoint, and failovers on PostgreSQL."""
 
+import json
 import random
+import shutil
 
-from harness import ONE, assert_succeeded, code, wait_until
+import pytest
+import zmq
+from harness import ONE, assert_succeeded, code, unused_endpoint, wait_until
 from link_kit import (
     Centre,
     assert_copied,
@@ -166,6 +170,36 @@ def test_a_restored_home_keeps_its_name_and_is_copied_anew(here, home, there):
     wait_for_states(here, {key: {"value": 1} for key in ("kept", "new", "newer", "newest")})
     version = here.read("get", plugin="gate", key="north/kept")["version"]
     assert here.insist("gate.add", "north/kept", ONE, expect=version)["state"] == {"value": 2}
+
+
+@pytest.mark.parametrize("is_rolled_back", [True, False])
+def test_a_change_made_during_a_snapshot_is_copied_only_if_the_home_keeps_it(new_bus, home, there, is_rolled_back):
+    there.pour(("counter.add", f"{number:04}", ONE) for number in range(1000))
+    with home.frozen():
+        shutil.copytree(home.data, home.folder / "image")
+    endpoint = unused_endpoint()
+    relay = home.open_socket(zmq.ROUTER)
+    relay.bind(endpoint)
+    here = Centre(new_bus(link(endpoint))).client
+    asked = []
+
+    def relay_one():
+        *envelope, text = relay.recv_multipart()
+        asked.append(json.loads(text)["command"])
+        if asked[-1] == "bus.list" and asked.count("bus.list") == 2:
+            there.count("0999")
+        if asked[-1] == "bus.changes" and asked.count("bus.changes") == 1:
+            home.crash()
+            if is_rolled_back:
+                shutil.copytree(home.folder / "image", home.data, dirs_exist_ok=True)
+            home.up()
+        line = home.connect().socket
+        line.send(text)
+        relay.send_multipart([*envelope, line.recv()])
+        return here.state("gate", "north/0999")
+
+    assert wait_until(relay_one) == {"value": 1 if is_rolled_back else 2}
+    assert status(here)["snapshots"] == (2 if is_rolled_back else 1)
 
 
 def test_a_restored_centre_catches_up_and_its_repeats_take_effect_once(centre, there):
