@@ -48,17 +48,21 @@ Json Connection::ask(const std::string& verb, Json arguments) {
     return start(bus_request(verb, std::move(arguments), timeout_), result_of).get();
 }
 
-std::optional<Json> Connection::ask_unless(Request request, const std::function<bool()>& gives_up) {
+Connection::Question Connection::pose(Request request) {
     const auto call = std::make_shared<Call>();
     call->request = std::move(request);
-    auto result = promise_for(*call, result_of);
+    Question question{call, promise_for(*call, result_of)};
     submit(call);
-    while (result.wait_for(give_up_check) != std::future_status::ready) {
+    return question;
+}
+
+std::optional<Json> Connection::await_unless(Question question, const std::function<bool()>& gives_up) {
+    while (question.result.wait_for(give_up_check) != std::future_status::ready) {
         if (!gives_up()) continue;
-        abandon(call);
+        abandon(question.call);
         return std::nullopt;
     }
-    return std::make_optional(result.get());
+    return std::make_optional(question.result.get());
 }
 
 void Connection::flush() {

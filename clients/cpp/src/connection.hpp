@@ -40,8 +40,18 @@ public:
 
     /// The result of a bus command.
     Json ask(const std::string& verb, Json arguments);
-    /// The same, or nothing if `gives_up` comes true first. That is checked every few milliseconds.
-    std::optional<Json> ask_unless(Request request, const std::function<bool()>& gives_up);
+
+    struct Question {
+        CallPointer call;
+        std::future<Json> result;
+    };
+    /// Sends a bus command, and does not wait.
+    Question pose(Request request);
+    /// Its result, or nothing if `gives_up` comes true first. That is checked every few milliseconds.
+    std::optional<Json> await_unless(Question question, const std::function<bool()>& gives_up);
+    std::optional<Json> ask_unless(Request request, const std::function<bool()>& gives_up) {
+        return await_unless(pose(std::move(request)), gives_up);
+    }
 
     void flush();
     void close() noexcept;

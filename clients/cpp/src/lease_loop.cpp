@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
 
 #include "encoding.hpp"
 
@@ -13,6 +14,8 @@ constexpr Duration poll_wait{1000};
 constexpr Seconds exchange_timeout = 5;
 // The items of one request should take about this long, so slow ones come one at a time.
 constexpr Seconds round_time = 0.05;
+// So many reports are worth a request of their own.
+constexpr std::size_t reports_sent_ahead = 128;
 
 }  // namespace
 
@@ -53,8 +56,9 @@ void LeaseLoop::ask() {
     arguments["limit"] = only_reports ? 0 : limit_;
     arguments["wait_ms"] = only_reports || !is_introduced_ ? 0 : poll_wait.count();
     const Seconds overdue_at = reports.empty() ? now() + 2 * seconds_of(poll_wait) : never;
-    auto result =
-        exchange(std::move(reports), std::move(arguments), [&] { return is_stopping_() && now() > overdue_at; });
+    auto exchange = send(std::move(reports), std::move(arguments));
+    await_those_sent_ahead();
+    auto result = await(std::move(exchange), [&] { return is_stopping_() && now() > overdue_at; });
     is_introduced_ = result.has_value();
     if (!result || only_reports) return;
     const Seconds lease = job_->accept(*result);
@@ -68,6 +72,7 @@ void LeaseLoop::work() {
     while (!is_stopping_()) {
         const auto item = hand_.begin(now());
         if (!item) break;
+        if (hand_.owed() >= reports_sent_ahead) sent_ahead_.push_back(send(hand_.take_reports(), {{"limit", 0}}));
         const auto done = job_->run(*item, may_go_on);
         hand_.finish(done.members);
         count += done.count;
@@ -79,9 +84,10 @@ void LeaseLoop::work() {
 }
 
 void LeaseLoop::report_the_rest() {
+    await_those_sent_ahead();
     hand_.pass_all();
     while (hand_.owed() > 0) {
-        if (exchange(hand_.take_reports(), {{"limit", 0}}, [] { return false; })) continue;
+        if (await(send(hand_.take_reports(), {{"limit", 0}}), [] { return false; })) continue;
         connection_->log(LogLevel::warning, "Stopping with " + std::to_string(hand_.owed()) + " " +
                                                 settings_.dialect.items + " unreported. They will be run again.");
         return;
@@ -103,15 +109,14 @@ void LeaseLoop::keep() {
         if (reports.empty()) continue;
         const bool only_extends = reports.front().kind == Report::Kind::extension;
         try {
-            exchange(std::move(reports), {{"limit", 0}}, [&] { return only_extends && is_dismissed(); });
+            await(send(std::move(reports), {{"limit", 0}}), [&] { return only_extends && is_dismissed(); });
         } catch (const Error&) {
             // A right is lost, or the client is closed. The next request for items meets that too, and throws it.
         }
     }
 }
 
-std::optional<Json> LeaseLoop::exchange(std::vector<Report> reports, Json arguments,
-                                        const std::function<bool()>& gives_up) {
+LeaseLoop::Exchange LeaseLoop::send(std::vector<Report> reports, Json arguments) {
     arguments.update(settings_.arguments);
     Request request;
     request.timeout = exchange_timeout;
@@ -123,10 +128,18 @@ std::optional<Json> LeaseLoop::exchange(std::vector<Report> reports, Json argume
     for (const auto& report : reports) body.append(report.text).append(",");
     if (!reports.empty()) body.pop_back();
     body.append("],").append(encode(arguments), 1).append("}");
+    return {std::move(reports), connection_->pose(std::move(request))};
+}
 
+void LeaseLoop::await_those_sent_ahead() {
+    for (auto& exchange : std::exchange(sent_ahead_, {})) await(std::move(exchange), [] { return false; });
+}
+
+std::optional<Json> LeaseLoop::await(Exchange exchange, const std::function<bool()>& gives_up) {
+    auto& reports = exchange.reports;
     std::optional<Json> result;
     try {
-        result = connection_->ask_unless(std::move(request), gives_up);
+        result = connection_->await_unless(std::move(exchange.question), gives_up);
     } catch (const Unavailable& error) {
         connection_->log(LogLevel::warning, "Still trying to " + settings_.purpose + ". " + error.message());
     } catch (const Error&) {

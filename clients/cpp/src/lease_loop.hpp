@@ -48,8 +48,9 @@ public:
     virtual Done run(const std::string& item, const std::function<bool()>& may_go_on) = 0;
 };
 
-/// The reports of quick items go with the request for the next. All that cannot wait for that request is sent by a
-/// second thread, the keeper: extensions, and the reports and passes that a slow item would hold up.
+/// The reports of quick items go with the request for the next, or ahead of it if they are many, so that the daemon
+/// records some while the others run. All that cannot wait for that request is sent by a second thread, the keeper:
+/// extensions, and the reports and passes that a slow item would hold up.
 class LeaseLoop {
 public:
     LeaseLoop(Connection& connection, Job& job, std::function<bool()> is_stopping);
@@ -57,12 +58,20 @@ public:
     void run();
 
 private:
+    /// A request that is under way, and the reports in it.
+    struct Exchange {
+        std::vector<Report> reports;
+        Connection::Question question;
+    };
+
     void ask();
     void work();
     void report_the_rest();
     void keep();
+    Exchange send(std::vector<Report> reports, Json arguments);
     /// The result of one request. Without one, the reports are kept for the next time.
-    std::optional<Json> exchange(std::vector<Report> reports, Json arguments, const std::function<bool()>& gives_up);
+    std::optional<Json> await(Exchange exchange, const std::function<bool()>& gives_up);
+    void await_those_sent_ahead();
     void note_ignored(const std::vector<Report>& reports, Json& result);
 
     Connection* connection_;
@@ -70,6 +79,7 @@ private:
     const Job::Settings settings_;
     const std::function<bool()> is_stopping_;
     Hand hand_;
+    std::vector<Exchange> sent_ahead_;
     int limit_;
     bool is_introduced_ = false;
 
