@@ -35,8 +35,11 @@ package final class Daemon {
     private let http: HTTPChannel?
     private var stage = Stage.serving
     private var announcedStatus: String?
-    /// Until then this thread does not stay up for input, since the HTTP thread has a better use for the core.
     private var httpIsBusyUntil = Deadline(after: .zero)
+
+    /// While it is, this thread neither stays up for input, since the HTTP thread has a better use for the core, nor
+    /// waits for a sync, since more commands are on their way.
+    private var isHTTPBusy: Bool { http != nil && !httpIsBusyUntil.hasPassed }
 
     /// Takes the data folder, opens the store and binds the sockets.
     package init(_ checked: CheckedConfiguration) throws {
@@ -114,8 +117,7 @@ package final class Daemon {
             if case .finishingInputs = stage { idle = .milliseconds(5) }
             if sockets.inputs.resume() { idle = .zero }
             let hasRung = sockets.wait(
-                min(node.rest() ?? idle, idle),
-                expectsInput: leadership.expectsInput && (http == nil || httpIsBusyUntil.hasPassed))
+                min(node.rest() ?? idle, idle), expectsInput: leadership.expectsInput && !isHTTPBusy)
             node.wakeUp()
             if try leadership.giveUpIfLapsed() { announceStatus() }
             if hasRung { try answerDoorbell() }
@@ -144,7 +146,8 @@ package final class Daemon {
         for _ in 0..<6 {
             let isMoreWaiting = sockets.readCommands()
             node.turn()
-            if let event = leadership.commit(isAlone: !isMoreWaiting && !node.hasWork) { try handle(event) }
+            let isAlone = !isMoreWaiting && !node.hasWork && !isHTTPBusy
+            if let event = leadership.commit(isAlone: isAlone) { try handle(event) }
             guard isMoreWaiting, !limit.hasPassed else { return }
             for event in storeEvents.takeAll() { try handle(event) }
         }

@@ -100,7 +100,7 @@ package final class DataFolder {
 
     private func connect() throws(StoreError) -> (reader: SQLiteReader, writer: SQLiteWriter) {
         let writer = try SQLiteWriter(path: databasePath, reserve: reserve)
-        return (try SQLiteReader(path: databasePath, isServing: true), writer)
+        return (try SQLiteReader.serving(databasePath), writer)
     }
 
     /// Throws if the folder has served a store before, which an empty one must not be taken for.

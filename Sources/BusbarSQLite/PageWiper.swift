@@ -26,7 +26,7 @@ final class PageWiper {
     private var usable = 0
     private var hasWritten = false
 
-    private static let pagesAtOnce = 512
+    private static let pagesAtOnce = 1024
     /// Past this, the number of an overflow page's successor can begin with the byte that marks a tree's page.
     private static let distinguishablePages = 2 << 24
 

@@ -1,11 +1,12 @@
 import BusbarJSON
 import BusbarStore
+import BusbarSystem
 import CBusbarSQLite
 
 /// Reads a store's file through a connection that cannot write, so that it can never race the writer's checkpoints.
 package final class SQLiteReader: StoreReader {
     let connection: Connection
-    private let begin: Statement
+    private let beginning: Statement
     private let end: Statement
     private let oneValue: Statement
     private let someRows: Statement
@@ -18,6 +19,19 @@ package final class SQLiteReader: StoreReader {
     private let lastEnd: Statement
     /// The end of the block that was last found by its seq. Most searches are for the next one.
     private var lastFound: (position: Int64, seq: Int64) = (0, 0)
+    private var fetchThread: FetchThread?
+
+    /// Waking the other thread takes as long as reading so many rows.
+    private static let leastFetch = 12
+
+    /// One that serves a daemon, and has a thread to fetch rows with.
+    static func serving(_ path: String) throws(StoreError) -> SQLiteReader {
+        let (reader, second) = (
+            try SQLiteReader(path: path, isServing: true), try SQLiteReader(path: path, isServing: true)
+        )
+        reader.fetchThread = try StoreError.translating { () throws(SystemError) in try FetchThread(second) }
+        return reader
+    }
 
     /// With `isServing`, a read also checks the rows on either side of where it looked. A row whose key is damaged
     /// stays where it was, and a search that it misleads ends beside it. So damage is never taken for absence.
@@ -26,7 +40,7 @@ package final class SQLiteReader: StoreReader {
         guard try Schema.check(connection) else { throw StoreError(.incompatible, "\(path) is not a Busbar store.") }
         let value = "coalesce(value, (SELECT value FROM large_rows WHERE large_rows.key = rows.key))"
         self.connection = connection
-        begin = try Statement("BEGIN", on: connection)
+        beginning = try Statement("BEGIN", on: connection)
         end = try Statement("COMMIT", on: connection)
         oneValue = try Statement("SELECT \(value) FROM rows WHERE key = ?", on: connection)
         someRows = try Statement(
@@ -129,6 +143,10 @@ package final class SQLiteReader: StoreReader {
         return block
     }
 
+    package func begin(_ fetch: RowFetch) {
+        if fetch.keys.count >= Self.leastFetch { fetchThread?.begin(fetch) }
+    }
+
     package func finishReading() {
         if connection.isInTransaction { try? end.run() }
     }
@@ -147,7 +165,7 @@ package final class SQLiteReader: StoreReader {
 
     /// One transaction serves a run of reads, since each one costs system calls and empties the page cache.
     private func beginReading() throws(StoreError) {
-        if !connection.isInTransaction { try begin.run() }
+        if !connection.isInTransaction { try beginning.run() }
     }
 
     private func read<Item>(

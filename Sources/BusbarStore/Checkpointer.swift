@@ -32,7 +32,7 @@ struct Checkpointer {
         // wait for it, it is short enough to be written while the next commands run.
         let recordBytes = commit.blocks.reduce(0) { $0 + $1.records.count }
         let least = recordBytes == 0 ? tuning.sweepBytes : min(tuning.sweepBytes / 8 + 1, max(2 * recordBytes, 4096))
-        let bytes = least + 2 * max(rows.dirtyBytes - dirtyBytesAtLastStep, 0)
+        let bytes = least + max(rows.dirtyBytes - dirtyBytesAtLastStep, 0)
         dirtyBytesAtLastStep = rows.dirtyBytes
         sweep?.next = rows.sweep(from: next ?? Bytes(), bytes: bytes, into: &commit)
         if sweep?.next == nil { commit.rows.append(goal.row) }

@@ -79,7 +79,7 @@ extension Rows {
                 if let deletion { write(Table.key(ofDeletion: deletion), value: key) }
             }
         }
-        for change in writes { write(change.key, value: change.value, isFirst: change.isFirst) }
+        for index in writes.indices { write(writes[index]) }
     }
 }
 

@@ -9,25 +9,10 @@ final class Deduplicator {
         case recorded(position: Int64, Record)
     }
 
-    private struct ScopedID: Hashable {
-        let client: Bytes
-        let id: Bytes
-
-        init(client: Bytes, id: Bytes) {
-            self.client = id.isDaemonID ? Bytes() : client
-            self.id = id
-        }
-
-        // swift-format-ignore: NoLeadingUnderscores
-        func _rawHashValue(seed: Int) -> Int { id._rawHashValue(seed: client._rawHashValue(seed: seed)) }
-    }
-
     private let runtime: EngineRuntime
     private let ledger: Ledger
     /// Clients' commands that have had to wait. One that finishes inline is in the journal before any repeat is seen.
-    private var running: [ScopedID: Execution] = [:]
-    /// How many of those there are in each bucket of fingerprints.
-    private var runningCounts = [Int32](repeating: 0, count: Deduplicator.buckets)
+    private var running = RunningCommands()
     private var formerNames: FormerNames
 
     init(runtime: EngineRuntime) throws(StoreError) {
@@ -49,30 +34,27 @@ final class Deduplicator {
     func formerNames(of client: Bytes) -> [Bytes] { formerNames.freeNames(of: client) }
 
     func remember(_ execution: Execution) {
-        guard execution.attempt == nil, case let id = execution.originalID, !id.isEmpty,
-            running.updateValue(execution, forKey: ScopedID(client: execution.client.name, id: id)) == nil
-        else { return }
-        runningCounts[Self.bucket(of: fingerprint(of: execution))] += 1
+        guard execution.attempt == nil, !execution.originalID.isEmpty else { return }
+        running.insert(execution, fingerprint: fingerprint(of: execution))
     }
 
-    func forget(_ execution: Execution) {
-        guard execution.attempt == nil,
-            running.removeValue(forKey: ScopedID(client: execution.client.name, id: execution.originalID)) != nil
-        else { return }
-        runningCounts[Self.bucket(of: fingerprint(of: execution))] -= 1
-    }
+    func forget(_ execution: Execution) { running.remove(execution) }
 
     private func fingerprint(of execution: Execution) -> UInt32 {
-        execution.idFingerprint ?? ledger.fingerprint(id: execution.originalID, client: execution.client.name)
+        let id = execution.originalID
+        if let known = execution.idFingerprint, !id.isDaemonID { return known }
+        return fingerprint(id: id, client: execution.client.name)
     }
 
-    private static var buckets: Int { 1 << 14 }
-    private static func bucket(of fingerprint: UInt32) -> Int { Int(fingerprint) % buckets }
+    /// An id that the daemon made is no client's own.
+    private func fingerprint(id: Bytes, client: Bytes) -> UInt32 {
+        ledger.fingerprint(id: id, client: id.isDaemonID ? Bytes() : client)
+    }
 
     /// Whether an id with this fingerprint is new. Most are, which this tells quickly.
     @inline(__always)
     func isSurelyNew(_ fingerprint: UInt32) -> Bool {
-        (running.isEmpty || runningCounts[Self.bucket(of: fingerprint)] == 0) && formerNames.isEmpty
+        !running.mayHave(fingerprint) && formerNames.isEmpty
             && !ledger.mayKnow(idFingerprint: fingerprint)
     }
 
@@ -86,7 +68,12 @@ final class Deduplicator {
     }
 
     private func find(id: Bytes, under name: Bytes, upTo lastPosition: Int64) throws(StoreError) -> Original? {
-        if lastPosition == .max, let execution = running[ScopedID(client: name, id: id)] { return .running(execution) }
+        if lastPosition == .max, !running.isEmpty {
+            let execution = running.first(fingerprint(id: id, client: name)) {
+                $0.originalID == id && (id.isDaemonID || $0.client.name == name)
+            }
+            if let execution { return .running(execution) }
+        }
         guard !id.isDaemonID, let (position, record) = try ledger.record(id: id, client: name), position <= lastPosition
         else { return nil }
         return .recorded(position: position, record)

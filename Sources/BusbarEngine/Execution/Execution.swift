@@ -25,6 +25,8 @@ final class Execution {
     final class Waiting {
         let claim: EntityLocks<Execution>.Claim
         var deadline: DeadlineQueue.Alarm?
+        /// Set while a repeat can find it by its id.
+        var idPlace: RunningCommands.Place?
         /// Its entity, if that was repaired while the command was on offer to workers.
         var repairedEntity: Entity?
         /// Set if its entity lives on another bus.

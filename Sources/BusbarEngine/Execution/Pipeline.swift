@@ -377,7 +377,7 @@ final class Pipeline {
         return true
     }
 
-    /// The rows that the next commands will read, for a distant store to fetch together.
+    /// The rows that the next commands will read, for the store to fetch together.
     private func upcomingReads() -> UpcomingReads {
         var reads = UpcomingReads()
         var entities = upcomingBatch?.entityKeys ?? []

@@ -38,11 +38,7 @@ struct ChangeTexts {
 
     /// The change's text, which is lent.
     subscript(seq: Int64) -> Bytes? {
-        var (low, high) = (0, found.count)
-        while low < high {
-            let middle = (low + high) / 2
-            if found[middle].seq < seq { low = middle + 1 } else { high = middle }
-        }
+        let low = partition(found.indices) { found[$0].seq < seq }
         guard low < found.count, found[low].seq == seq else { return nil }
         return text.unowned.slice((low == 0 ? 0 : found[low - 1].end)..<found[low].end)
     }

@@ -140,11 +140,7 @@ final class CopyWriter {
     /// The seq of the copy of an entity's change. Where that is long past it is an earlier one, which cannot pass for
     /// the entity's version.
     func localSeq(of homeSeq: Int64, entityKey: Bytes) throws(StoreError) -> Int64 {
-        var (low, high) = (0, recent.count)
-        while low < high {
-            let middle = (low + high) / 2
-            if recent[middle].home < homeSeq { low = middle + 1 } else { high = middle }
-        }
+        let low = partition(0..<recent.count) { recent[$0].home < homeSeq }
         if low < recent.count, recent[low].home == homeSeq { return recent[low].local }
         var seq = try ledger.rows.entity(at: entityKey).seq
         if try homeVersion(of: entityKey) == homeSeq { return seq }

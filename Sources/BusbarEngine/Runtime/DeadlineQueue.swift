@@ -1,30 +1,19 @@
 /// Actions to take at set moments of the uptime clock, in a heap that can drop one before its time.
 final class DeadlineQueue {
-    final class Alarm {
-        let moment: Int64
-        fileprivate var action: (() -> Void)?
-        fileprivate let slot: Int
-
-        fileprivate init(moment: Int64, slot: Int, action: @escaping () -> Void) {
-            self.moment = moment
-            self.slot = slot
-            self.action = action
-        }
-    }
-
-    /// It has no reference, so that moving it counts none.
-    private struct Entry {
+    /// What an action can be cancelled by. It means nothing once that is taken or cancelled.
+    struct Alarm {
         let moment: Int64
         /// Keeps alarms of one moment in the order that they were set.
-        let serial: Int
-        let slot: Int
+        fileprivate let serial: Int
+        fileprivate let slot: Int
 
-        func isEarlier(than other: Entry) -> Bool { (moment, serial) < (other.moment, other.serial) }
+        fileprivate func isEarlier(than other: Alarm) -> Bool { (moment, serial) < (other.moment, other.serial) }
     }
 
-    private var heap: [Entry] = []
-    /// By slot: each alarm that is set, and where in the heap it is.
-    private var alarms: [Alarm?] = []
+    /// It has no references, so that moving them counts none.
+    private var heap: [Alarm] = []
+    /// By slot: each action, and where in the heap its alarm is.
+    private var actions: [(() -> Void)?] = []
     private var indices: [Int] = []
     private var freeSlots: [Int] = []
     private var serial = 0
@@ -39,7 +28,7 @@ final class DeadlineQueue {
 
     /// The second earliest alarm is a child of the earliest, so three are enough to look at.
     func next(besides ignored: Alarm?) -> Int64? {
-        heap.prefix(3).filter { alarms[$0.slot] !== ignored }.map(\.moment).min()
+        heap.prefix(3).filter { $0.serial != ignored?.serial }.map(\.moment).min()
     }
 
     @discardableResult
@@ -52,20 +41,26 @@ final class DeadlineQueue {
     @discardableResult
     func at(_ uptime: Int64, _ action: @escaping () -> Void) -> Alarm {
         serial += 1
-        let alarm = Alarm(moment: max(uptime, now), slot: freeSlots.popLast() ?? newSlot(), action: action)
-        let entry = Entry(moment: alarm.moment, serial: serial, slot: alarm.slot)
-        alarms[alarm.slot] = alarm
-        heap.append(entry)
-        place(entry, from: heap.count - 1)
+        let alarm = Alarm(moment: max(uptime, now), serial: serial, slot: freeSlots.popLast() ?? newSlot())
+        actions[alarm.slot] = action
+        heap.append(alarm)
+        place(alarm, from: heap.count - 1)
         return alarm
     }
 
+    @inline(__always)
     func cancel(_ alarm: Alarm?) {
-        guard let alarm, alarm.action.take() != nil else { return }
-        alarms[alarm.slot] = nil
+        if let alarm { _ = remove(alarm) }
+    }
+
+    private func remove(_ alarm: Alarm) -> (() -> Void)? {
+        guard alarm.slot < indices.count, case let index = indices[alarm.slot], index < heap.count,
+            heap[index].serial == alarm.serial
+        else { return nil }
         freeSlots.append(alarm.slot)
         let last = heap.removeLast()
-        if last.slot != alarm.slot { place(last, from: indices[alarm.slot]) }
+        if last.slot != alarm.slot { place(last, from: index) }
+        return actions[alarm.slot].take()
     }
 
     /// Moves on to that uptime, and takes the actions that are due. One that they set for now waits for the next call.
@@ -73,27 +68,23 @@ final class DeadlineQueue {
         now = uptime
         let latest = serial
         while let first = heap.first, first.moment <= now, first.serial <= latest {
-            let action = alarms[first.slot]?.action
-            cancel(alarms[first.slot])
-            action?()
+            remove(first)?()
         }
     }
 
     func removeAll() {
-        for alarm in exchange(&alarms, with: []) { alarm?.action = nil }
-        heap = []
-        indices = []
-        freeSlots = []
+        (heap, indices, freeSlots) = ([], [], [])
+        _ = exchange(&actions, with: [])
     }
 
     private func newSlot() -> Int {
-        alarms.append(nil)
+        actions.append(nil)
         indices.append(0)
-        return alarms.count - 1
+        return actions.count - 1
     }
 
     /// Moves a gap in the heap up or down to where the entry belongs, and fills it.
-    private func place(_ entry: Entry, from start: Int) {
+    private func place(_ entry: Alarm, from start: Int) {
         var gap = start
         while gap > 0, case let parent = (gap - 1) / 2, entry.isEarlier(than: heap[parent]) {
             put(heap[parent], at: exchange(&gap, with: parent))
@@ -106,7 +97,7 @@ final class DeadlineQueue {
         put(entry, at: gap)
     }
 
-    private func put(_ entry: Entry, at index: Int) {
+    private func put(_ entry: Alarm, at index: Int) {
         heap[index] = entry
         indices[entry.slot] = index
     }

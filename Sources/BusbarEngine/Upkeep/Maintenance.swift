@@ -82,9 +82,10 @@ final class Maintenance {
         let before = ledger.journal.end.position
         var pause = runtime.pause { isMoreDue = step() }
         if ledger.journal.end.position > before { appended = before...ledger.journal.end.position }
-        // A step of a wipe costs the store's thread far more than this one.
+        // A step of a wipe costs the store's thread far more than this one. Where a commit has few commands,
+        // steps must be rare among commits for the commands that wait behind one to be rare.
         if runtime.isBusy, ledger.isWiping {
-            pause = max(pause, .milliseconds(runtime.lastAnswered.count < 16 ? 45 : 15))
+            pause = max(pause, .milliseconds(runtime.lastAnswered.count < 16 ? 120 : 30))
         }
         // A job that made no progress is waiting for a commit.
         if !ledger.hasUpkeep, ledger.hasWorkToSeal || isCommitting(), appended.upperBound <= before {

@@ -28,9 +28,7 @@ package enum Report {
     package init(_ json: RawJSON, at path: MemberPath, plugin: Bytes, check: (CommandName) throws(Fault) -> Void)
         throws(Fault)
     {
-        var scanner = Scanner(json.text, depthLimit: Limit.nesting)
-        // Each level takes two brackets, so a short report needs no look.
-        guard json.text.count <= 2 * Limit.nesting || (try? scanner.document()) != nil else {
+        guard Self.isShallow(json.text) else {
             throw Fault(.tooLarge, "\(path) nests deeper than the limit of \(Limit.nesting) levels.")
         }
         let report = try Arguments(json, at: path, known: Self.fields)
@@ -78,6 +76,38 @@ package enum Report {
             }
             self = .success(outcome)
         }
+    }
+
+    /// The token and state of a report that plainly has nothing else, as most do. Both are lent.
+    @inline(__always)
+    static func stateAlone(in json: RawJSON) -> (token: Bytes, state: RawJSON)? {
+        let text = json.text.unowned
+        var members = Children(text, of: .object)
+        guard let task = members.next(), text.slice(task.name) == "task",
+            text.kind(at: task.value.lowerBound) == .string,
+            let state = members.next(), text.slice(state.name) == "state",
+            text.kind(at: state.value.lowerBound) == .object, members.next() == nil,
+            text.count <= Limit.stateBytes, isShallow(text)
+        else { return nil }
+        // No token has an escape.
+        let token = text.slice(task.value.lowerBound + 1..<task.value.upperBound - 1)
+        return (token, RawJSON(trusted: text.slice(state.value)))
+    }
+
+    private static func isShallow(_ text: Bytes) -> Bool {
+        // Each level takes two brackets, so a short report needs no look.
+        guard text.count > 2 * Limit.nesting else { return true }
+        var scanner = Scanner(text, depthLimit: Limit.nesting)
+        return (try? scanner.document()) != nil
+    }
+
+    /// The outcome of such a report on a task whose entity has no view.
+    @inline(__always)
+    static func outcome(ofStateAlone state: RawJSON, on task: TaskDescription) -> UseCaseOutcome {
+        guard task.state?.schemaVersion != 1 || !state.isEquivalent(to: RawJSON(trusted: task.view)) else {
+            return UseCaseOutcome()
+        }
+        return UseCaseOutcome(state: EncodedState(view: state.compacted().text, hidden: Bytes(), schemaVersion: 1))
     }
 
     /// What the report makes of its task's use case, unless that goes on. Throws if it does not fit the task.

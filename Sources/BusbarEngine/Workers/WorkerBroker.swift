@@ -29,6 +29,7 @@ final class WorkerBroker {
     private let gate: ReplyGate
     private var pools: [Pool] = []
     private var handOuts: UInt64 = 0
+    private var scratch = Buffer()
     private var hasNews = false
     private var turnsWaited = 0
 
@@ -40,7 +41,12 @@ final class WorkerBroker {
     var hasPollsToServe: Bool { hasNews && !gate.isFull }
 
     private func pool(of plugin: Bytes) -> Pool {
-        if let known = pools.first(where: { $0.plugin == plugin }) { return known }
+        for index in pools.indices where pools[index].plugin.unowned == plugin { return pools[index] }
+        return addPool(of: plugin)
+    }
+
+    @inline(never)
+    private func addPool(of plugin: Bytes) -> Pool {
         let tasks = LeaseQueue<WorkerTask>(
             deadlines: runtime.deadlines, makeToken: { [unowned self] in makeToken() },
             didOffer: { [weak self] in self?.hasNews = true }, didLapse: { $0.leaseDidLapse() })
@@ -51,28 +57,29 @@ final class WorkerBroker {
 
     private func makeToken() -> Bytes {
         handOuts += 1
-        return Buffer.build { token in
-            token.append(runtime.ids.term)
-            token.append("-")
-            token.append(base36: handOuts)
-        }
+        scratch.removeAll()
+        scratch.append(runtime.ids.term.unowned)
+        scratch.append("-")
+        scratch.append(base36: handOuts)
+        return scratch.bytes()
     }
 
     // MARK: Commands
 
     /// The uptime from which a command's wait for a worker counts. Its time in line counts only while no worker asks.
-    func waitingSince(arrival: Int64, plugin: Bytes) -> Int64 {
-        let pool = pool(of: plugin)
-        return pool.polls.contains(where: \.isWaiting) ? runtime.deadlines.now : max(arrival, pool.lastAsked ?? arrival)
+    func waitingSince(arrival: Int64, plugin: Bytes) -> Int64 { waitingSince(arrival: arrival, in: pool(of: plugin)) }
+
+    private func waitingSince(arrival: Int64, in pool: Pool) -> Int64 {
+        pool.polls.contains(where: \.isWaiting) ? runtime.deadlines.now : max(arrival, pool.lastAsked ?? arrival)
     }
 
     func offer(_ description: TaskDescription, of command: AnyObject, arrival: Int64, owner: any WorkerTask.Owner)
         -> WorkerTask
     {
-        let plugin = description.request.command.plugin
+        let pool = pool(of: description.request.command.plugin.unowned)
         return WorkerTask(
-            description, of: command, owner: owner, waitingSince: waitingSince(arrival: arrival, plugin: plugin),
-            queue: pool(of: plugin).tasks, deadlines: runtime.deadlines)
+            description, of: command, owner: owner, waitingSince: waitingSince(arrival: arrival, in: pool),
+            queue: pool.tasks, deadlines: runtime.deadlines)
     }
 
     /// Ends the waits of the workers that a reload has left without a plugin or without the right.
@@ -102,7 +109,14 @@ final class WorkerBroker {
         var index = 0
         for entry in (reports ?? .null).elements {
             defer { index += 1 }
-            take(entry, at: MemberPath("data.done", index: index), from: poll, of: call.client, in: pool)
+            if let (token, state) = Report.stateAlone(in: entry), let task = pool.tasks.item(under: token),
+                !task.description.hasView
+            {
+                task.settle(
+                    .success(Report.outcome(ofStateAlone: state, on: task.description)), reportedBy: poll, under: token)
+            } else {
+                take(entry, at: MemberPath("data.done", index: index), from: poll, of: call.client, in: pool)
+            }
         }
         pool.polls.append(poll)
         noteSeen(poll, in: pool)

@@ -26,6 +26,8 @@ final class TaskDescription {
     }
 
     var hasView: Bool { state?.hidden.isEmpty == false }
+    /// The entity's view, on loan.
+    var view: Bytes { state?.view.unowned ?? Bytes() }
 
     /// `handOuts` counts this one too.
     func append(
@@ -34,13 +36,17 @@ final class TaskDescription {
         list.element()
         list.append("{")
         list.member("task", string: token)
-        list.member("id", string: request.id)
-        list.member("command", string: request.command.text)
-        list.member("key", string: request.key)
-        list.member("data", json: followUp.map { RecordReader.data(of: $0, for: worker) } ?? request.data.text)
-        list.member("state", json: state?.whole.text ?? "null")
+        list.member("id", string: request.id.unowned)
+        list.member("command", string: request.command.text.unowned)
+        list.member("key", string: request.key.unowned)
+        if let followUp {
+            list.member("data", json: RecordReader.data(of: followUp, for: worker))
+        } else {
+            list.member("data", json: request.data.text.unowned)
+        }
+        list.member("state", json: state == nil ? "null" : hasView ? state?.hidden.unowned ?? Bytes() : view)
         if hasView { list.member("has_view", json: "true") }
-        if let state, state.schemaVersion != 1 { list.member("state_version", integer: Int64(state.schemaVersion)) }
+        if let version = state?.schemaVersion, version != 1 { list.member("state_version", integer: Int64(version)) }
         list.member("version", integer: version)
         list.member("time", time: time)
         list.member("attempt", integer: (followUp?.attempts ?? 0) + Int64(handOuts))
@@ -178,7 +184,8 @@ final class WorkerTask {
     }
 
     /// Ends the wait with a worker's report.
-    func settle(_ result: Result<UseCaseOutcome, any Error>, reportedBy poll: WorkerPoll, under token: Bytes) {
+    func settle(_ result: borrowing Result<UseCaseOutcome, any Error>, reportedBy poll: WorkerPoll, under token: Bytes)
+    {
         poll.beginReport()
         guard let given = latestTime?.token == token ? latestTime : earlierTimes.last(where: { $0.token == token })
         else {
@@ -190,11 +197,11 @@ final class WorkerTask {
     }
 
     /// Ends the wait. Any later report is stale.
-    func settle(_ result: Result<UseCaseOutcome, any Error>) {
+    func settle(_ result: borrowing Result<UseCaseOutcome, any Error>) {
         guard parties.take() != nil else { return }
         queue.remove(entry)
         deadlines.cancel(reportDeadline.take())
-        if let waiter = waiter.take() { waiter(result) } else { earlyResult = result }
+        if let waiter = waiter.take() { waiter(result) } else { earlyResult = copy result }
     }
 
     /// Hears that the command is over, and tells the request that reported on it.

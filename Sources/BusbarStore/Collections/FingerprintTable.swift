@@ -1,16 +1,19 @@
 /// Maps 32-bit fingerprints to 32-bit numbers, in eight bytes each. Different things may share a fingerprint, so the
 /// caller confirms each match against whatever the number points at.
-struct FingerprintTable {
+package struct FingerprintTable {
     /// Fingerprint above number, or 0 for a free slot. Open addressing with linear probing.
     private var slots = [UInt64](repeating: 0, count: 1024)
     /// A fingerprint's top bits choose its slot, so that growing copies in order rather than at random.
     private var shift: UInt64 = 64 - 10
-    private(set) var count = 0
+    package private(set) var count = 0
 
-    var isCrowded: Bool { count >= slots.count / 4 * 3 }
+    package init() {}
+
+    package var isCrowded: Bool { count >= slots.count / 4 * 3 }
 
     @inline(__always)
-    func first<Found, Failure>(_ fingerprint: UInt32, confirm: (UInt32) throws(Failure) -> Found?) throws(Failure)
+    package func first<Found, Failure>(_ fingerprint: UInt32, confirm: (UInt32) throws(Failure) -> Found?)
+        throws(Failure)
         -> Found?
     {
         let wanted = Self.slot(fingerprint, 0)
@@ -28,11 +31,11 @@ struct FingerprintTable {
     }
 
     /// The table must not be crowded.
-    mutating func insert(_ fingerprint: UInt32, _ number: UInt32) {
+    package mutating func insert(_ fingerprint: UInt32, _ number: UInt32) {
         insert(slot: Self.slot(fingerprint, number))
     }
 
-    mutating func remove(_ fingerprint: UInt32, _ number: UInt32) {
+    package mutating func remove(_ fingerprint: UInt32, _ number: UInt32) {
         let target = Self.slot(fingerprint, number)
         var hole = home(of: target)
         while slots[hole] != target {
@@ -54,7 +57,7 @@ struct FingerprintTable {
     }
 
     /// Drops the entries that are not kept, and resizes to leave room for more.
-    mutating func rebuild(keeping isKept: (UInt32) -> Bool) {
+    package mutating func rebuild(keeping isKept: (UInt32) -> Bool) {
         let kept = slots.count { $0 != 0 && isKept(UInt32(truncatingIfNeeded: $0)) }
         var bits: UInt64 = 10
         while kept > (1 << bits) / 16 * 9 { bits += 1 }

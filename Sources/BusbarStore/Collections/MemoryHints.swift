@@ -6,12 +6,12 @@ func prefetchMemory<Element>(_ array: borrowing [Element], at index: Int) {
     array.withUnsafeBufferPointer { prefetchMemory($0.baseAddress?.advanced(by: index)) }
 }
 
-/// Has the processor start loading all of an array.
+/// Has the processor start loading what an append to an array of so many elements touches: its header, and its end.
 @inline(__always)
-func prefetchMemory<Element>(allOf array: borrowing [Element]) {
-    let cacheLine = 64
-    array.withUnsafeBytes { bytes in
-        for offset in stride(from: 0, to: bytes.count, by: cacheLine) { prefetchMemory(bytes.baseAddress! + offset) }
+func prefetchMemory<Element>(forAppendingTo array: borrowing [Element], at count: Int) {
+    array.withUnsafeBufferPointer {
+        prefetchMemory(UnsafeRawPointer($0.baseAddress)?.advanced(by: -24))
+        prefetchMemory($0.baseAddress?.advanced(by: count))
     }
 }
 

@@ -16,8 +16,6 @@ struct SortedList<Element> {
             return
         }
         let chunk = min(Self.partition(lasts, isBefore), chunks.count - 1)
-        // In a long list the chunk is seldom in the processor's caches, and a search would wait for it step by step.
-        if chunks.count > 256 { prefetchMemory(allOf: chunks[chunk]) }
         let offset = Self.partition(chunks[chunk], isBefore)
         chunks[chunk].insert(element, at: offset)
         if offset == chunks[chunk].count - 1 { lasts[chunk] = element }
@@ -33,38 +31,16 @@ struct SortedList<Element> {
     mutating func remove(after isBefore: (Element) -> Bool, if matches: (Element) -> Bool) -> Bool {
         let chunk = Self.partition(lasts, isBefore)
         guard chunk < chunks.count else { return false }
-        if chunks.count > 256 { prefetchMemory(allOf: chunks[chunk]) }
         let offset = Self.partition(chunks[chunk], isBefore)
         guard matches(chunks[chunk][offset]) else { return false }
         chunks[chunk].remove(at: offset)
-        didShrink(chunk..<chunk + 1)
+        if let last = chunks[chunk].last {
+            lasts[chunk] = last
+        } else {
+            chunks.remove(at: chunk)
+            lasts.remove(at: chunk)
+        }
         return true
-    }
-
-    /// Removes every element that `matches`, in one pass. All `count` of them must lie at or after that place.
-    mutating func removeAll(_ count: Int, after isBefore: (Element) -> Bool, where matches: (Element) -> Bool) {
-        let first = Self.partition(lasts, isBefore)
-        var (end, left) = (first, count)
-        while left > 0 {
-            let before = chunks[end].count
-            chunks[end].removeAll(where: matches)
-            (end, left) = (end + 1, left - (before - chunks[end].count))
-        }
-        didShrink(first..<end)
-    }
-
-    /// Drops those of the chunks that are empty now, and notes how the others end.
-    private mutating func didShrink(_ range: Range<Int>) {
-        var kept = range.lowerBound
-        for chunk in range {
-            guard let last = chunks[chunk].last else { continue }
-            chunks.swapAt(kept, chunk)
-            lasts[kept] = last
-            kept += 1
-        }
-        guard kept < range.upperBound else { return }
-        chunks.removeSubrange(kept..<range.upperBound)
-        lasts.removeSubrange(kept..<range.upperBound)
     }
 
     /// The elements from that place on or, going `backward`, those before it.
@@ -93,13 +69,7 @@ struct SortedList<Element> {
         }
     }
 
-    @inline(__always)
     private static func partition(_ elements: [Element], _ isBefore: (Element) -> Bool) -> Int {
-        var (low, high) = (0, elements.count)
-        while low < high {
-            let middle = (low &+ high) >> 1
-            if isBefore(elements[middle]) { low = middle &+ 1 } else { high = middle }
-        }
-        return low
+        BusbarStore.partition(elements.indices) { isBefore(elements[$0]) }
     }
 }

@@ -48,12 +48,18 @@ extension Bytes {
     }
 }
 
-/// A stored row ends in four bytes of checksum over its key and value.
+extension Buffer {
+    /// Appends a row's value as it is stored: with four bytes of checksum over its key and value at the end.
+    mutating func append(checksumming value: Bytes, at key: Bytes) {
+        append(value)
+        append(bigEndian: value.checksum(seed: key.checksum()), width: 4)
+    }
+}
+
 extension Row {
     init(checksumming value: Bytes, at key: Bytes) {
         var sealed = Buffer(capacity: value.count + 4)
-        sealed.append(value)
-        sealed.append(bigEndian: value.checksum(seed: key.checksum()), width: 4)
+        sealed.append(checksumming: value, at: key)
         self.init(key: key, value: sealed.bytes())
     }
 

@@ -191,12 +191,7 @@ package final class Journal {
     private static func first(in blocks: some RandomAccessCollection<Block>, where isReached: (Place) -> Bool) -> Block
     {
         func block(_ offset: Int) -> Block { blocks[blocks.index(blocks.startIndex, offsetBy: offset)] }
-        var (low, high) = (0, blocks.count - 1)
-        while low < high {
-            let middle = (low + high) / 2
-            if isReached(block(middle).end) { high = middle } else { low = middle + 1 }
-        }
-        return block(low)
+        return block(partition(0..<blocks.count - 1) { !isReached(block($0).end) })
     }
 
     /// Checks and keeps blocks that have been read, and returns the first.

@@ -52,6 +52,8 @@ package final class MemoryStore: StoreReader, StoreWriter {
         journal.elements { $0.seq < seq }.first { _ in true }
     }
 
+    package func begin(_ fetch: RowFetch) { fetch.run(on: self) }
+
     package func finishReading() {}
 
     package func commit(_ commit: Commit) {

@@ -32,12 +32,17 @@ package protocol StoreReader: AnyObject {
     /// its end fill `bytes`.
     func rows(in ranges: [Range<Bytes>], limit: Int, bytes: Int) throws(StoreError) -> [[Row]?]
 
+    /// Has another thread run the fetch, on the store as it is from now on, if that is worth it.
+    func begin(_ fetch: RowFetch)
+
     /// Ends a run of reads. Until then they may all see the store as it was at the first.
     func finishReading()
 }
 
 extension StoreReader {
     package var isDistant: Bool { false }
+
+    package func begin(_ fetch: RowFetch) {}
 
     package func read(_ range: Range<Bytes>, descending: Bool, limit: Int, bytes: Int, into page: inout RowPage)
         throws(StoreError)

@@ -2,53 +2,198 @@ import BusbarJSON
 
 /// The cache's rows that the store lacks, in order of their keys: for scans to merge, and for a checkpoint to write in
 /// the order that a database likes.
-struct DirtySet {
-    /// A slot, with enough of its key to settle most comparisons without a visit to the cache.
-    private struct Member {
+///
+/// Finding a row's exact place among a million would miss the processor's caches at every step. So a change is only
+/// appended to the bucket for its range of keys, which is sorted when it is read or has gathered many.
+final class DirtySet {
+    /// Enough of a key to settle most comparisons.
+    fileprivate struct Prefix: Equatable {
         let high: UInt64
         let low: UInt64
-        let slot: RowCache.Slot
 
-        init(_ key: Bytes, slot: RowCache.Slot) {
+        init(_ key: Bytes) {
             high = key.word(at: 0).byteSwapped
             low = key.word(at: 8).byteSwapped
-            self.slot = slot
         }
 
         @inline(__always)
-        func isBefore(_ other: Member, key: Bytes, in cache: RowCache) -> Bool {
-            if high != other.high { return high < other.high }
-            return low != other.low ? low < other.low : cache.compareKey(at: slot, with: key) < 0
+        static func < (one: Prefix, other: Prefix) -> Bool {
+            one.high != other.high ? one.high < other.high : one.low < other.low
         }
     }
 
-    private var members = SortedList<Member>()
+    fileprivate struct Member {
+        let prefix: Prefix
+        let slot: RowCache.Slot
+        /// Such a one cancels the other member with its slot.
+        let isRemoval: Bool
+    }
+
+    private struct Bucket {
+        var members: [Member] = []
+        /// So many come first, in order and without removals.
+        var sortedCount = 0
+        var changeCount = 0
+
+        var count: Int { sortedCount + changeCount }
+    }
+
+    private var buckets = [Bucket()]
+    /// The least key of each bucket but the first, and its prefix.
+    private var bounds: [Bytes] = []
+    private var boundPrefixes: [Prefix] = []
+    /// Changes that are kept back while the processor loads their buckets.
+    private var arrivals: [(member: Member, bucket: Int)] = []
     private let cache: RowCache
+
+    private static let bucketLimit = 512
 
     init(cache: RowCache) {
         self.cache = cache
     }
 
-    mutating func insert(_ slot: RowCache.Slot, key: Bytes) {
-        let new = Member(key, slot: slot)
-        members.insert(new) { [cache] in $0.isBefore(new, key: key, in: cache) }
+    func insert(_ slot: RowCache.Slot, key: Bytes) { add(slot, key: key, isRemoval: false) }
+
+    /// Removes a row from the set and from the cache. Its slot stays taken until its bucket is next sorted.
+    func drop(_ slot: RowCache.Slot, key: Bytes) {
+        cache.hide(at: slot, key: key)
+        add(slot, key: key, isRemoval: true)
     }
 
-    mutating func remove(_ slot: RowCache.Slot, key: Bytes) {
-        let old = Member(key, slot: slot)
-        members.remove(after: { [cache] in $0.isBefore(old, key: key, in: cache) }, if: { $0.slot == slot })
+    /// Removes rows that have become clean. They are in order, and none is before `key`.
+    func remove(_ slots: [RowCache.Slot], from key: Bytes) {
+        placeArrivals()
+        var (index, left) = (bucket(for: key), slots[...])
+        let first = index
+        while !left.isEmpty {
+            sort(index)
+            buckets[index].members.removeAll { $0.slot == left.first && left.popFirst() != nil }
+            buckets[index].sortedCount = buckets[index].members.count
+            index += 1
+        }
+        for passed in (max(first - 1, 0)..<index).reversed() { removeIfEmpty(passed) }
     }
 
-    /// Removes the rows that have become clean: `count` of them, none before `key`.
-    mutating func removeClean(_ count: Int, from key: Bytes) {
-        let (start, cache) = (Member(key, slot: 0), cache)
-        members.removeAll(
-            count, after: { $0.isBefore(start, key: key, in: cache) }, where: { cache[statusAt: $0.slot] == .clean })
+    /// Those from the key on or, going `backward`, those before it. The set must not change while they are read.
+    func slots(from key: Bytes, backward: Bool = false) -> Slots {
+        placeArrivals()
+        let (index, prefix) = (bucket(for: key), Prefix(key))
+        sort(index)
+        let members = buckets[index].members
+        let offset = partition(members.indices) {
+            members[$0].prefix == prefix
+                ? cache.compareKey(at: members[$0].slot, with: key) < 0 : members[$0].prefix < prefix
+        }
+        return Slots(
+            set: self, isBackward: backward, index: index, left: backward ? members[..<offset] : members[offset...])
     }
 
-    /// Those from the key on or, going `backward`, those before it.
-    func slots(from key: Bytes, backward: Bool = false) -> some Sequence<RowCache.Slot> {
-        let start = Member(key, slot: 0)
-        return members.elements(after: { $0.isBefore(start, key: key, in: cache) }, backward: backward).lazy.map(\.slot)
+    struct Slots: Sequence, IteratorProtocol {
+        fileprivate let set: DirtySet
+        fileprivate let isBackward: Bool
+        fileprivate var index: Int
+        fileprivate var left: ArraySlice<Member>
+
+        mutating func next() -> RowCache.Slot? {
+            while left.isEmpty {
+                index += isBackward ? -1 : 1
+                guard set.buckets.indices.contains(index) else { return nil }
+                set.sort(index)
+                left = set.buckets[index].members[...]
+            }
+            return (isBackward ? left.removeLast() : left.removeFirst()).slot
+        }
+    }
+
+    // MARK: Buckets
+
+    @inline(__always)
+    private func bucket(for key: Bytes) -> Int {
+        let prefix = Prefix(key)
+        return partition(bounds.indices) {
+            boundPrefixes[$0] == prefix ? bounds[$0].unowned <= key : boundPrefixes[$0] < prefix
+        }
+    }
+
+    @inline(__always)
+    private func add(_ slot: RowCache.Slot, key: Bytes, isRemoval: Bool) {
+        if arrivals.count == 16 { placeArrivals() }
+        let index = bucket(for: key)
+        prefetchMemory(forAppendingTo: buckets[index].members, at: buckets[index].count)
+        arrivals.append((Member(prefix: Prefix(key), slot: slot, isRemoval: isRemoval), index))
+    }
+
+    private func placeArrivals() {
+        var crowded: [Int] = []
+        for (member, index) in arrivals {
+            buckets[index].members.append(member)
+            buckets[index].changeCount += 1
+            // One that is often read never gathers many changes, and may grow all the same.
+            let isCrowded =
+                buckets[index].changeCount >= Self.changeLimit(beside: buckets[index].sortedCount)
+                || buckets[index].sortedCount >= Self.bucketLimit
+            if isCrowded, !crowded.contains(index) { crowded.append(index) }
+        }
+        arrivals.removeAll(keepingCapacity: true)
+        for index in crowded.sorted(by: >) {
+            sort(index)
+            if buckets[index].count >= Self.bucketLimit { split(index) } else { removeIfEmpty(index) }
+        }
+    }
+
+    private static func changeLimit(beside sortedCount: Int) -> Int { 32 + sortedCount / 2 }
+
+    private static func bucket(of members: ArraySlice<Member>) -> Bucket {
+        var bucket = Bucket(sortedCount: members.count)
+        bucket.members.reserveCapacity(members.count + changeLimit(beside: members.count))
+        bucket.members += members
+        return bucket
+    }
+
+    private func split(_ index: Int) {
+        let members = buckets[index].members
+        let middle = members.count / 2
+        buckets[index] = Self.bucket(of: members[..<middle])
+        buckets.insert(Self.bucket(of: members[middle...]), at: index + 1)
+        bounds.insert(cache.key(at: members[middle].slot), at: index)
+        boundPrefixes.insert(members[middle].prefix, at: index)
+    }
+
+    private func removeIfEmpty(_ index: Int) {
+        guard buckets[index].count == 0, !bounds.isEmpty else { return }
+        buckets.remove(at: index)
+        bounds.remove(at: max(index - 1, 0))
+        boundPrefixes.remove(at: max(index - 1, 0))
+    }
+
+    /// Merges a bucket's changes into its order.
+    private func sort(_ index: Int) {
+        guard buckets[index].changeCount > 0 else { return }
+        let bucket = exchange(&buckets[index], with: Bucket())
+        var changes = bucket.members[bucket.sortedCount...].sorted(by: isBefore)[...]
+        var merged: [Member] = []
+        merged.reserveCapacity(bucket.members.count + Self.changeLimit(beside: bucket.members.count))
+        var done = 0
+        while let change = changes.popFirst() {
+            if change.slot == changes.first?.slot {
+                cache.release(changes.removeFirst().slot)
+                continue
+            }
+            let place = partition(done..<bucket.sortedCount) { isBefore(bucket.members[$0], change) }
+            merged += bucket.members[done..<place]
+            done = change.isRemoval ? place + 1 : place
+            if change.isRemoval { cache.release(change.slot) } else { merged.append(change) }
+        }
+        merged += bucket.members[done..<bucket.sortedCount]
+        buckets[index] = Bucket(members: merged, sortedCount: merged.count)
+    }
+
+    /// A row that has been dropped may have the same key as another.
+    @inline(__always)
+    private func isBefore(_ one: Member, _ other: Member) -> Bool {
+        guard one.prefix == other.prefix else { return one.prefix < other.prefix }
+        guard one.slot != other.slot else { return false }
+        let order = cache.compareKey(at: one.slot, with: cache.lentKey(at: other.slot))
+        return order == 0 ? one.slot < other.slot : order < 0
     }
 }

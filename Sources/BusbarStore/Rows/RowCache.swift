@@ -17,6 +17,8 @@ final class RowCache {
         case unstored
         /// This value is in the commit that is under way.
         case writing
+        /// No search finds it, and only its key is left.
+        case hidden
     }
 
     private struct Entry {
@@ -58,6 +60,8 @@ final class RowCache {
         index.first(fingerprint) { slot in has(key, at: slot) ? slot : nil }
     }
 
+    func mayHave(_ fingerprint: UInt32) -> Bool { index.first(fingerprint) { $0 } != nil }
+
     /// Starts loading a row that will soon be looked up. That is three reads, each of which needs the one before, so a
     /// call makes the first for its own row, and the others for the rows of the last two calls.
     func prefetch(_ fingerprint: UInt32) {
@@ -66,6 +70,20 @@ final class RowCache {
         prefetched = (fingerprint, index.first(prefetched.fingerprint) { $0 })
         if let slot = prefetched.slot { prefetchMemory(entries, at: Int(slot)) }
     }
+
+    /// The same three reads, for rows that are loaded together.
+    func prefetchIndex(_ fingerprint: UInt32) { index.prefetch(fingerprint) }
+
+    func prefetchEntry(_ fingerprint: UInt32) {
+        if let slot = index.first(fingerprint, confirm: { $0 }) { prefetchMemory(entries, at: Int(slot)) }
+    }
+
+    func prefetchBytes(_ fingerprint: UInt32) {
+        if let slot = index.first(fingerprint, confirm: { $0 }) { prefetchBytes(at: slot) }
+    }
+
+    /// Starts loading what the removal of a row will need.
+    func prefetchRemoval(at slot: Slot) { index.prefetch(entries[Int(slot)].fingerprint) }
 
     /// Starts loading a row's key and value. Even a short row may lie across two of the processor's cache lines.
     func prefetchBytes(at slot: Slot) {
@@ -76,7 +94,7 @@ final class RowCache {
 
     func has(_ key: Bytes, at slot: Slot) -> Bool {
         Int(slot) < entries.count && Int(entries[Int(slot)].keyCount) == key.count
-            && compareKey(at: slot, with: key) == 0
+            && entries[Int(slot)].status != .hidden && compareKey(at: slot, with: key) == 0
     }
 
     /// Below zero if the slot's key sorts before `key`.
@@ -89,6 +107,8 @@ final class RowCache {
     }
 
     func key(at slot: Slot) -> Bytes { Bytes(copying: entries[Int(slot)].key) }
+
+    func lentKey(at slot: Slot) -> Bytes { Bytes.lend(entries[Int(slot)].key) { $0 } }
 
     func value(at slot: Slot) -> Bytes? {
         entries[Int(slot)].wasUsed = true
@@ -162,8 +182,19 @@ final class RowCache {
     }
 
     func remove(at slot: Slot) {
+        index.remove(entries[Int(slot)].fingerprint, slot)
+        release(slot)
+    }
+
+    /// Removes a row, but keeps its slot and its key until `release`.
+    func hide(at slot: Slot, key: Bytes) {
+        index.remove(entries[Int(slot)].fingerprint, slot)
+        replace(at: slot, key: key, value: nil)
+        entries[Int(slot)].status = .hidden
+    }
+
+    func release(_ slot: Slot) {
         let entry = entries[Int(slot)]
-        index.remove(entry.fingerprint, slot)
         free(entry.bytes)
         byteCount -= entry.cost
         entries[Int(slot)] = Entry()
@@ -179,6 +210,7 @@ final class RowCache {
         while byteCount > budget, steps > 0, !entries.isEmpty {
             steps -= 1
             hand = hand + 1 < entries.count ? hand + 1 : 0
+            if hand + 16 < entries.count, entries[hand + 16].status == .clean { prefetchRemoval(at: Slot(hand + 16)) }
             guard entries[hand].status == .clean else { continue }
             if entries[hand].wasUsed {
                 entries[hand].wasUsed = false

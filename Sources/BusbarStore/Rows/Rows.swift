@@ -6,19 +6,22 @@ import BusbarJSON
 package final class Rows {
     private let store: any StoreReader
     private let cache: RowCache
-    private var dirty: DirtySet
+    private let dirty: DirtySet
     let budget: Int
     /// Whether the cache has every row that is worth keeping, so that a miss need not ask the store.
     private var isComplete = false
     /// The last row looked up. A command reads its entity and then writes it, and need not hash its key twice.
     private var lastSlot: RowCache.Slot = 0
-    private var writing: [(slot: RowCache.Slot, key: Bytes)] = []
+    private var writing: [RowCache.Slot] = []
+    /// Writes to indexes' entries, which land anywhere in the cache and are read only by scans.
+    private var deferred = DeferredWrites()
     private(set) var dirtyBytes = 0
     private var scratch = Buffer()
     private var recycler = Recycler()
     /// What a distant store had in the ranges that were read ahead, by their lower bounds.
     private var rangesAhead: [Bytes: [Row]] = [:]
-    /// Names what the next commands will read, so that one trip to a distant store can fetch it all.
+    private var fetched = FetchedRows()
+    /// Names what the next commands will read, for one trip to a distant store, or another thread of a local one.
     package var upcomingReads: () -> UpcomingReads = { UpcomingReads() }
 
     /// A store of up to this much is read whole at the start.
@@ -62,14 +65,16 @@ package final class Rows {
         return scratch.lend(to: body)
     }
 
-    package func value(at key: Bytes, fingerprint: UInt32? = nil) throws(StoreError) -> Bytes? {
-        let fingerprint = fingerprint ?? cache.fingerprint(of: key)
+    /// Only a command that has waited its turn knows the fingerprint, and others like it are likely to follow.
+    package func value(at key: Bytes, fingerprint known: UInt32? = nil) throws(StoreError) -> Bytes? {
+        assert(key.first != Table.indexEntries.rawValue, "An index's entry is read by a scan.")
+        let fingerprint = known ?? cache.fingerprint(of: key)
         if let slot = cache.slot(of: key, fingerprint: fingerprint) {
             lastSlot = slot
             return cache.value(at: slot)
         }
         if isComplete, Table.isWorthKeeping(key) { return nil }
-        return try load(key, fingerprint: fingerprint)
+        return try load(key, fingerprint: fingerprint, fetchesMore: known != nil)
     }
 
     /// The row's value if the cache has it. The store is not asked.
@@ -78,9 +83,15 @@ package final class Rows {
     private func slot(of key: Bytes) -> RowCache.Slot? { cache.slot(of: key, fingerprint: cache.fingerprint(of: key)) }
 
     @inline(never)
-    private func load(_ key: Bytes, fingerprint: UInt32) throws(StoreError) -> Bytes? {
+    private func load(_ key: Bytes, fingerprint: UInt32, fetchesMore: Bool) throws(StoreError) -> Bytes? {
+        if fetchesMore, !store.isDistant, !fetched.has(fingerprint) {
+            fetched.start(upcomingReads().keys, missingFrom: cache, in: store)
+        }
         var value: Bytes?
-        if let stored = try storedValue(at: key) { value = try Row(key: key, value: stored).checkedValue() }
+        let ready = fetched.take(key, fingerprint: fingerprint)
+        if let stored = ready == nil ? try storedValue(at: key) : ready ?? nil {
+            value = try Row(key: key, value: stored).checkedValue()
+        }
         guard Table.isWorthKeeping(key) else { return value }
         makeRoom(after: value?.count ?? 0)
         lastSlot = cache.add(key, fingerprint: fingerprint, value: value)
@@ -136,6 +147,7 @@ package final class Rows {
         _ range: Range<Bytes>, descending: Bool = false, expected: Int? = nil, onDamage: ((StoreError) -> Void)? = nil,
         to body: (_ key: Bytes, _ value: Bytes) throws(StoreError) -> Bool
     ) throws(StoreError) {
+        writeDeferred()
         let isShort = store.isDistant && !descending && UpcomingReads.isTimerNames(range)
         var stored = StoredRows(
             store, in: range, known: isShort ? try readAhead(range) : nil, descending: descending, expected: expected,
@@ -161,13 +173,13 @@ package final class Rows {
         let isUnknown = { (index: Int) in slots[index] == nil && !(self.isComplete && Table.isWorthKeeping(keys[index]))
         }
         let missing = store.isDistant ? keys.indices.filter(isUnknown).map { keys[$0]..<keys[$0].successor } : []
-        var fetched = (missing.isEmpty ? [] : try store.rows(in: missing, limit: 1, bytes: bytes))[...]
+        var found = (missing.isEmpty ? [] : try store.rows(in: missing, limit: 1, bytes: bytes))[...]
         var values: [Bytes?] = []
         var size = 0
         for index in keys.indices where size < bytes {
             var value = slots[index].flatMap(cache.value)
             if isUnknown(index) {
-                let rows = fetched.popFirst() ?? nil
+                let rows = found.popFirst() ?? nil
                 guard rows != nil || values.isEmpty || !store.isDistant else { break }
                 let stored = rows == nil ? try store.value(at: keys[index]) : rows?.first?.value
                 if let stored { value = try Row(key: keys[index], value: stored).checkedValue() }
@@ -178,16 +190,31 @@ package final class Rows {
         return values
     }
 
-    func write(_ key: Bytes, value: Bytes?, isFirst: Bool = false) {
+    @inline(__always)
+    func write(_ change: borrowing RowWrite) {
+        guard change.key.first == Table.indexEntries.rawValue else {
+            return write(change.key, value: change.value, isFirst: change.isFirst)
+        }
+        deferred.add(change, to: cache)
+        if deferred.isFull { writeDeferred() }
+    }
+
+    private func writeDeferred() {
+        guard !deferred.isEmpty else { return }
+        deferred.drain(from: cache) { write($0.key, value: $0.value, isFirst: $0.isFirst, fingerprint: $1) }
+    }
+
+    func write(_ key: Bytes, value: Bytes?, isFirst: Bool = false, fingerprint known: UInt32? = nil) {
         var found: RowCache.Slot? = lastSlot
         var fingerprint: UInt32 = 0
-        if !cache.has(key, at: lastSlot) {
-            fingerprint = cache.fingerprint(of: key)
+        if known != nil || !cache.has(key, at: lastSlot) {
+            fingerprint = known ?? cache.fingerprint(of: key)
             found = cache.slot(of: key, fingerprint: fingerprint)
         }
         guard let slot = found else {
             let isUnstored = isFirst || isComplete && Table.isWorthKeeping(key)
             if isUnstored, value == nil { return }
+            fetched.take(key, fingerprint: fingerprint)
             makeRoom(after: value?.count ?? 0)
             return markDirty(cache.add(key, fingerprint: fingerprint, value: value), key: key, isUnstored: isUnstored)
         }
@@ -198,9 +225,8 @@ package final class Rows {
             cache.replace(at: slot, key: key, value: value)
             markDirty(slot, key: key, isUnstored: isUnstored)
         } else if status == .unstored, value == nil {
-            dirty.remove(slot, key: key)
             dirtyBytes -= cache.cost(at: slot)
-            cache.remove(at: slot)
+            dirty.drop(slot, key: key)
         } else {
             dirtyBytes -= cache.cost(at: slot)
             cache.replace(at: slot, key: key, value: value)
@@ -211,6 +237,7 @@ package final class Rows {
 
     /// Adds dirty rows from `key` on to the commit, about `bytes` of them. Returns where to go on, or `nil` at the end.
     func sweep(from key: Bytes, bytes: Int, into commit: inout Commit) -> Bytes? {
+        writeDeferred()
         // The rows lie scattered. A pass that does nothing else lets the processor load many of them at once.
         var (slots, taken, next): ([RowCache.Slot], Int, Bytes?) = ([], 0, nil)
         for slot in dirty.slots(from: key) {
@@ -228,33 +255,47 @@ package final class Rows {
 
     /// Adds those of the rows that are dirty to the commit, as a sweep would.
     func sweep(keys: Set<Bytes>, into commit: inout Commit) {
+        writeDeferred()
         add(keys.sorted().compactMap(slot).filter { cache[statusAt: $0] != .clean }, to: &commit)
     }
 
+    /// The rows share one allocation.
     private func add(_ slots: [RowCache.Slot], to commit: inout Commit) {
+        var text = Buffer()
+        var ends: [(key: Int, value: Int)] = []
+        ends.reserveCapacity(slots.count)
         for slot in slots {
-            let key = cache.key(at: slot)
-            if let value = cache.value(at: slot) {
-                commit.rows.append(Row(checksumming: value, at: key))
-            } else {
-                commit.removals.append(key)
-            }
+            text.append(cache.lentKey(at: slot))
+            let keyEnd = text.count
+            if let row = cache.lentRow(at: slot) { text.append(checksumming: row.value, at: row.key) }
+            ends.append((keyEnd, text.count))
             cache[statusAt: slot] = .writing
-            writing.append((slot, key))
+        }
+        writing += slots
+        let whole = text.bytes()
+        var start = 0
+        for end in ends {
+            let key = whole.slice(exchange(&start, with: end.value)..<end.key)
+            if end.key == end.value {
+                commit.removals.append(key)
+            } else {
+                commit.rows.append(Row(key: key, value: whole.slice(end.key..<end.value)))
+            }
         }
     }
 
     /// Ends the last sweep's commit. A row that has changed again since stays dirty either way.
     func finishSweep(wasCommitted: Bool) {
         defer { writing.removeAll() }
+        for slot in writing { cache.prefetchRemoval(at: slot) }
         if !writing.isEmpty { rangesAhead = [:] }
-        writing.removeAll { cache[statusAt: $0.slot] != .writing }
-        for (slot, _) in writing { cache[statusAt: slot] = wasCommitted ? .clean : .dirty }
+        writing.removeAll { cache[statusAt: $0] != .writing }
+        for slot in writing { cache[statusAt: slot] = wasCommitted ? .clean : .dirty }
         guard wasCommitted, let first = writing.first else { return }
-        dirty.removeClean(writing.count, from: first.key)
-        for (slot, key) in writing {
+        dirty.remove(writing, from: cache.lentKey(at: first))
+        for slot in writing {
             dirtyBytes -= cache.cost(at: slot)
-            if !cache.hasValue(at: slot) || !Table.isWorthKeeping(key) { cache.remove(at: slot) }
+            if !cache.hasValue(at: slot) || !Table.isWorthKeeping(cache.lentKey(at: slot)) { cache.remove(at: slot) }
         }
     }
 

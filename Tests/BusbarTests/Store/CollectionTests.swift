@@ -67,11 +67,51 @@ struct CollectionTests {
             let (start, length) = (random.number(below: 3000), random.number(below: 1500))
             let spared = random.oneIn(2) ? 7 : 1000
             let run = model.filter { (start..<start + length).contains($0) && $0 % spared != 0 }
-            list.removeAll(run.count, after: { $0 < start }, where: run.contains)
+            for number in run.sorted() { list.remove(after: { $0 < number }, if: { $0 == number }) }
             model.subtract(run)
             #expect(Array(list.elements { _ in false }) == model.sorted())
             #expect(Array(list.elements { $0 < start }) == model.filter { $0 >= start }.sorted())
         }
+    }
+
+    @Test(arguments: 0..<8 as Range<UInt64>)
+    func `the dirty set agrees with a dictionary, as rows come, are dropped and become clean`(seed: UInt64) {
+        var random = SeededRandom(seed: seed)
+        let cache = RowCache(hash: KeyedHash(key: "0123456789abcdef"))
+        let dirty = DirtySet(cache: cache)
+        var model: [Bytes: RowCache.Slot] = [:]
+        // Keys of the second kind differ only past the prefix that the set keeps.
+        let start = seed.isMultiple(of: 2) ? "k" : "a long beginning that all share "
+        func anyKey() -> Bytes { Bytes(start + String(random.number(below: 4000))) }
+        for _ in 0..<12 {
+            let isOftenRead = random.oneIn(3)
+            for _ in 0..<2000 {
+                let key = anyKey()
+                if let slot = model.removeValue(forKey: key) {
+                    dirty.drop(slot, key: key)
+                    #expect(cache.slot(of: key, fingerprint: cache.fingerprint(of: key)) == nil)
+                } else {
+                    let slot = cache.add(key, fingerprint: cache.fingerprint(of: key), value: "v")
+                    dirty.insert(slot, key: key)
+                    model[key] = slot
+                }
+                if isOftenRead { _ = dirty.slots(from: key) }
+            }
+            let (from, rows) = (anyKey(), model.sorted { $0.key < $1.key })
+            let later = rows.filter { $0.key >= from }
+            #expect(Array(dirty.slots(from: from)) == later.map(\.value))
+            #expect(
+                Array(dirty.slots(from: from, backward: true)) == rows.dropLast(later.count).reversed().map(\.value))
+            let clean = later.prefix(random.number(below: 1500)).filter { _ in !random.oneIn(50) }
+            dirty.remove(clean.map(\.value), from: from)
+            for (key, slot) in clean {
+                cache.remove(at: slot)
+                model[key] = nil
+            }
+        }
+        for (key, slot) in model { dirty.drop(slot, key: key) }
+        #expect(Array(dirty.slots(from: Bytes())).isEmpty)
+        #expect(cache.byteCount == 0)
     }
 
     @Test(arguments: OpenStore.Kind.allCases)
