@@ -15,11 +15,14 @@ from machine import (
     DROP_IN,
     HERE,
     PACKAGE,
+    PREVIOUS_PACKAGE,
     SOCKETS,
     add,
     apt,
+    ask,
     attempt,
     configure,
+    journal,
     listen_on_tcp,
     logged,
     override,
@@ -223,6 +226,79 @@ def test_an_upgrade_restarts_the_daemon_and_keeps_data_and_configuration():
     assert service("MainPID") not in ("0", process)
     assert "# Edited." in CONFIGURATION.read_text()
     assert add(1) == 8
+
+
+@pytest.fixture
+def previous_release():
+    apt("purge", "--autoremove", "busbar")
+    shutil.rmtree(DATA)
+    apt("install", PREVIOUS_PACKAGE)
+    yield
+    apt("purge", "busbar")
+    apt("install", PACKAGE)
+
+
+@pytest.mark.skipif(not PREVIOUS_PACKAGE.exists(), reason="PREVIOUS_PACKAGE is not set")
+def test_an_upgrade_from_the_previous_release_keeps_everything_and_a_backup_leads_back(previous_release):
+    def install(package):
+        apt("install", "--allow-downgrades", "--option=Dpkg::Options::=--force-confold", package)
+
+    def timers():
+        return [(timer["command"], timer["key"], timer["due"]) for timer in ask("timers") if timer["key"] != "ticks"]
+
+    def ticks():
+        return ask("send", "counter.add", "ticks", "amount=0")[0]["state"]["value"]
+
+    def assert_everything_is_kept():
+        assert (service("UnitFileState"), service("SubState")) == ("enabled", "running")
+        assert CONFIGURATION.read_text() == configuration
+        assert add(7, "--id", "once", "--connect", TCP) == 7
+        assert ask("get", "counter", "door")[0]["state"] == {"value": 8}
+        assert ask("get", "kv", "session")[0]["state"] == {"value": "open"}
+        assert timers() == waiting
+        before = ticks()
+        wait_until(lambda: ticks() > before)
+        run("busbar", "verify", "--data-dir", DATA, user="busbar")
+
+    listen_on_tcp(TCP)
+    configuration = CONFIGURATION.read_text()
+    systemctl("restart", "busbar")
+    assert add(7, "--id", "once") == 7
+    assert add(1) == 8
+    run("busbar", "send", "kv.set", "session", "value=open", "ttl_ms=3600000")
+    run("busbar", "schedule", "daily", "counter.add", "days", "amount=1", "--every", "24h")
+    run("busbar", "schedule", "tick", "counter.add", "ticks", "amount=1", "--every", "1s")
+    waiting = timers()
+    assert [command for command, _, _ in waiting] == ["kv.expire", "counter.add"]
+    backup = "/var/backups/busbar/previous.db"
+    run("install", "-d", "-o", "busbar", "-m", "700", "/var/backups/busbar")
+    run("busbar", "backup", "--data-dir", DATA, backup, user="busbar")
+    run("busbar", "send", "kv.set", "brief", "value=1", "ttl_ms=5000")
+
+    process = service("MainPID")
+    install(PACKAGE)
+    assert service("MainPID") not in ("0", process)
+    logged(INFO, "Serving")
+    has_new_format = any("Migrating the store" in line for _, line in journal(service("InvocationID")))
+    run("busbar", "check", "--config", CONFIGURATION)
+    wait_until(lambda: all(key != "brief" for _, key, _ in timers()))
+    assert [entity["key"] for entity in ask("list", "kv")] == ["session"]
+    assert_everything_is_kept()
+    assert add(10) == 18
+
+    install(PREVIOUS_PACKAGE)
+    if has_new_format:
+        wait_until(lambda: "Run a newer Busbar." in run("journalctl", "--unit=busbar", "--output=cat"))
+        assert service("SubState") != "running"
+    systemctl("stop", "busbar")
+    run("busbar", "restore", "--data-dir", DATA, "--force", backup, user="busbar")
+    # 0.1.0 traps at its start on the crash notes of a later release, and its restore leaves them in place.
+    (DATA / "running").unlink(missing_ok=True)
+    systemctl("start", "busbar")
+    assert_everything_is_kept()
+
+    install(PACKAGE)
+    assert_everything_is_kept()
 
 
 @pytest.mark.parametrize("removal", ["remove", "purge"])

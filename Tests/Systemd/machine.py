@@ -11,6 +11,7 @@ if "BUSBAR_DISPOSABLE_MACHINE" not in os.environ:
 
 HERE = Path(__file__).parent
 PACKAGE = HERE / "busbar.deb"
+PREVIOUS_PACKAGE = HERE / "previous.deb"
 CONFIGURATION = Path("/etc/busbar/busbar.toml")
 DATA = Path("/var/lib/busbar")
 DROP_IN = Path("/etc/systemd/system/busbar.service.d/check.conf")
@@ -60,6 +61,11 @@ def add(amount, *flags, user=None):
     """Adds to the counter, and returns its new value."""
     reply = run("busbar", "send", "counter.add", "door", f"amount={amount}", *flags, user=user)
     return json.loads(reply)["state"]["value"]
+
+
+def ask(*arguments):
+    """Runs the command line, and returns the JSON value of each line that it prints."""
+    return [json.loads(line) for line in run("busbar", *arguments).splitlines()]
 
 
 def journal(invocation):
