@@ -62,8 +62,7 @@ public struct Application: Sendable {
     /// Other threads may still be at work, so no exit handler runs.
     private func finish(_ error: (any Error)?) -> Never {
         guard let exit = error.map(self.exit) else { _exit(0) }
-        let lines = exit.description.split(separator: "\n").map { String($0).printable }
-        if !lines.isEmpty { try? File.standardError.write("\(name): \(lines.joined(separator: "\n"))\n") }
+        try? File.standardError.write(exit.text(from: name))
         _exit(exit.status.rawValue)
     }
 }

@@ -1,4 +1,7 @@
+import BusbarEngine
+import BusbarJSON
 import BusbarStore
+import BusbarSystem
 
 /// Ends the program with a message and one of the documented statuses.
 package struct Exit: Error, CustomStringConvertible {
@@ -16,6 +19,13 @@ package struct Exit: Error, CustomStringConvertible {
     package init(_ status: Status, _ description: String) {
         self.status = status
         self.description = description
+    }
+
+    /// What a program of that name writes to standard error as it ends.
+    package func text(from program: String) -> String {
+        let lines = description.split(separator: "\n").map { String($0).printable }
+        let prefix = LogLevel.error.journalPrefix ?? ""
+        return lines.isEmpty ? "" : "\(prefix)\(program): \(lines.joined(separator: "\n" + prefix))\n"
     }
 
     /// The way to end for any error.

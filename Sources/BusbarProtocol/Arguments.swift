@@ -17,6 +17,7 @@ package struct Arguments {
         guard json.kind == .object else {
             throw Fault(.badData, "\(path) must be an object, not \(json.kind.rawValue).")
         }
+        assert(known.count <= UInt16.bitWidth, "An object has no more known members than there are bits for.")
         text = json.text
         self.known = known
         self.path = path

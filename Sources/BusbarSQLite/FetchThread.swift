@@ -21,7 +21,7 @@ final class FetchThread {
         fetches = Mailbox(doorbell: try Doorbell())
     }
 
-    /// The connection is closed by the time this returns, since only the last to close removes the log.
+    /// The connection is closed by the time this returns.
     deinit {
         shared.lock.withLock { [shared] _ in shared.reader = nil }
         fetches.post(nil)

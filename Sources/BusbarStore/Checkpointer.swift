@@ -9,6 +9,8 @@ struct Checkpointer {
     private(set) var stored: Checkpoint
     /// Asks for a checkpoint even though the journal's tail is short.
     var isWanted = false
+    /// Whether something waits for the sweep that is due or under way.
+    private var isAwaited = false
     private var sweep: (goal: Checkpoint, next: Bytes?)?
     private var dirtyBytesAtLastStep = 0
     private let tuning: Ledger.Tuning
@@ -19,6 +21,12 @@ struct Checkpointer {
     }
 
     var isSweeping: Bool { sweep != nil }
+
+    /// Asks for a checkpoint, or hurries the one that is under way.
+    mutating func hurry() {
+        isAwaited = true
+        if sweep == nil { isWanted = true }
+    }
 
     /// Adds the next step to a commit that ends at `now.place`, if a checkpoint is due or under way.
     mutating func step(rows: Rows, now: Checkpoint, into commit: inout Commit) {
@@ -32,7 +40,9 @@ struct Checkpointer {
         // wait for it, it is short enough to be written while the next commands run.
         let recordBytes = commit.blocks.reduce(0) { $0 + $1.records.count }
         let least = recordBytes == 0 ? tuning.sweepBytes : min(tuning.sweepBytes / 8 + 1, max(2 * recordBytes, 4096))
-        let bytes = least + max(rows.dirtyBytes - dirtyBytesAtLastStep, 0)
+        // An even pace costs commands least, but lets the tail grow.
+        let isUrgent = isAwaited || now.place.offset - stored.place.offset > 2 * tuning.tailBytes.upperBound
+        let bytes = least + (isUrgent ? 2 : 1) * max(rows.dirtyBytes - dirtyBytesAtLastStep, 0)
         dirtyBytesAtLastStep = rows.dirtyBytes
         sweep?.next = rows.sweep(from: next ?? Bytes(), bytes: bytes, into: &commit)
         if sweep?.next == nil { commit.rows.append(goal.row) }
@@ -54,7 +64,7 @@ struct Checkpointer {
         dirtyBytesAtLastStep -= before - rows.dirtyBytes
         guard let (goal, next) = sweep, next == nil || !wasCommitted else { return }
         if wasCommitted { stored = goal }
-        sweep = nil
+        (sweep, isAwaited) = (nil, false)
     }
 
     /// The tail may grow with the cost of a checkpoint, which keeps that cost a small share, up to what replays

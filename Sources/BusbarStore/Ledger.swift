@@ -235,12 +235,8 @@ package final class Ledger {
 
     /// Whether the store's rows reflect the record at that position. If not, a checkpoint is asked for.
     package func isCheckpointed(_ position: Int64) -> Bool {
-        if checkpointer.stored.place.position < position { wantCheckpoint() }
+        if checkpointer.stored.place.position < position { checkpointer.hurry() }
         return checkpointer.stored.place.position >= position
-    }
-
-    private func wantCheckpoint() {
-        if !checkpointer.isSweeping { checkpointer.isWanted = true }
     }
 
     /// Puts one small step of pruning into the next commit. Returns whether more is due at once.
@@ -255,7 +251,7 @@ package final class Ledger {
         var step = Upkeep()
         defer { if !step.commit.isEmpty { upkeep = step } }
         let outlook = try pruner.prepare(within: limits, into: &step)
-        if outlook == .needsCheckpoint { wantCheckpoint() }
+        if outlook == .needsCheckpoint { checkpointer.hurry() }
         return outlook != .done
     }
 
@@ -289,7 +285,7 @@ package final class Ledger {
         var step = Upkeep()
         let outlook = try plan(&step)
         if step.commit.isEmpty { scrubber.finishStep(wasCommitted: true) } else { upkeep = step }
-        if outlook == .needsCheckpoint { wantCheckpoint() }
+        if outlook == .needsCheckpoint { checkpointer.hurry() }
         if case .erased(let position) = outlook {
             let entities = journal.erasures.remove(through: position)
             write { for entity in entities { $0.remove(Table.erasures.key(ofEntity: entity)) } }

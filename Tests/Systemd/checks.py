@@ -144,6 +144,7 @@ def test_a_bad_file_at_start_is_not_tried_again():
     configure('[retention]\nage = "soon"')
     assert attempt("systemctl", "restart", "busbar").returncode != 0
     assert (service("SubState"), service("ExecMainStatus")) == ("failed", "78")
+    assert "retention.age" in run("journalctl", "--unit=busbar", "--priority=err", "--output=cat", "--lines=5")
 
 
 def test_a_stop_is_clean():
@@ -292,8 +293,6 @@ def test_an_upgrade_from_the_previous_release_keeps_everything_and_a_backup_lead
         assert service("SubState") != "running"
     systemctl("stop", "busbar")
     run("busbar", "restore", "--data-dir", DATA, "--force", backup, user="busbar")
-    # 0.1.0 traps at its start on the crash notes of a later release, and its restore leaves them in place.
-    (DATA / "running").unlink(missing_ok=True)
     systemctl("start", "busbar")
     assert_everything_is_kept()
 

@@ -16,18 +16,12 @@ final class Log: Sendable {
 
     private let state = Mutex(State())
     private let overflow: BackgroundWriter
-    /// The journal adds the time itself, and takes the priority from a prefix.
-    private let isJournal: Bool
 
     /// So that a flood of bad input fills no disk.
     private static let linesPerSecond = 50
 
     init() throws(SystemError) {
         overflow = try BackgroundWriter(name: "log", limit: 1 << 20) { try? File.standardError.write($0) }
-        var status = stat()
-        isJournal =
-            fstat(STDERR_FILENO, &status) == 0
-            && environmentVariable("JOURNAL_STREAM") == "\(status.st_dev):\(status.st_ino)"
     }
 
     func setLevel(_ level: LogLevel) {
@@ -63,7 +57,7 @@ final class Log: Sendable {
     }
 
     private func emit(_ level: LogLevel, _ message: String) {
-        let prefix = isJournal ? "<\(level.priority)>" : "\(Timestamp(milliseconds: SystemClock.time.milliseconds)) "
+        let prefix = level.journalPrefix ?? "\(Timestamp(milliseconds: SystemClock.time.milliseconds)) "
         let line = "\(prefix)\(level.rawValue): \(String(message.unicodeScalars.prefix(4000)).printable)\n"
         state.withLock { state in
             // A pipe that is ready has room for one page.
@@ -79,8 +73,17 @@ final class Log: Sendable {
 }
 
 extension LogLevel {
+    /// Set if standard error is systemd's journal, which adds the time itself and takes a line's priority from this.
+    var journalPrefix: String? { Self.isJournal ? "<\(priority)>" : nil }
+
+    private static let isJournal = {
+        var status = stat()
+        return fstat(STDERR_FILENO, &status) == 0
+            && environmentVariable("JOURNAL_STREAM") == "\(status.st_dev):\(status.st_ino)"
+    }()
+
     /// As syslog numbers them.
-    fileprivate var priority: Int {
+    private var priority: Int {
         switch self {
         case .error: 3
         case .warning: 4

@@ -7,14 +7,14 @@ final class CrashFile: CrashNotes {
     /// A follow-up's ticket, or a client's command's hash in `due`.
     private struct Note {
         var due: Int64 = 0
+        /// -1 in the note of a client's command.
         var serial: Int64 = 0
-        /// 0 in a free note, and -1 in that of a client's command.
+        /// Above 0 only in the note of a follow-up. 0.1.0, which a user may go back to, takes any other number for one.
         var position: Int64 = 0
 
         var suspect: Suspect? {
-            guard position >= 0 else { return due == 0 ? nil : .command(UInt64(bitPattern: due)) }
-            let ticket = Ticket(due: due, position: position, serial: UInt32(truncatingIfNeeded: serial))
-            return position == 0 ? nil : .followUp(ticket)
+            guard position > 0 else { return serial == -1 && due != 0 ? .command(UInt64(bitPattern: due)) : nil }
+            return .followUp(Ticket(due: due, position: position, serial: UInt32(truncatingIfNeeded: serial)))
         }
     }
 
@@ -30,10 +30,10 @@ final class CrashFile: CrashNotes {
     init(path: String) throws(SystemError) {
         file = try MappedFile(path, size: (Self.capacity + 1) * MemoryLayout<Note>.stride)
         notes = file.bytes.bindMemory(to: Note.self)
-        unused = (notes.dropLast().lastIndex { $0.position != 0 } ?? -1) + 1
+        unused = (notes.dropLast().lastIndex { $0.suspect != nil } ?? -1) + 1
         // The command that was starting when the last process ended moves to a note that no new command overwrites.
         if let last = notes[Self.capacity].suspect { _ = note(last) }
-        notes[Self.capacity] = Note(position: -1)
+        notes[Self.capacity] = Note(serial: -1)
     }
 
     var suspects: [Suspect] { notes[..<unused].compactMap(\.suspect) }
@@ -53,13 +53,13 @@ final class CrashFile: CrashNotes {
         switch suspect {
         case .followUp(let ticket):
             notes[place] = Note(due: ticket.due, serial: Int64(ticket.serial), position: ticket.position)
-        case .command(let hash): notes[place] = Note(due: Int64(bitPattern: hash), position: -1)
+        case .command(let hash): notes[place] = Note(due: Int64(bitPattern: hash), serial: -1)
         }
         return place
     }
 
     func erase(_ place: Int) {
-        notes[place].position = 0
+        notes[place] = Note()
         freed.append(place)
     }
 

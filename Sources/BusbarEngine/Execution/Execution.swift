@@ -83,7 +83,7 @@ final class Execution {
         origin = .followUp(attempt)
         plugin = context.catalog[followUp.plugin]
         ticket = followUp.ticket
-        entityFingerprint = nil
+        entityFingerprint = attempt.queued.entityFingerprint
     }
 
     convenience init(_ batch: Batch, from pending: PendingRequest, context: NodeContext) {

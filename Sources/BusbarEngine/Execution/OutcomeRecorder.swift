@@ -85,7 +85,7 @@ final class OutcomeRecorder {
         }
         var changes = FollowUpChanges(sends: outcome.sends, cancels: outcome.cancels, cancelsAll: outcome.deletes)
         if let routes = execution.plugin?.noticeRoutes, !routes.isEmpty, !outcome.notices.isEmpty {
-            changes.sends += try routes.follow(notices: outcome.notices, of: execution.request.key, context.coders)
+            changes.sends.take(try routes.follow(notices: outcome.notices, of: execution.request.key, context.coders))
         }
         return changes
     }
@@ -262,13 +262,23 @@ extension UseCaseOutcome {
     func isChange(of entity: borrowing Entity) -> Bool { state != nil || !notices.isEmpty || deletes && entity.exists }
 }
 
+extension [Outgoing] {
+    /// Like `+=`, but without a copy if there are none yet.
+    @inline(__always)
+    fileprivate mutating func take(_ more: consuming [Outgoing]) {
+        if isEmpty { self = more } else { self += more }
+    }
+}
+
 extension [Route] {
     /// What the routes make of an entity's notices, which are a JSON array.
     func follow(notices: Bytes, of key: Bytes, _ coders: Coders) throws -> [Outgoing] {
-        try RawJSON(trusted: notices).elements.flatMap { notice in
+        var sends: [Outgoing] = []
+        for notice in RawJSON(trusted: notices).elements {
             let cause = Route.Cause(
                 key: key, name: notice["name"]?.string ?? Bytes(), data: notice["data"] ?? .emptyObject)
-            return try flatMap { try $0.follow(cause, coders) }
+            for index in indices { sends.take(try self[index].follow(cause, coders)) }
         }
+        return sends
     }
 }

@@ -16,7 +16,7 @@ struct RunningCommands {
     var isEmpty: Bool { table.count == 0 }
 
     @inline(__always)
-    func mayHave(_ fingerprint: UInt32) -> Bool { !isEmpty && table.first(fingerprint) { $0 } != nil }
+    func mayHave(_ fingerprint: UInt32) -> Bool { !isEmpty && table[fingerprint] != nil }
 
     func first(_ fingerprint: UInt32, where matches: (Execution) -> Bool) -> Execution? {
         table.first(fingerprint) { executions[Int($0)].flatMap { matches($0) ? $0 : nil } }

@@ -9,6 +9,9 @@ struct QueuedFollowUp {
     /// A hash of its target.
     let target: UInt64
     let quota: PluginQuota
+
+    /// That by which the cache knows its target.
+    var entityFingerprint: UInt32 { UInt32(truncatingIfNeeded: target) }
 }
 
 /// One plugin's share of the follow-ups in memory, so that a plugin whose workers are away holds up no other.
@@ -23,6 +26,9 @@ final class PluginQuota {
 
     /// Past this many, further timers stay on disk.
     var hasRoomForTimers: Bool { dueTimers < 100_000 }
+
+    /// The follow-up that is likely to start so many after the next.
+    func peek(_ distance: Int) -> QueuedFollowUp? { distance < ready.count ? ready[distance] : nil }
 
     func add(running more: Int, bytes: Int) {
         running += more

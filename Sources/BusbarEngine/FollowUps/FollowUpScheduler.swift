@@ -151,13 +151,14 @@ final class FollowUpScheduler {
     }
 
     private func target(plugin: Bytes, key: Bytes) -> UInt64 {
-        runtime.ledger.hash(plugin) &* 31 &+ runtime.ledger.hash(key)
+        runtime.ledger.rows.hash(ofEntity: key.unowned, of: plugin.unowned)
     }
 
     private func queued(_ followUp: FollowUp) -> QueuedFollowUp {
-        let target = target(plugin: followUp.plugin, key: followUp.key)
+        let plugin = followUp.plugin
+        let target = target(plugin: plugin, key: followUp.key)
         let pair = followUp.ticket.isTimer ? 0 : (runtime.ledger.hash(followUp.source) &* 31 &+ target) | 1
-        return QueuedFollowUp(ticket: followUp.ticket, pair: pair, target: target, quota: quota(of: followUp.plugin))
+        return QueuedFollowUp(ticket: followUp.ticket, pair: pair, target: target, quota: quota(of: plugin))
     }
 
     // MARK: Running
@@ -165,6 +166,7 @@ final class FollowUpScheduler {
     /// Loads the follow-up whose turn has come. Returns `nil` if that one is no longer there to run.
     func next() -> Attempt? {
         guard let queued = queue.next() else { return nil }
+        runtime.ledger.prefetch(id: nil, entity: queued.quota.peek(3)?.entityFingerprint)
         if queued.ticket.isTimer { timers.noteTaken(queued) }
         if queued.ticket.isTimer, let running = loaded[queued.ticket] {
             running.missTurn()

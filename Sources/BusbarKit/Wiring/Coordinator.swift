@@ -68,7 +68,8 @@ extension Addressable {
             } catch let error as JSONError where error.kind == .unknownCase {
                 return []
             }
-            return try follow(cause.key.string, input, cause.refusal).map { send in
+            var sends: [Outgoing] = []
+            for send in follow(cause.key.string, input, cause.refusal) {
                 var outgoing = try Outgoing(
                     send.event, plugin: targetName, key: Bytes(send.key), delay: send.delay, encoder: coders.encoder)
                 outgoing.attempts = send.attempts
@@ -77,8 +78,9 @@ extension Addressable {
                     outgoing.meta =
                         JSON.object(JSON.Object(send.meta.sorted(by: <).map { ($0.key, .string($0.value)) })).raw.text
                 }
-                return outgoing
+                sends.append(outgoing)
             }
+            return sends
         }
         return Coordinator(routes: [route])
     }

@@ -11,6 +11,9 @@ package struct FingerprintTable {
 
     package var isCrowded: Bool { count >= slots.count / 4 * 3 }
 
+    /// The first number under a fingerprint.
+    package subscript(fingerprint: UInt32) -> UInt32? { first(fingerprint) { $0 } }
+
     @inline(__always)
     package func first<Found, Failure>(_ fingerprint: UInt32, confirm: (UInt32) throws(Failure) -> Found?)
         throws(Failure)
@@ -54,6 +57,14 @@ package struct FingerprintTable {
         }
         slots[hole] = 0
         count -= 1
+    }
+
+    mutating func removeAll(keepingRoom: Bool) {
+        guard keepingRoom || slots.count == 1024 else {
+            self = FingerprintTable()
+            return
+        }
+        if exchange(&count, with: 0) > 0 { slots.withUnsafeMutableBufferPointer { $0.update(repeating: 0) } }
     }
 
     /// Drops the entries that are not kept, and resizes to leave room for more.

@@ -26,7 +26,10 @@ extension Buffer {
     /// Appends the low `width` bytes, most significant first, so that keys sort as their numbers do.
     @inline(__always)
     package mutating func append(bigEndian value: UInt64, width: Int) {
-        withUnsafeBytes(of: value.bigEndian) { append(contentsOf: UnsafeRawBufferPointer(rebasing: $0.suffix(width))) }
+        append(atMost: 8) { place in
+            UnsafeMutableRawPointer(place).storeBytes(of: (value << (64 - 8 * width)).bigEndian, as: UInt64.self)
+            return width
+        }
     }
 }
 

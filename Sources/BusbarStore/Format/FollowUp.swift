@@ -1,134 +1,58 @@
 import BusbarJSON
 
-/// A follow-up or timer that has not finished, as its row has it. A field that does not apply is empty or 0.
+/// A follow-up or timer that has not finished. It has the members of its `FollowUpFields`, and shares those with its
+/// copies until one is changed, since copying so many would cost more than running it.
+@dynamicMemberLookup @usableFromInline
 package struct FollowUp {
-    package var ticket: Ticket
-    package var id: Bytes
-    package var command: Bytes
-    package var key: Bytes
-    package var data: Bytes
-    package var meta = Bytes()
-    /// The row key of the entity that sent it. Empty for a client's schedule.
-    package var source = Bytes()
-    /// The id of the command that sent it.
-    package var cause = Bytes()
-    /// The id and position of its flow's first command. A timer has neither, since it begins a flow.
-    package var flow = Bytes()
-    package var flowPosition: Int64 = 0
-    /// Its number in the flow, whose first command is 1.
-    package var step: Int64 = 0
-    package var name = Bytes()
-    package var everyMilliseconds: Int64 = 0
-    /// The command that is to bring its reply back to the sender.
-    package var then = Bytes()
-    /// The client whose schedule it is, or whose rights decide what `then` shows.
-    package var client = Bytes()
-    package var attempts: Int64 = 0
-    package var crashes: Int64 = 0
-    /// The error object of the last attempt, and the text behind an `internal` one.
-    package var error = Bytes()
-    package var detail = Bytes()
-    /// The row key of this schedule's previous firing, if that was parked for a fault which will strike this one too.
-    package var parkedPredecessor = Bytes()
-    /// How often its schedule has fired before.
-    package var firings: Int64 = 0
-    /// How many attempts it has, in place of the number that the settings give.
-    package var attemptLimit: Int64 = 0
-    /// The milliseconds on the steady clock after which it may not be started.
-    package var expiry: Int64 = 0
-    /// JSON for its `then` command.
-    package var context = Bytes()
-    /// A schedule's cron expression, the zone that it is read in, and when its last firing was due.
-    package var cron = Bytes()
-    package var zone = Bytes()
-    package var lastDue: Int64 = 0
-    /// The milliseconds on the steady clock at which it was first sent to another bus, while its outcome there is
-    /// unknown.
-    package var departure: Int64 = 0
+    @usableFromInline
+    final class Storage {
+        @usableFromInline var fields: FollowUpFields
 
-    package init(ticket: Ticket, id: Bytes, command: Bytes, key: Bytes, data: Bytes) {
-        self.ticket = ticket
-        self.id = id
-        self.command = command
-        self.key = key
-        self.data = data
-    }
-
-    package init(key rowKey: Bytes, value: Bytes) throws(StoreError) {
-        var reader = BinaryReader(value)
-        ticket = try Ticket(key: rowKey)
-        id = try reader.field()
-        command = try reader.field()
-        key = try reader.field()
-        data = try reader.field()
-        meta = try reader.field()
-        source = try reader.field()
-        cause = try reader.field()
-        flow = try reader.field()
-        name = try reader.field()
-        then = try reader.field()
-        client = try reader.field()
-        error = try reader.field()
-        detail = try reader.field()
-        parkedPredecessor = try reader.field()
-        flowPosition = try reader.number()
-        step = try reader.number()
-        everyMilliseconds = try reader.number()
-        attempts = try reader.number()
-        crashes = try reader.number()
-        if !reader.isAtEnd { firings = try reader.number() }
-        guard !reader.isAtEnd else { return }
-        attemptLimit = try reader.number()
-        expiry = try reader.number()
-        context = try reader.field()
-        guard !reader.isAtEnd else { return }
-        cron = try reader.field()
-        zone = try reader.field()
-        lastDue = try reader.number()
-        if !reader.isAtEnd { departure = try reader.number() }
-    }
-
-    package var row: Bytes {
-        Buffer.build { row in
-            row.append(field: id)
-            row.append(field: command)
-            row.append(field: key)
-            row.append(field: data)
-            row.append(field: meta)
-            row.append(field: source)
-            row.append(field: cause)
-            row.append(field: flow)
-            row.append(field: name)
-            row.append(field: then)
-            row.append(field: client)
-            row.append(field: error)
-            row.append(field: detail)
-            row.append(field: parkedPredecessor)
-            row.append(number: flowPosition)
-            row.append(number: step)
-            row.append(number: everyMilliseconds)
-            row.append(number: attempts)
-            row.append(number: crashes)
-            guard firings > 0 || givesUp || !context.isEmpty || !cron.isEmpty || departure > 0 else { return }
-            row.append(number: firings)
-            row.append(number: attemptLimit)
-            row.append(number: expiry)
-            row.append(field: context)
-            guard !cron.isEmpty || departure > 0 else { return }
-            row.append(field: cron)
-            row.append(field: zone)
-            row.append(number: lastDue)
-            if departure > 0 { row.append(number: departure) }
+        init(_ fields: consuming FollowUpFields) {
+            self.fields = fields
         }
     }
 
-    package var plugin: Bytes { command.slice(0..<(command.firstIndex(of: UInt8(ascii: ".")) ?? command.count)) }
+    @usableFromInline var storage: Storage
+
+    package init(ticket: Ticket, id: Bytes, command: Bytes, key: Bytes, data: Bytes) {
+        storage = Storage(FollowUpFields(ticket: ticket, id: id, command: command, key: key, data: data))
+    }
+
+    package init(key rowKey: Bytes, value: Bytes) throws(StoreError) {
+        storage = Storage(try FollowUpFields(key: rowKey, value: value))
+    }
+
+    @inlinable
+    package subscript<Value>(dynamicMember path: WritableKeyPath<FollowUpFields, Value>) -> Value {
+        @inline(__always) get { storage.fields[keyPath: path] }
+        @inline(__always) set {
+            if !isKnownUniquelyReferenced(&storage) { unshare() }
+            storage.fields[keyPath: path] = newValue
+        }
+    }
+
+    @usableFromInline
+    mutating func unshare() { storage = Storage(storage.fields) }
+
+    package var row: Bytes { storage.fields.row }
+    package var plugin: Bytes {
+        self.command.slice(0..<(self.command.firstIndex(of: UInt8(ascii: ".")) ?? self.command.count))
+    }
     /// The row key of the entity that it is aimed at.
-    package var target: Bytes { Entity.key(plugin: plugin, key: key) }
-    package var isSchedule: Bool { source.isEmpty }
-    package var repeats: Bool { everyMilliseconds > 0 || !cron.isEmpty }
+    package var target: Bytes { Entity.key(plugin: plugin, key: self.key) }
+    package var isSchedule: Bool { self.source.isEmpty }
+    package var repeats: Bool { self.everyMilliseconds > 0 || !self.cron.isEmpty }
     /// Whether it gives up where another would be parked.
-    package var givesUp: Bool { attemptLimit > 0 || expiry > 0 }
+    package var givesUp: Bool { self.attemptLimit > 0 || self.expiry > 0 }
+
+    /// While it may have taken effect on another bus, only that bus can say that it has expired.
+    package var canExpire: Bool { self.expiry > 0 && self.departure == 0 }
+
+    /// The key of the row that finds a named timer.
+    package var nameKey: Bytes {
+        Self.nameKey(owner: isSchedule ? Self.owner(client: self.client) : self.source, name: self.name)
+    }
 
     /// The follow-up as it runs when its sender is to hear nothing of it.
     package var withoutReply: FollowUp {
@@ -137,13 +61,7 @@ package struct FollowUp {
         return followUp
     }
 
-    /// While it may have taken effect on another bus, only that bus can say that it has expired.
-    package var canExpire: Bool { expiry > 0 && departure == 0 }
-
-    package func hasExpired(by clock: BusClock) -> Bool { canExpire && expiry < clock.steady.milliseconds }
-
-    /// The key of the row that finds a named timer.
-    package var nameKey: Bytes { Self.nameKey(owner: isSchedule ? Self.owner(client: client) : source, name: name) }
+    package func hasExpired(by clock: BusClock) -> Bool { canExpire && self.expiry < clock.steady.milliseconds }
 
     /// Stands for a client where an entity's row key would say whose timer it is.
     package static func owner(client: Bytes) -> Bytes { "client:" + client }

@@ -47,7 +47,7 @@ package enum FollowUpIndex {
 
     private static func key(_ entity: Bytes, _ section: Section, _ ticket: Ticket) -> Bytes {
         Buffer.build { key in
-            appendPrefix(entity, section, to: &key)
+            appendPrefix(entity.unowned, section, to: &key)
             ticket.append(to: &key)
         }
     }

@@ -10,17 +10,17 @@ struct FetchedRows {
     private var places = FingerprintTable()
 
     @inline(__always)
-    func has(_ fingerprint: UInt32) -> Bool { places.first(fingerprint) { $0 } != nil }
+    func has(_ fingerprint: UInt32) -> Bool { places[fingerprint] != nil }
 
     /// Gives up the last fetch, and starts one for those of the keys that the cache lacks.
     mutating func start(_ keys: [Bytes], missingFrom cache: RowCache, in store: any StoreReader) {
         fetch?.cancel()
-        places.rebuild { _ in false }
+        places.removeAll(keepingRoom: true)
         let fingerprints = keys.map(cache.fingerprint)
         fingerprints.forEach(cache.prefetchIndex)
         var missing: [Bytes] = []
-        for (key, fingerprint) in zip(keys, fingerprints)
-        where !places.isCrowded && !cache.mayHave(fingerprint) && !has(fingerprint) {
+        for (key, fingerprint) in zip(keys, fingerprints) where !cache.mayHave(fingerprint) && !has(fingerprint) {
+            if places.isCrowded { places.rebuild { _ in true } }
             places.insert(fingerprint, UInt32(missing.count))
             missing.append(key)
         }
@@ -31,7 +31,7 @@ struct FetchedRows {
     /// Forgets a row, and returns what the store has for it if that has been read.
     @discardableResult
     mutating func take(_ key: Bytes, fingerprint: UInt32) -> Bytes?? {
-        guard let fetch, let place = places.first(fingerprint, confirm: { $0 }) else { return nil }
+        guard let fetch, let place = places[fingerprint] else { return nil }
         places.remove(fingerprint, place)
         return fetch.keys[Int(place)] == key ? fetch.value(at: Int(place)) : nil
     }

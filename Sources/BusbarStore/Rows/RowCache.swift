@@ -43,7 +43,7 @@ final class RowCache {
     /// The last two calls of `prefetch`, each as far as it has got.
     private var prefetched: (fingerprint: UInt32, slot: Slot?) = (0, nil)
     private var recycler = Recycler()
-    private let hash: KeyedHash
+    let hash: KeyedHash
     private(set) var byteCount = 0
 
     init(hash: KeyedHash) {
@@ -60,7 +60,7 @@ final class RowCache {
         index.first(fingerprint) { slot in has(key, at: slot) ? slot : nil }
     }
 
-    func mayHave(_ fingerprint: UInt32) -> Bool { index.first(fingerprint) { $0 } != nil }
+    func mayHave(_ fingerprint: UInt32) -> Bool { index[fingerprint] != nil }
 
     /// Starts loading a row that will soon be looked up. That is three reads, each of which needs the one before, so a
     /// call makes the first for its own row, and the others for the rows of the last two calls.
@@ -71,16 +71,14 @@ final class RowCache {
         if let slot = prefetched.slot { prefetchMemory(entries, at: Int(slot)) }
     }
 
-    /// The same three reads, for rows that are loaded together.
+    /// Makes each of those reads for all the rows, before the next.
+    func prefetch(all fingerprints: [UInt32]) {
+        fingerprints.forEach(index.prefetch)
+        for fingerprint in fingerprints { index[fingerprint].map { prefetchMemory(entries, at: Int($0)) } }
+        for fingerprint in fingerprints { index[fingerprint].map(prefetchBytes) }
+    }
+
     func prefetchIndex(_ fingerprint: UInt32) { index.prefetch(fingerprint) }
-
-    func prefetchEntry(_ fingerprint: UInt32) {
-        if let slot = index.first(fingerprint, confirm: { $0 }) { prefetchMemory(entries, at: Int(slot)) }
-    }
-
-    func prefetchBytes(_ fingerprint: UInt32) {
-        if let slot = index.first(fingerprint, confirm: { $0 }) { prefetchBytes(at: slot) }
-    }
 
     /// Starts loading what the removal of a row will need.
     func prefetchRemoval(at slot: Slot) { index.prefetch(entries[Int(slot)].fingerprint) }

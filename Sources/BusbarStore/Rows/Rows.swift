@@ -13,8 +13,7 @@ package final class Rows {
     /// The last row looked up. A command reads its entity and then writes it, and need not hash its key twice.
     private var lastSlot: RowCache.Slot = 0
     private var writing: [RowCache.Slot] = []
-    /// Writes to indexes' entries, which land anywhere in the cache and are read only by scans.
-    private var deferred = DeferredWrites()
+    private let deferred: DeferredWrites
     private(set) var dirtyBytes = 0
     private var scratch = Buffer()
     private var recycler = Recycler()
@@ -31,6 +30,7 @@ package final class Rows {
         self.store = store
         self.cache = RowCache(hash: hash)
         self.dirty = DirtySet(cache: cache)
+        self.deferred = DeferredWrites(cache: cache, budget: budget)
         self.budget = budget
         var fits = true
         var isSound = true
@@ -55,6 +55,11 @@ package final class Rows {
         lendKey(ofEntity: key, of: plugin, to: cache.fingerprint)
     }
 
+    /// Its low half is the entity's fingerprint.
+    package func hash(ofEntity key: Bytes, of plugin: Bytes) -> UInt64 {
+        lendKey(ofEntity: key, of: plugin) { cache.hash($0) }
+    }
+
     /// Starts loading a row, which is there by the time of the third call after this.
     func prefetch(_ fingerprint: UInt32) { cache.prefetch(fingerprint) }
 
@@ -67,7 +72,7 @@ package final class Rows {
 
     /// Only a command that has waited its turn knows the fingerprint, and others like it are likely to follow.
     package func value(at key: Bytes, fingerprint known: UInt32? = nil) throws(StoreError) -> Bytes? {
-        assert(key.first != Table.indexEntries.rawValue, "An index's entry is read by a scan.")
+        if DeferredWrites.covers(table: key.first) { writeDeferred() }
         let fingerprint = known ?? cache.fingerprint(of: key)
         if let slot = cache.slot(of: key, fingerprint: fingerprint) {
             lastSlot = slot
@@ -88,8 +93,13 @@ package final class Rows {
             fetched.start(upcomingReads().keys, missingFrom: cache, in: store)
         }
         var value: Bytes?
-        let ready = fetched.take(key, fingerprint: fingerprint)
-        if let stored = ready == nil ? try storedValue(at: key) : ready ?? nil {
+        let stored: Bytes?
+        if let ready = fetched.take(key, fingerprint: fingerprint) {
+            stored = ready
+        } else {
+            stored = try storedValue(at: key)
+        }
+        if let stored {
             value = try Row(key: key, value: stored).checkedValue()
         }
         guard Table.isWorthKeeping(key) else { return value }
@@ -147,7 +157,7 @@ package final class Rows {
         _ range: Range<Bytes>, descending: Bool = false, expected: Int? = nil, onDamage: ((StoreError) -> Void)? = nil,
         to body: (_ key: Bytes, _ value: Bytes) throws(StoreError) -> Bool
     ) throws(StoreError) {
-        writeDeferred()
+        if deferred.touches(range) { writeDeferred() }
         let isShort = store.isDistant && !descending && UpcomingReads.isTimerNames(range)
         var stored = StoredRows(
             store, in: range, known: isShort ? try readAhead(range) : nil, descending: descending, expected: expected,
@@ -169,6 +179,7 @@ package final class Rows {
     /// The values of the first few keys, as many as fill about `bytes` but at least one. They are read in one trip, and
     /// not kept.
     package func values(at keys: [Bytes], bytes: Int) throws(StoreError) -> [Bytes?] {
+        if keys.contains(where: { DeferredWrites.covers(table: $0.first) }) { writeDeferred() }
         let slots = keys.map(slot)
         let isUnknown = { (index: Int) in slots[index] == nil && !(self.isComplete && Table.isWorthKeeping(keys[index]))
         }
@@ -192,16 +203,15 @@ package final class Rows {
 
     @inline(__always)
     func write(_ change: borrowing RowWrite) {
-        guard change.key.first == Table.indexEntries.rawValue else {
+        guard DeferredWrites.covers(table: change.key.first) else {
             return write(change.key, value: change.value, isFirst: change.isFirst)
         }
-        deferred.add(change, to: cache)
-        if deferred.isFull { writeDeferred() }
+        deferred.add(change) { write($0.key, value: $0.value, isFirst: $0.isFirst, fingerprint: $1) }
     }
 
+    @inline(never)
     private func writeDeferred() {
-        guard !deferred.isEmpty else { return }
-        deferred.drain(from: cache) { write($0.key, value: $0.value, isFirst: $0.isFirst, fingerprint: $1) }
+        deferred.drain { write($0.key, value: $0.value, isFirst: $0.isFirst, fingerprint: $1) }
     }
 
     func write(_ key: Bytes, value: Bytes?, isFirst: Bool = false, fingerprint known: UInt32? = nil) {
@@ -237,7 +247,8 @@ package final class Rows {
 
     /// Adds dirty rows from `key` on to the commit, about `bytes` of them. Returns where to go on, or `nil` at the end.
     func sweep(from key: Bytes, bytes: Int, into commit: inout Commit) -> Bytes? {
-        writeDeferred()
+        // A checkpoint answers only for what was written before its sweep began.
+        if key.isEmpty { writeDeferred() }
         // The rows lie scattered. A pass that does nothing else lets the processor load many of them at once.
         var (slots, taken, next): ([RowCache.Slot], Int, Bytes?) = ([], 0, nil)
         for slot in dirty.slots(from: key) {

@@ -111,7 +111,7 @@ extension FollowUp {
     package var blank: FollowUp {
         var blank = self
         (blank.data, blank.meta, blank.context, blank.detail, blank.name) = ("{}", Bytes(), Bytes(), Bytes(), Bytes())
-        blank.error = Record.withoutMessage(error)
+        blank.error = Record.withoutMessage(self.error)
         return blank
     }
 }

@@ -81,9 +81,10 @@ public:
     Seconds accept(const Json& result) override {
         const auto standing = flag_in(result, "superseded") ? Standing::superseded : Standing::serving;
         if (standing_.exchange(standing) != standing) {
-            connection_->log(LogLevel::info, standing == Standing::serving
-                                                 ? "Serving " + plugin_->name_ + "."
-                                                 : "A higher release serves " + plugin_->name_ + ". Standing by.");
+            connection_->log(LogLevel::info,
+                             standing == Standing::serving
+                                 ? "Serving " + plugin_->name_ + "."
+                                 : "Standing by, since a worker with a higher release serves " + plugin_->name_ + ".");
         }
         return seconds_of(Duration(number_in(result, "lease_ms")));
     }

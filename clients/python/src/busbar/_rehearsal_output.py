@@ -13,10 +13,10 @@ _ERASE_LINE = "\r\x1b[K"
 
 
 class Progress:
-    """One line that is rewritten in place, if the stream is a terminal."""
+    """One line that is rewritten in place, if the stream is a terminal that can."""
 
     def __init__(self, stream: TextIO) -> None:
-        self._stream = stream if stream.isatty() else None
+        self._stream = stream if stream.isatty() and os.environ.get("TERM") != "dumb" else None
         self._show_at = 0.0
 
     def show(self, share: float, rehearsal: Rehearsal) -> None:

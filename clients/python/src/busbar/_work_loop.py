@@ -143,7 +143,7 @@ class WorkLoop:
 
     def _note_superseded(self, is_superseded: bool) -> None:
         if is_superseded and not self._is_superseded:
-            log.info("A release above %d serves %s. Standing by.", self._settings.release, self._use_cases.plugin)
+            log.info("Standing by, since a worker with a higher release serves %s.", self._use_cases.plugin)
         elif self._is_superseded and not is_superseded:
             log.info("The higher release has left. Serving %s again.", self._use_cases.plugin)
         self._is_superseded = is_superseded
