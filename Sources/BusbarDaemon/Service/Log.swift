@@ -83,7 +83,7 @@ extension LogLevel {
     }()
 
     /// As syslog numbers them.
-    private var priority: Int {
+    fileprivate var priority: Int {
         switch self {
         case .error: 3
         case .warning: 4
