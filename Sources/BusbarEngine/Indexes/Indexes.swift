@@ -8,6 +8,7 @@ final class Indexes {
     private let ledger: Ledger
     private var all: [IndexDefinition]
     private var scratch = Buffer()
+    private var recycler = Recycler()
 
     init(runtime: EngineRuntime) throws(StoreError) {
         self.runtime = runtime
@@ -37,7 +38,7 @@ final class Indexes {
             let start = scratch.count
             let after = start..<(new.isEmpty ? start : all[index].appendEntry(key: key, view: new, to: &scratch))
             guard scratch.lend(to: { $0.slice(before) != $0.slice(after) }) else { continue }
-            let text = scratch.bytes()
+            let text = scratch.lend { recycler.copy($0) }
             transaction.reserve(writes: 2)
             if !before.isEmpty { transaction.remove(text.slice(before)) }
             if !after.isEmpty { transaction.insert(text.slice(from: after.upperBound), at: text.slice(after)) }

@@ -30,12 +30,24 @@ final class DirtySet {
     }
 
     private struct Bucket {
-        var members: [Member] = []
+        var members: [Member]
         /// So many come first, in order and without removals.
-        var sortedCount = 0
+        var sortedCount: Int
         var changeCount = 0
 
+        init(sorted: [Member] = []) {
+            (members, sortedCount) = (sorted, sorted.count)
+        }
+
         var count: Int { sortedCount + changeCount }
+
+        /// Doubling would leave a third of all the room unused.
+        @inline(__always)
+        mutating func append(_ change: Member) {
+            if count == members.capacity { members.reserveCapacity(count + 32) }
+            members.append(change)
+            changeCount += 1
+        }
     }
 
     private var buckets = [Bucket()]
@@ -126,8 +138,7 @@ final class DirtySet {
     private func placeArrivals() {
         var crowded: [Int] = []
         for (member, index) in arrivals {
-            buckets[index].members.append(member)
-            buckets[index].changeCount += 1
+            buckets[index].append(member)
             // One that is often read never gathers many changes, and may grow all the same.
             let isCrowded =
                 buckets[index].changeCount >= Self.changeLimit(beside: buckets[index].sortedCount)
@@ -143,18 +154,11 @@ final class DirtySet {
 
     private static func changeLimit(beside sortedCount: Int) -> Int { 32 + sortedCount / 2 }
 
-    private static func bucket(of members: ArraySlice<Member>) -> Bucket {
-        var bucket = Bucket(sortedCount: members.count)
-        bucket.members.reserveCapacity(members.count + changeLimit(beside: members.count))
-        bucket.members += members
-        return bucket
-    }
-
     private func split(_ index: Int) {
         let members = buckets[index].members
         let middle = members.count / 2
-        buckets[index] = Self.bucket(of: members[..<middle])
-        buckets.insert(Self.bucket(of: members[middle...]), at: index + 1)
+        buckets[index] = Bucket(sorted: Array(members[..<middle]))
+        buckets.insert(Bucket(sorted: Array(members[middle...])), at: index + 1)
         bounds.insert(cache.key(at: members[middle].slot), at: index)
         boundPrefixes.insert(members[middle].prefix, at: index)
     }
@@ -172,7 +176,7 @@ final class DirtySet {
         let bucket = exchange(&buckets[index], with: Bucket())
         var changes = bucket.members[bucket.sortedCount...].sorted(by: isBefore)[...]
         var merged: [Member] = []
-        merged.reserveCapacity(bucket.members.count + Self.changeLimit(beside: bucket.members.count))
+        merged.reserveCapacity(bucket.count)
         var done = 0
         while let change = changes.popFirst() {
             if change.slot == changes.first?.slot {
@@ -185,7 +189,7 @@ final class DirtySet {
             if change.isRemoval { cache.release(change.slot) } else { merged.append(change) }
         }
         merged += bucket.members[done..<bucket.sortedCount]
-        buckets[index] = Bucket(members: merged, sortedCount: merged.count)
+        buckets[index] = Bucket(sorted: merged)
     }
 
     /// A row that has been dropped may have the same key as another.

@@ -45,8 +45,11 @@ final class RowCache {
     private var recycler = Recycler()
     let hash: KeyedHash
     private(set) var byteCount = 0
+    /// The most rows that are expected.
+    private let rowLimit: Int
 
-    init(hash: KeyedHash) {
+    init(hash: KeyedHash, budget: Int) {
+        rowLimit = min(budget / 64, 1 << 24)
         self.hash = hash
     }
 
@@ -151,8 +154,10 @@ final class RowCache {
         return slot
     }
 
+    /// Room that is not touched takes no memory, while moving a large table takes twice its size.
     private func growEntries() {
-        let old = exchange(&entries, with: Array(inHugePagesWithCapacity: 2 * entries.count))
+        let capacity = max(2 * entries.count, entries.count >= 1 << 16 ? rowLimit : 0)
+        let old = exchange(&entries, with: Array(inHugePagesWithCapacity: capacity))
         entries += old
     }
 

@@ -28,7 +28,7 @@ package final class Rows {
 
     init(store: any StoreReader, hash: KeyedHash, budget: Int) throws(StoreError) {
         self.store = store
-        self.cache = RowCache(hash: hash)
+        self.cache = RowCache(hash: hash, budget: budget)
         self.dirty = DirtySet(cache: cache)
         self.deferred = DeferredWrites(cache: cache, budget: budget)
         self.budget = budget

@@ -77,7 +77,7 @@ struct CollectionTests {
     @Test(arguments: 0..<8 as Range<UInt64>)
     func `the dirty set agrees with a dictionary, as rows come, are dropped and become clean`(seed: UInt64) {
         var random = SeededRandom(seed: seed)
-        let cache = RowCache(hash: KeyedHash(key: "0123456789abcdef"))
+        let cache = RowCache(hash: KeyedHash(key: "0123456789abcdef"), budget: 0)
         let dirty = DirtySet(cache: cache)
         var model: [Bytes: RowCache.Slot] = [:]
         // Keys of the second kind differ only past the prefix that the set keeps.
