@@ -32,7 +32,9 @@ final class Indexes {
 
     /// Adds what a change does to the entries. A view is empty if the entity does not exist.
     func update(plugin: Bytes, key: Bytes, from old: Bytes, to new: Bytes, in transaction: inout Transaction) {
-        for index in all.indices where all[index].plugin == plugin && !all[index].isDropped {
+        // Without this, each use of a definition would copy it.
+        let all = all
+        for index in all.indices where all[index].plugin.unowned == plugin && !all[index].isDropped {
             scratch.removeAll()
             let before = 0..<(old.isEmpty ? 0 : all[index].appendEntry(key: key, view: old, to: &scratch))
             let start = scratch.count

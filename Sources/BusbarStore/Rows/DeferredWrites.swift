@@ -36,25 +36,10 @@ final class DeferredWrites {
 
     private static let generationBytes = 512 << 10
 
-    init(cache: RowCache, budget: Int) {
+    /// It holds up to twice `generationSize` writes.
+    init(cache: RowCache, generationSize: Int) {
         self.cache = cache
-        generationSize = min(max(budget / 4096, 4), 4096)
-    }
-
-    /// The kinds of row that it is for.
-    @inline(__always)
-    static func covers(table: UInt8?) -> Bool {
-        switch table.flatMap(Table.init) {
-        case .endings, .clockEndings, .followUpsByEntity, .indexEntries: true
-        default: false
-        }
-    }
-
-    /// Whether it may have a write in the range.
-    func touches(_ range: Range<Bytes>) -> Bool {
-        guard !young.writes.isEmpty || !old.writes.isEmpty, let end = range.upperBound.first else { return false }
-        let tables = Int(range.lowerBound.first ?? 0)..<Int(end) + (range.upperBound.count > 1 ? 1 : 0)
-        return tables.contains { Self.covers(table: UInt8($0)) }
+        self.generationSize = generationSize
     }
 
     /// Takes a write, and may lend older ones to `apply`, each with its key's fingerprint.

@@ -32,8 +32,8 @@ final class RowCache {
         var wasUsed = false
 
         var key: UnsafeRawBufferPointer { UnsafeRawBufferPointer(start: bytes, count: Int(keyCount)) }
-        /// With the entry itself, and its share of the index and of the room that arrays keep spare.
-        var cost: Int { Int(capacity) + 48 }
+        /// With the entry itself, and its share of the index and of the dirty set.
+        var cost: Int { Int(capacity) + 64 }
     }
 
     private var entries: [Entry] = []
@@ -71,17 +71,19 @@ final class RowCache {
         index.prefetch(fingerprint)
         if let slot = prefetched.slot { prefetchBytes(at: slot) }
         prefetched = (fingerprint, index.first(prefetched.fingerprint) { $0 })
-        if let slot = prefetched.slot { prefetchMemory(entries, at: Int(slot)) }
+        if let slot = prefetched.slot { prefetchEntry(at: slot) }
     }
 
     /// Makes each of those reads for all the rows, before the next.
     func prefetch(all fingerprints: [UInt32]) {
         fingerprints.forEach(index.prefetch)
-        for fingerprint in fingerprints { index[fingerprint].map { prefetchMemory(entries, at: Int($0)) } }
+        for fingerprint in fingerprints { index[fingerprint].map(prefetchEntry) }
         for fingerprint in fingerprints { index[fingerprint].map(prefetchBytes) }
     }
 
     func prefetchIndex(_ fingerprint: UInt32) { index.prefetch(fingerprint) }
+
+    func prefetchEntry(at slot: Slot) { prefetchMemory(entries, at: Int(slot)) }
 
     /// Starts loading what the removal of a row will need.
     func prefetchRemoval(at slot: Slot) { index.prefetch(entries[Int(slot)].fingerprint) }
@@ -146,6 +148,7 @@ final class RowCache {
             entries.append(Entry())
         }
         let slot = freeSlots.removeLast()
+        if freeSlots.count >= 4 { prefetchEntry(at: freeSlots[freeSlots.count - 4]) }
         entries[Int(slot)] = Entry(fingerprint: fingerprint, keyCount: UInt16(key.count), status: .clean)
         byteCount += entries[Int(slot)].cost
         if index.isCrowded { index.rebuild { _ in true } }

@@ -13,7 +13,9 @@ package final class Rows {
     /// The last row looked up. A command reads its entity and then writes it, and need not hash its key twice.
     private var lastSlot: RowCache.Slot = 0
     private var writing: [RowCache.Slot] = []
-    private let deferred: DeferredWrites
+    /// A follow-up's rows wait long enough for most to be removed again. An index's seldom are, and wait only for a batch.
+    private let deferredOfFollowUps: DeferredWrites
+    private let deferredOfIndexes: DeferredWrites
     private(set) var dirtyBytes = 0
     private var scratch = Buffer()
     private var recycler = Recycler()
@@ -30,7 +32,8 @@ package final class Rows {
         self.store = store
         self.cache = RowCache(hash: hash, budget: budget)
         self.dirty = DirtySet(cache: cache)
-        self.deferred = DeferredWrites(cache: cache, budget: budget)
+        deferredOfFollowUps = DeferredWrites(cache: cache, generationSize: min(max(budget / 4096, 4), 4096))
+        deferredOfIndexes = DeferredWrites(cache: cache, generationSize: 32)
         self.budget = budget
         var fits = true
         var isSound = true
@@ -72,7 +75,7 @@ package final class Rows {
 
     /// Only a command that has waited its turn knows the fingerprint, and others like it are likely to follow.
     package func value(at key: Bytes, fingerprint known: UInt32? = nil) throws(StoreError) -> Bytes? {
-        if DeferredWrites.covers(table: key.first) { writeDeferred() }
+        deferred(for: key.first).map(drain)
         let fingerprint = known ?? cache.fingerprint(of: key)
         if let slot = cache.slot(of: key, fingerprint: fingerprint) {
             lastSlot = slot
@@ -157,7 +160,9 @@ package final class Rows {
         _ range: Range<Bytes>, descending: Bool = false, expected: Int? = nil, onDamage: ((StoreError) -> Void)? = nil,
         to body: (_ key: Bytes, _ value: Bytes) throws(StoreError) -> Bool
     ) throws(StoreError) {
-        if deferred.touches(range) { writeDeferred() }
+        // A range that ends at a table's first key has none of its rows.
+        let endTable = Int(range.upperBound.first ?? 0) + (range.upperBound.count > 1 ? 1 : 0)
+        for table in Int(range.lowerBound.first ?? 0)..<endTable { deferred(for: UInt8(table)).map(drain) }
         let isShort = store.isDistant && !descending && UpcomingReads.isTimerNames(range)
         var stored = StoredRows(
             store, in: range, known: isShort ? try readAhead(range) : nil, descending: descending, expected: expected,
@@ -179,7 +184,7 @@ package final class Rows {
     /// The values of the first few keys, as many as fill about `bytes` but at least one. They are read in one trip, and
     /// not kept.
     package func values(at keys: [Bytes], bytes: Int) throws(StoreError) -> [Bytes?] {
-        if keys.contains(where: { DeferredWrites.covers(table: $0.first) }) { writeDeferred() }
+        for key in keys { deferred(for: key.first).map(drain) }
         let slots = keys.map(slot)
         let isUnknown = { (index: Int) in slots[index] == nil && !(self.isComplete && Table.isWorthKeeping(keys[index]))
         }
@@ -203,14 +208,25 @@ package final class Rows {
 
     @inline(__always)
     func write(_ change: borrowing RowWrite) {
-        guard DeferredWrites.covers(table: change.key.first) else {
+        guard let deferred = deferred(for: change.key.first) else {
             return write(change.key, value: change.value, isFirst: change.isFirst)
         }
         deferred.add(change) { write($0.key, value: $0.value, isFirst: $0.isFirst, fingerprint: $1) }
     }
 
+    @inline(__always)
+    private func deferred(for table: UInt8?) -> DeferredWrites? {
+        switch table.flatMap(Table.init) {
+        case .endings, .clockEndings, .followUpsByEntity: deferredOfFollowUps
+        case .indexEntries: deferredOfIndexes
+        default: nil
+        }
+    }
+
+    private func writeDeferred() { [deferredOfFollowUps, deferredOfIndexes].forEach(drain) }
+
     @inline(never)
-    private func writeDeferred() {
+    private func drain(_ deferred: DeferredWrites) {
         deferred.drain { write($0.key, value: $0.value, isFirst: $0.isFirst, fingerprint: $1) }
     }
 
@@ -251,7 +267,9 @@ package final class Rows {
         if key.isEmpty { writeDeferred() }
         // The rows lie scattered. A pass that does nothing else lets the processor load many of them at once.
         var (slots, taken, next): ([RowCache.Slot], Int, Bytes?) = ([], 0, nil)
+        var later = dirty.slots(from: key).dropFirst(8).makeIterator()
         for slot in dirty.slots(from: key) {
+            later.next().map(cache.prefetchEntry)
             guard taken < bytes else {
                 next = cache.key(at: slot)
                 break
@@ -298,7 +316,10 @@ package final class Rows {
     /// Ends the last sweep's commit. A row that has changed again since stays dirty either way.
     func finishSweep(wasCommitted: Bool) {
         defer { writing.removeAll() }
-        for slot in writing { cache.prefetchRemoval(at: slot) }
+        for slot in writing {
+            cache.prefetchRemoval(at: slot)
+            cache.prefetchBytes(at: slot)
+        }
         if !writing.isEmpty { rangesAhead = [:] }
         writing.removeAll { cache[statusAt: $0] != .writing }
         for slot in writing { cache[statusAt: slot] = wasCommitted ? .clean : .dirty }

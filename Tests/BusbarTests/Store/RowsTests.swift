@@ -18,14 +18,15 @@ struct RowsTests {
         var random = SeededRandom(seed: seed)
         let store = MemoryStore()
         let rows = try Rows(store: store, hash: hash, budget: 16_384 << random.number(below: 5))
+        let table = seed.isMultiple(of: 2) ? Table.indexEntries : .followUpsByEntity
         var model: [Bytes: Bytes] = [:]
         func contents(of rows: Rows) throws -> [Bytes: Bytes] {
             var found: [Bytes: Bytes] = [:]
-            try rows.scan(Table.indexEntries.range) { found.updateValue($1, forKey: $0) == nil }
+            try rows.scan(table.range) { found.updateValue($1, forKey: $0) == nil }
             return found
         }
         for step in 0..<4000 {
-            let key = Table.indexEntries.key(Bytes(String(random.number(below: 60))))
+            let key = table.key(Bytes(String(random.number(below: 60))))
             let value = random.oneIn(2) ? nil : Bytes(String(step))
             rows.write(RowWrite(key: key, value: value, isFirst: value != nil && model[key] == nil))
             model[key] = value
