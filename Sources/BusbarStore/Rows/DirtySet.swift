@@ -18,7 +18,7 @@ final class DirtySet {
 
         @inline(__always)
         static func < (one: Prefix, other: Prefix) -> Bool {
-            one.high != other.high ? one.high < other.high : one.low < other.low
+            UInt128(one.high) << 64 | UInt128(one.low) < UInt128(other.high) << 64 | UInt128(other.low)
         }
     }
 
@@ -177,16 +177,27 @@ final class DirtySet {
         var changes = bucket.members[bucket.sortedCount...].sorted(by: isBefore)[...]
         var merged: [Member] = []
         merged.reserveCapacity(bucket.count)
+        let areSparse = 8 * bucket.changeCount < bucket.sortedCount
         var done = 0
         while let change = changes.popFirst() {
             if change.slot == changes.first?.slot {
                 cache.release(changes.removeFirst().slot)
                 continue
             }
-            let place = partition(done..<bucket.sortedCount) { isBefore(bucket.members[$0], change) }
-            merged += bucket.members[done..<place]
-            done = change.isRemoval ? place + 1 : place
-            if change.isRemoval { cache.release(change.slot) } else { merged.append(change) }
+            if areSparse {
+                let place = partition(done..<bucket.sortedCount) { isBefore(bucket.members[$0], change) }
+                merged += bucket.members[exchange(&done, with: place)..<place]
+            }
+            while done < bucket.sortedCount, isBefore(bucket.members[done], change) {
+                merged.append(bucket.members[done])
+                done += 1
+            }
+            if change.isRemoval {
+                cache.release(change.slot)
+                done += 1
+            } else {
+                merged.append(change)
+            }
         }
         merged += bucket.members[done..<bucket.sortedCount]
         buckets[index] = Bucket(sorted: merged)
