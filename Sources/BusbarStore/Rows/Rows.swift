@@ -13,7 +13,7 @@ package final class Rows {
     /// The last row looked up. A command reads its entity and then writes it, and need not hash its key twice.
     private var lastSlot: RowCache.Slot = 0
     private var writing: [RowCache.Slot] = []
-    /// A follow-up's rows wait long enough for most to be removed again. An index's seldom are, and wait only for a batch.
+    /// A follow-up's rows wait long enough for most to be removed again. An index's wait only for a batch.
     private let deferredOfFollowUps: DeferredWrites
     private let deferredOfIndexes: DeferredWrites
     private(set) var dirtyBytes = 0
@@ -160,9 +160,8 @@ package final class Rows {
         _ range: Range<Bytes>, descending: Bool = false, expected: Int? = nil, onDamage: ((StoreError) -> Void)? = nil,
         to body: (_ key: Bytes, _ value: Bytes) throws(StoreError) -> Bool
     ) throws(StoreError) {
-        // A range that ends at a table's first key has none of its rows.
-        let endTable = Int(range.upperBound.first ?? 0) + (range.upperBound.count > 1 ? 1 : 0)
-        for table in Int(range.lowerBound.first ?? 0)..<endTable { deferred(for: UInt8(table)).map(drain) }
+        // All of them, or a read by `body` could change the dirty set under this scan.
+        writeDeferred()
         let isShort = store.isDistant && !descending && UpcomingReads.isTimerNames(range)
         var stored = StoredRows(
             store, in: range, known: isShort ? try readAhead(range) : nil, descending: descending, expected: expected,
@@ -223,7 +222,10 @@ package final class Rows {
         }
     }
 
-    private func writeDeferred() { [deferredOfFollowUps, deferredOfIndexes].forEach(drain) }
+    private func writeDeferred() {
+        drain(deferredOfFollowUps)
+        drain(deferredOfIndexes)
+    }
 
     @inline(never)
     private func drain(_ deferred: DeferredWrites) {

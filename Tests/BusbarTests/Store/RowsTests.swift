@@ -42,6 +42,19 @@ struct RowsTests {
         }
     }
 
+    @Test func `a scan that reads other rows as it goes meets each of its own once`() throws {
+        let rows = try Rows(store: MemoryStore(), hash: hash, budget: 96 << 20)
+        let keys = (0..<3000).map { Table.groups.key(Bytes(String($0))) }.sorted()
+        for key in keys { rows.write(key, value: "v") }
+        for number in 0..<3000 { rows.write(.insert(Table.endings.key(Bytes(String(number))), "e")) }
+        var met: [Bytes] = []
+        try rows.scan(Table.groups.range) { key, _ throws(StoreError) in
+            met.append(key)
+            return try rows.value(at: Table.endings.key("7")) == "e"
+        }
+        #expect(met == keys)
+    }
+
     @Test func `a row that was fetched ahead is not used once it has been changed, stored and evicted`() throws {
         let store = MemoryStore()
         let keys = (0..<3).map { Entity.key(plugin: "p", key: Bytes(String($0))) }
