@@ -207,12 +207,17 @@ def test_threads_and_a_forked_child_can_share_a_blocking_client(bus):
         assert client.send("counter.add", "c", ONE).state == {"value": 202}
 
 
-def test_concurrent_asyncio_calls_keep_their_order_and_a_cancelled_one_is_not_sent(bus):
+def test_concurrent_asyncio_calls_keep_their_order_and_one_cancelled_before_it_could_be_sent_is_not(new_bus):
+    bus = new_bus()
+
     async def scenario():
         async with busbar.AsyncClient(bus.commands) as client:
             sends = [asyncio.create_task(client.send("counter.add", "c", ONE)) for _ in range(50)]
             await asyncio.sleep(0)
-            sends.pop(20).cancel()
+            cancelled = sends.pop(20)
+            cancelled.cancel()
+            await asyncio.wait([cancelled])
+            await asyncio.to_thread(bus.up)
             return [reply.state["value"] for reply in await asyncio.gather(*sends)]
 
     assert asyncio.run(scenario()) == list(range(1, 50))
