@@ -11,7 +11,7 @@ struct Checkpointer {
     var isWanted = false
     /// Whether something waits for the sweep that is due or under way.
     private var isAwaited = false
-    private var sweep: (goal: Checkpoint, next: Bytes?)?
+    private var sweep: (goal: Checkpoint, next: Rows.SweepPlace?)?
     private var dirtyBytesAtLastStep = 0
     private let tuning: Ledger.Tuning
 
@@ -31,7 +31,7 @@ struct Checkpointer {
     /// Adds the next step to a commit that ends at `now.place`, if a checkpoint is due or under way.
     mutating func step(rows: Rows, now: Checkpoint, into commit: inout Commit) {
         if sweep == nil, isDue(dirtyBytes: rows.dirtyBytes, end: now.place) {
-            sweep = (now, Bytes())
+            sweep = (now, .start)
             dirtyBytesAtLastStep = rows.dirtyBytes
             isWanted = false
         }
@@ -44,7 +44,7 @@ struct Checkpointer {
         let isUrgent = isAwaited || now.place.offset - stored.place.offset > 2 * tuning.tailBytes.upperBound
         let bytes = least + (isUrgent ? 2 : 1) * max(rows.dirtyBytes - dirtyBytesAtLastStep, 0)
         dirtyBytesAtLastStep = rows.dirtyBytes
-        sweep?.next = rows.sweep(from: next ?? Bytes(), bytes: bytes, into: &commit)
+        sweep?.next = rows.sweep(from: next ?? .start, bytes: bytes, into: &commit)
         if sweep?.next == nil { commit.rows.append(goal.row) }
     }
 

@@ -31,7 +31,6 @@ struct RunningCommands {
         }
         let slot = freeSlots.removeLast()
         executions[Int(slot)] = execution
-        if table.isCrowded { table.rebuild { _ in true } }
         table.insert(fingerprint, slot)
         waiting.idPlace = Place(fingerprint: fingerprint, slot: slot)
     }

@@ -6,7 +6,8 @@ import BusbarStore
 final class Indexes {
     private let runtime: EngineRuntime
     private let ledger: Ledger
-    private var all: [IndexDefinition]
+    private var all: [IndexDefinition] { didSet { maintained = all.maintained } }
+    private var maintained: [IndexDefinition.Layout]
     private var scratch = Buffer()
     private var recycler = Recycler()
 
@@ -14,6 +15,7 @@ final class Indexes {
         self.runtime = runtime
         ledger = runtime.ledger
         all = try IndexDefinition.all(in: ledger.rows)
+        maintained = all.maintained
     }
 
     var isEmpty: Bool { all.isEmpty }
@@ -32,13 +34,11 @@ final class Indexes {
 
     /// Adds what a change does to the entries. A view is empty if the entity does not exist.
     func update(plugin: Bytes, key: Bytes, from old: Bytes, to new: Bytes, in transaction: inout Transaction) {
-        // Without this, each use of a definition would copy it.
-        let all = all
-        for index in all.indices where all[index].plugin.unowned == plugin && !all[index].isDropped {
+        for index in maintained where index.plugin.unowned == plugin {
             scratch.removeAll()
-            let before = 0..<(old.isEmpty ? 0 : all[index].appendEntry(key: key, view: old, to: &scratch))
+            let before = 0..<(old.isEmpty ? 0 : index.appendEntry(key: key, view: old, to: &scratch))
             let start = scratch.count
-            let after = start..<(new.isEmpty ? start : all[index].appendEntry(key: key, view: new, to: &scratch))
+            let after = start..<(new.isEmpty ? start : index.appendEntry(key: key, view: new, to: &scratch))
             guard scratch.lend(to: { $0.slice(before) != $0.slice(after) }) else { continue }
             let text = scratch.lend { recycler.copy($0) }
             transaction.reserve(writes: 2)
@@ -105,6 +105,10 @@ final class Indexes {
         }
         return stage
     }
+}
+
+extension [IndexDefinition] {
+    fileprivate var maintained: [IndexDefinition.Layout] { filter { !$0.isDropped }.map(\.layout) }
 }
 
 extension Settings.Index {

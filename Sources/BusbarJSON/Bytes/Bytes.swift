@@ -143,9 +143,13 @@ extension Bytes: Hashable, Comparable {
     }
 
     @inlinable
-    package static func < (left: Bytes, right: Bytes) -> Bool {
-        let order = compare(left.start, right.start, count: Swift.min(left.count, right.count))
-        return order == 0 ? left.count < right.count : order < 0
+    package static func < (left: Bytes, right: Bytes) -> Bool { left.compare(with: right) < 0 }
+
+    /// Below zero if these sort first, and zero if they are equal.
+    @inlinable @inline(__always)
+    package func compare(with other: Bytes) -> Int {
+        let order = Self.compare(start, other.start, count: Swift.min(count, other.count))
+        return order == 0 ? count &- other.count : order
     }
 
     @inlinable

@@ -33,8 +33,8 @@ package struct FingerprintTable {
         prefetchMemory(slots, at: home(of: Self.slot(fingerprint, 0)))
     }
 
-    /// The table must not be crowded.
     package mutating func insert(_ fingerprint: UInt32, _ number: UInt32) {
+        if isCrowded { rebuild { _ in true } }
         insert(slot: Self.slot(fingerprint, number))
     }
 
@@ -59,11 +59,8 @@ package struct FingerprintTable {
         count -= 1
     }
 
-    mutating func removeAll(keepingRoom: Bool) {
-        guard keepingRoom || slots.count == 1024 else {
-            self = FingerprintTable()
-            return
-        }
+    /// Keeps its room.
+    mutating func removeAll() {
         if exchange(&count, with: 0) > 0 { slots.withUnsafeMutableBufferPointer { $0.update(repeating: 0) } }
     }
 

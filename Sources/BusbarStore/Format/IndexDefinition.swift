@@ -20,11 +20,43 @@ package struct IndexDefinition: Equatable {
         package let key: Bytes
     }
 
+    /// What makes an entry. It is a class so that a change need not copy it.
+    package final class Layout: Equatable {
+        package let plugin: Bytes
+        fileprivate let fields: [ValuePath]
+        fileprivate let prefix: Bytes
+
+        fileprivate init(plugin: Bytes, fields: [ValuePath], number: Int64) {
+            self.plugin = plugin
+            self.fields = fields
+            prefix = Table.indexEntries.key { key in
+                key.append(field: plugin)
+                key.append(bigEndian: UInt64(number), width: 4)
+            }
+        }
+
+        package static func == (one: Layout, other: Layout) -> Bool {
+            one.prefix == other.prefix && one.fields == other.fields
+        }
+
+        /// Appends an entry's key and then its value, and returns where the key ends.
+        package func appendEntry(key: Bytes, view: Bytes, to text: inout Buffer) -> Int {
+            var lengths: UInt64 = 0
+            text.append(prefix)
+            for index in fields.indices {
+                let start = text.count
+                text.append(sortKeyOf: fields[index].value(in: RawJSON(trusted: view.unowned)))
+                text.removeLast(max(text.count - start - fieldBytes, 0))
+                lengths = lengths << 8 | UInt64(text.count - start)
+            }
+            text.append(key)
+            defer { text.append(bigEndian: lengths, width: fields.count) }
+            return text.count
+        }
+    }
+
     package let name: Bytes
-    package let plugin: Bytes
-    package let fields: [ValuePath]
-    /// What all its entries' keys begin with.
-    package let prefix: Bytes
+    package let layout: Layout
     package let number: Int64
     package var stage = Stage.building(from: Bytes())
 
@@ -35,15 +67,14 @@ package struct IndexDefinition: Equatable {
 
     package init(name: Bytes, plugin: Bytes, fields: [ValuePath], number: Int64) {
         self.name = name
-        self.plugin = plugin
-        self.fields = fields
         self.number = number
-        prefix = Table.indexEntries.key { key in
-            key.append(field: plugin)
-            key.append(bigEndian: UInt64(number), width: 4)
-        }
+        layout = Layout(plugin: plugin, fields: fields, number: number)
     }
 
+    package var plugin: Bytes { layout.plugin }
+    package var fields: [ValuePath] { layout.fields }
+    /// What all its entries' keys begin with.
+    package var prefix: Bytes { layout.prefix }
     package var isDropped: Bool { if case .dropped = stage { true } else { false } }
     package var range: Range<Bytes> { prefix..<prefix.prefixEnd }
 
@@ -52,24 +83,9 @@ package struct IndexDefinition: Equatable {
     /// The row of an entity with that view.
     package func entry(key: Bytes, view: Bytes) -> Row {
         var text = Buffer()
-        let keyCount = appendEntry(key: key, view: view, to: &text)
+        let keyCount = layout.appendEntry(key: key, view: view, to: &text)
         let whole = text.bytes()
         return Row(key: whole.slice(0..<keyCount), value: whole.slice(from: keyCount))
-    }
-
-    /// Appends that row's key and then its value, and returns where the key ends.
-    package func appendEntry(key: Bytes, view: Bytes, to text: inout Buffer) -> Int {
-        var lengths: UInt64 = 0
-        text.append(prefix)
-        for index in fields.indices {
-            let start = text.count
-            text.append(sortKeyOf: fields[index].value(in: RawJSON(trusted: view.unowned)))
-            text.removeLast(max(text.count - start - Self.fieldBytes, 0))
-            lengths = lengths << 8 | UInt64(text.count - start)
-        }
-        text.append(key)
-        defer { text.append(bigEndian: lengths, width: fields.count) }
-        return text.count
     }
 
     /// Takes an entry of any index apart.

@@ -61,8 +61,17 @@ package enum Table: UInt8, CaseIterable {
     @inline(__always)
     static func isWorthKeeping(_ key: Bytes) -> Bool {
         switch key.first.flatMap(Table.init) {
-        case .endings, .clockEndings, .followUpsByEntity, .indexEntries, .stretches, .groupBacklog, .homeVersions: false
-        default: true
+        case .stretches, .groupBacklog, .homeVersions: false
+        default: !bypassesCache(key)
+        }
+    }
+
+    /// Whether even a changed row of this kind is so seldom read that it is kept where writing costs least.
+    @inline(__always)
+    static func bypassesCache(_ key: Bytes) -> Bool {
+        switch key.first.flatMap(Table.init) {
+        case .endings, .clockEndings, .followUpsByEntity, .indexEntries: true
+        default: false
         }
     }
 

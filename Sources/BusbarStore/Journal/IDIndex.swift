@@ -45,7 +45,7 @@ final class IDIndex {
         }
     }
 
-    func has(_ fingerprint: UInt32) -> Bool { table.first(fingerprint) { $0 } != nil }
+    func has(_ fingerprint: UInt32) -> Bool { table[fingerprint] != nil }
 
     func insert(_ fingerprint: UInt32, at position: Int64) {
         if table.isCrowded { table.rebuild { [floor] in Self.position(of: $0, end: position) > floor } }

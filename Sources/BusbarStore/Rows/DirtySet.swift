@@ -6,24 +6,8 @@ import BusbarJSON
 /// Finding a row's exact place among a million would miss the processor's caches at every step. So a change is only
 /// appended to the bucket for its range of keys, which is sorted when it is read or has gathered many.
 final class DirtySet {
-    /// Enough of a key to settle most comparisons.
-    fileprivate struct Prefix: Equatable {
-        let high: UInt64
-        let low: UInt64
-
-        init(_ key: Bytes) {
-            high = key.word(at: 0).byteSwapped
-            low = key.word(at: 8).byteSwapped
-        }
-
-        @inline(__always)
-        static func < (one: Prefix, other: Prefix) -> Bool {
-            UInt128(one.high) << 64 | UInt128(one.low) < UInt128(other.high) << 64 | UInt128(other.low)
-        }
-    }
-
     fileprivate struct Member {
-        let prefix: Prefix
+        let prefix: KeyPrefix
         let slot: RowCache.Slot
         /// Such a one cancels the other member with its slot.
         let isRemoval: Bool
@@ -51,9 +35,7 @@ final class DirtySet {
     }
 
     private var buckets = [Bucket()]
-    /// The least key of each bucket but the first, and its prefix.
-    private var bounds: [Bytes] = []
-    private var boundPrefixes: [Prefix] = []
+    private var ranges = KeyRanges()
     /// Changes that are kept back while the processor loads their buckets.
     private var arrivals: [(member: Member, bucket: Int)] = []
     private let cache: RowCache
@@ -75,7 +57,7 @@ final class DirtySet {
     /// Removes rows that have become clean. They are in order, and none is before `key`.
     func remove(_ slots: [RowCache.Slot], from key: Bytes) {
         placeArrivals()
-        var (index, left) = (bucket(for: key), slots[...])
+        var (index, left) = (ranges.index(of: key), slots[...])
         let first = index
         while !left.isEmpty {
             sort(index)
@@ -89,7 +71,7 @@ final class DirtySet {
     /// Those from the key on or, going `backward`, those before it. The set must not change while they are read.
     func slots(from key: Bytes, backward: Bool = false) -> Slots {
         placeArrivals()
-        let (index, prefix) = (bucket(for: key), Prefix(key))
+        let (index, prefix) = (ranges.index(of: key), KeyPrefix(key))
         sort(index)
         let members = buckets[index].members
         let offset = partition(members.indices) {
@@ -120,19 +102,11 @@ final class DirtySet {
     // MARK: Buckets
 
     @inline(__always)
-    private func bucket(for key: Bytes) -> Int {
-        let prefix = Prefix(key)
-        return partition(bounds.indices) {
-            boundPrefixes[$0] == prefix ? bounds[$0].unowned <= key : boundPrefixes[$0] < prefix
-        }
-    }
-
-    @inline(__always)
     private func add(_ slot: RowCache.Slot, key: Bytes, isRemoval: Bool) {
         if arrivals.count == 16 { placeArrivals() }
-        let index = bucket(for: key)
+        let index = ranges.index(of: key)
         prefetchMemory(forAppendingTo: buckets[index].members, at: buckets[index].count)
-        arrivals.append((Member(prefix: Prefix(key), slot: slot, isRemoval: isRemoval), index))
+        arrivals.append((Member(prefix: KeyPrefix(key), slot: slot, isRemoval: isRemoval), index))
     }
 
     private func placeArrivals() {
@@ -159,15 +133,13 @@ final class DirtySet {
         let middle = members.count / 2
         buckets[index] = Bucket(sorted: Array(members[..<middle]))
         buckets.insert(Bucket(sorted: Array(members[middle...])), at: index + 1)
-        bounds.insert(cache.key(at: members[middle].slot), at: index)
-        boundPrefixes.insert(members[middle].prefix, at: index)
+        ranges.split(index, at: cache.key(at: members[middle].slot))
     }
 
     private func removeIfEmpty(_ index: Int) {
-        guard buckets[index].count == 0, !bounds.isEmpty else { return }
+        guard buckets[index].count == 0, buckets.count > 1 else { return }
         buckets.remove(at: index)
-        bounds.remove(at: max(index - 1, 0))
-        boundPrefixes.remove(at: max(index - 1, 0))
+        ranges.remove(index)
     }
 
     /// Merges a bucket's changes into its order.

@@ -15,12 +15,11 @@ struct FetchedRows {
     /// Gives up the last fetch, and starts one for those of the keys that the cache lacks.
     mutating func start(_ keys: [Bytes], missingFrom cache: RowCache, in store: any StoreReader) {
         fetch?.cancel()
-        places.removeAll(keepingRoom: true)
+        places.removeAll()
         let fingerprints = keys.map(cache.fingerprint)
         fingerprints.forEach(cache.prefetchIndex)
         var missing: [Bytes] = []
         for (key, fingerprint) in zip(keys, fingerprints) where !cache.mayHave(fingerprint) && !has(fingerprint) {
-            if places.isCrowded { places.rebuild { _ in true } }
             places.insert(fingerprint, UInt32(missing.count))
             missing.append(key)
         }

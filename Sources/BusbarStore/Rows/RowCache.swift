@@ -70,15 +70,8 @@ final class RowCache {
     func prefetch(_ fingerprint: UInt32) {
         index.prefetch(fingerprint)
         if let slot = prefetched.slot { prefetchBytes(at: slot) }
-        prefetched = (fingerprint, index.first(prefetched.fingerprint) { $0 })
+        prefetched = (fingerprint, index[prefetched.fingerprint])
         if let slot = prefetched.slot { prefetchEntry(at: slot) }
-    }
-
-    /// Makes each of those reads for all the rows, before the next.
-    func prefetch(all fingerprints: [UInt32]) {
-        fingerprints.forEach(index.prefetch)
-        for fingerprint in fingerprints { index[fingerprint].map(prefetchEntry) }
-        for fingerprint in fingerprints { index[fingerprint].map(prefetchBytes) }
     }
 
     func prefetchIndex(_ fingerprint: UInt32) { index.prefetch(fingerprint) }
@@ -101,13 +94,7 @@ final class RowCache {
     }
 
     /// Below zero if the slot's key sorts before `key`.
-    func compareKey(at slot: Slot, with key: Bytes) -> Int {
-        let own = entries[Int(slot)].key
-        let order = key.withUnsafeBytes {
-            Bytes.compare(own.baseAddress!, $0.baseAddress!, count: min(own.count, $0.count))
-        }
-        return order == 0 ? own.count - key.count : order
-    }
+    func compareKey(at slot: Slot, with key: Bytes) -> Int { lentKey(at: slot).compare(with: key) }
 
     func key(at slot: Slot) -> Bytes { Bytes(copying: entries[Int(slot)].key) }
 
@@ -115,19 +102,15 @@ final class RowCache {
 
     func value(at slot: Slot) -> Bytes? {
         entries[Int(slot)].wasUsed = true
-        let entry = entries[Int(slot)]
-        guard entry.valueCount >= 0, let bytes = entry.bytes else { return nil }
-        let value = UnsafeRawBufferPointer(start: bytes + Int(entry.keyCount), count: Int(entry.valueCount))
-        return Bytes.lend(value) { recycler.copy($0) }
+        return lentValue(at: slot).map { recycler.copy($0) }
     }
 
-    /// The row, until it is next written or evicted.
-    func lentRow(at slot: Slot) -> Row? {
+    /// The value, until the row is next written or evicted.
+    func lentValue(at slot: Slot) -> Bytes? {
         let entry = entries[Int(slot)]
-        guard entry.valueCount >= 0 else { return nil }
-        let keyCount = Int(entry.keyCount)
-        return Bytes.lend(UnsafeRawBufferPointer(start: entry.bytes, count: keyCount + Int(entry.valueCount))) {
-            Row(key: $0.slice(0..<keyCount), value: $0.slice(from: keyCount))
+        guard entry.valueCount >= 0, let bytes = entry.bytes else { return nil }
+        return Bytes.lend(UnsafeRawBufferPointer(start: bytes + Int(entry.keyCount), count: Int(entry.valueCount))) {
+            $0
         }
     }
 
@@ -151,7 +134,6 @@ final class RowCache {
         if freeSlots.count >= 4 { prefetchEntry(at: freeSlots[freeSlots.count - 4]) }
         entries[Int(slot)] = Entry(fingerprint: fingerprint, keyCount: UInt16(key.count), status: .clean)
         byteCount += entries[Int(slot)].cost
-        if index.isCrowded { index.rebuild { _ in true } }
         index.insert(fingerprint, slot)
         replace(at: slot, key: key, value: value)
         return slot

@@ -4,6 +4,14 @@ import BusbarJSON
 ///
 /// A commit only appends to the journal. Changed rows stay here until a checkpoint's sweep takes them to the store.
 package final class Rows {
+    /// A sweep passes over the cache's rows in order, and then over those that bypass it.
+    enum SweepPlace {
+        case cached(Bytes)
+        case uncached(Bytes)
+
+        static let start = cached(Bytes())
+    }
+
     private let store: any StoreReader
     private let cache: RowCache
     private let dirty: DirtySet
@@ -13,14 +21,11 @@ package final class Rows {
     /// The last row looked up. A command reads its entity and then writes it, and need not hash its key twice.
     private var lastSlot: RowCache.Slot = 0
     private var writing: [RowCache.Slot] = []
-    /// A follow-up's rows wait long enough for most to be removed again. An index's wait only for a batch.
-    private let deferredOfFollowUps: DeferredWrites
-    private let deferredOfIndexes: DeferredWrites
-    private(set) var dirtyBytes = 0
+    private let uncached = UncachedRows()
+    private var dirtyCacheBytes = 0
     private var scratch = Buffer()
     private var recycler = Recycler()
-    /// What a distant store had in the ranges that were read ahead, by their lower bounds.
-    private var rangesAhead: [Bytes: [Row]] = [:]
+    private var rangesAhead = RangesAhead()
     private var fetched = FetchedRows()
     /// Names what the next commands will read, for one trip to a distant store, or another thread of a local one.
     package var upcomingReads: () -> UpcomingReads = { UpcomingReads() }
@@ -32,8 +37,6 @@ package final class Rows {
         self.store = store
         self.cache = RowCache(hash: hash, budget: budget)
         self.dirty = DirtySet(cache: cache)
-        deferredOfFollowUps = DeferredWrites(cache: cache, generationSize: min(max(budget / 4096, 4), 4096))
-        deferredOfIndexes = DeferredWrites(cache: cache, generationSize: 32)
         self.budget = budget
         var fits = true
         var isSound = true
@@ -49,13 +52,16 @@ package final class Rows {
         isComplete = fits && isSound
     }
 
+    /// The memory of the changes that the store lacks.
+    var dirtyBytes: Int { dirtyCacheBytes + uncached.byteCount }
+
     /// The key of an entity's row, for a command that drops it when it ends.
     package func key(ofEntity key: Bytes, of plugin: Bytes) -> Bytes {
         lendKey(ofEntity: key, of: plugin) { recycler.copy($0) }
     }
 
     package func fingerprint(ofEntity key: Bytes, of plugin: Bytes) -> UInt32 {
-        lendKey(ofEntity: key, of: plugin, to: cache.fingerprint)
+        UInt32(truncatingIfNeeded: hash(ofEntity: key, of: plugin))
     }
 
     /// Its low half is the entity's fingerprint.
@@ -75,7 +81,6 @@ package final class Rows {
 
     /// Only a command that has waited its turn knows the fingerprint, and others like it are likely to follow.
     package func value(at key: Bytes, fingerprint known: UInt32? = nil) throws(StoreError) -> Bytes? {
-        deferred(for: key.first).map(drain)
         let fingerprint = known ?? cache.fingerprint(of: key)
         if let slot = cache.slot(of: key, fingerprint: fingerprint) {
             lastSlot = slot
@@ -92,6 +97,7 @@ package final class Rows {
 
     @inline(never)
     private func load(_ key: Bytes, fingerprint: UInt32, fetchesMore: Bool) throws(StoreError) -> Bytes? {
+        if Table.bypassesCache(key), let change = uncached.change(at: key) { return change }
         if fetchesMore, !store.isDistant, !fetched.has(fingerprint) {
             fetched.start(upcomingReads().keys, missingFrom: cache, in: store)
         }
@@ -120,21 +126,9 @@ package final class Rows {
     /// The store's rows in a short range, fetched together with those that the next commands will ask for. Returns
     /// `nil` if the range is not short.
     private func readAhead(_ range: Range<Bytes>) throws(StoreError) -> [Row]? {
-        if let known = rangesAhead[range.lowerBound] { return known }
-        let upcoming = upcomingReads()
-        var keys = upcoming.keys
-        // One refusal is likely to be followed by more.
-        if range.lowerBound.first == Table.outcomes.rawValue {
-            keys += keys.filter { $0.first == Table.entities.rawValue }.map(Table.outcomes.key(ofEntity:))
-        }
-        let missing = isComplete ? [] : keys.filter { slot(of: $0) == nil }
-        let others = missing.map(UpcomingReads.range) + upcoming.timerOwners.map(UpcomingReads.timerNames)
-        var seen: Set = [range]
-        let ranges = [range] + others.filter { seen.insert($0).inserted }
-        let found = try store.rows(in: ranges, limit: 16, bytes: 4 << 20)
-        rangesAhead = [:]
-        for (range, rows) in zip(ranges, found) { rangesAhead[range.lowerBound.detached()] = rows }
-        return found[0]
+        if let known = rangesAhead[range] { return known }
+        return try rangesAhead.read(
+            range, with: upcomingReads(), where: { !isComplete && slot(of: $0) == nil }, from: store)
     }
 
     package func entity(at key: Bytes, fingerprint: UInt32? = nil) throws(StoreError) -> Entity {
@@ -142,7 +136,8 @@ package final class Rows {
         return try Entity(row: row)
     }
 
-    /// Calls `body` with each row in the range, in order, until it returns `false`. It must not change any row.
+    /// Calls `body` with each row in the range, in order, until it returns `false`. It must not change any row. Rows
+    /// that bypass the cache cannot share a range with others.
     ///
     /// A damaged row ends the scan with an error. With `onDamage`, that is told instead, and the scan goes on.
     package func scan(
@@ -160,22 +155,30 @@ package final class Rows {
         _ range: Range<Bytes>, descending: Bool = false, expected: Int? = nil, onDamage: ((StoreError) -> Void)? = nil,
         to body: (_ key: Bytes, _ value: Bytes) throws(StoreError) -> Bool
     ) throws(StoreError) {
-        // All of them, or a read by `body` could change the dirty set under this scan.
-        writeDeferred()
         let isShort = store.isDistant && !descending && UpcomingReads.isTimerNames(range)
         var stored = StoredRows(
             store, in: range, known: isShort ? try readAhead(range) : nil, descending: descending, expected: expected,
             onDamage: onDamage)
         var row = try stored.next()
-        let (start, end) = descending ? (range.upperBound, range.lowerBound) : (range.lowerBound, range.upperBound)
-        let sign = descending ? -1 : 1
-        for slot in dirty.slots(from: start, backward: descending) {
-            guard (cache.compareKey(at: slot, with: end) < 0) != descending else { break }
-            while let earlier = row, case let order = sign * cache.compareKey(at: slot, with: earlier.key), order >= 0 {
-                if order > 0, try !body(earlier.key, earlier.value) { return }
+        @inline(__always)
+        func pass(_ key: Bytes, changedTo value: Bytes?) throws(StoreError) -> Bool {
+            while let earlier = row, case let order = key.compare(with: earlier.key),
+                descending ? order <= 0 : order >= 0
+            {
+                if order != 0, try !body(earlier.key, earlier.value) { return false }
                 row = try stored.next()
             }
-            if let own = cache.lentRow(at: slot), try !body(own.key, own.value) { return }
+            guard let value else { return true }
+            return try body(key, value)
+        }
+        if Table.bypassesCache(range.lowerBound) {
+            guard try uncached.lend(range, descending: descending, to: pass) else { return }
+        } else {
+            let (start, end) = descending ? (range.upperBound, range.lowerBound) : (range.lowerBound, range.upperBound)
+            for slot in dirty.slots(from: start, backward: descending) {
+                guard (cache.compareKey(at: slot, with: end) < 0) != descending else { break }
+                guard try pass(cache.lentKey(at: slot), changedTo: cache.lentValue(at: slot)) else { return }
+            }
         }
         while let later = row, try body(later.key, later.value) { row = try stored.next() }
     }
@@ -183,16 +186,17 @@ package final class Rows {
     /// The values of the first few keys, as many as fill about `bytes` but at least one. They are read in one trip, and
     /// not kept.
     package func values(at keys: [Bytes], bytes: Int) throws(StoreError) -> [Bytes?] {
-        for key in keys { deferred(for: key.first).map(drain) }
         let slots = keys.map(slot)
-        let isUnknown = { (index: Int) in slots[index] == nil && !(self.isComplete && Table.isWorthKeeping(keys[index]))
+        let changes = keys.map { Table.bypassesCache($0) ? uncached.change(at: $0) : nil }
+        let isUnknown = { (index: Int) in
+            slots[index] == nil && changes[index] == nil && !(self.isComplete && Table.isWorthKeeping(keys[index]))
         }
         let missing = store.isDistant ? keys.indices.filter(isUnknown).map { keys[$0]..<keys[$0].successor } : []
         var found = (missing.isEmpty ? [] : try store.rows(in: missing, limit: 1, bytes: bytes))[...]
         var values: [Bytes?] = []
         var size = 0
         for index in keys.indices where size < bytes {
-            var value = slots[index].flatMap(cache.value)
+            var value = changes[index] ?? slots[index].flatMap(cache.value)
             if isUnknown(index) {
                 let rows = found.popFirst() ?? nil
                 guard rows != nil || values.isEmpty || !store.isDistant else { break }
@@ -207,36 +211,18 @@ package final class Rows {
 
     @inline(__always)
     func write(_ change: borrowing RowWrite) {
-        guard let deferred = deferred(for: change.key.first) else {
+        guard Table.bypassesCache(change.key) else {
             return write(change.key, value: change.value, isFirst: change.isFirst)
         }
-        deferred.add(change) { write($0.key, value: $0.value, isFirst: $0.isFirst, fingerprint: $1) }
+        uncached.write(change)
     }
 
-    @inline(__always)
-    private func deferred(for table: UInt8?) -> DeferredWrites? {
-        switch table.flatMap(Table.init) {
-        case .endings, .clockEndings, .followUpsByEntity: deferredOfFollowUps
-        case .indexEntries: deferredOfIndexes
-        default: nil
-        }
-    }
-
-    private func writeDeferred() {
-        drain(deferredOfFollowUps)
-        drain(deferredOfIndexes)
-    }
-
-    @inline(never)
-    private func drain(_ deferred: DeferredWrites) {
-        deferred.drain { write($0.key, value: $0.value, isFirst: $0.isFirst, fingerprint: $1) }
-    }
-
-    func write(_ key: Bytes, value: Bytes?, isFirst: Bool = false, fingerprint known: UInt32? = nil) {
+    /// For a row that does not bypass the cache.
+    func write(_ key: Bytes, value: Bytes?, isFirst: Bool = false) {
         var found: RowCache.Slot? = lastSlot
         var fingerprint: UInt32 = 0
-        if known != nil || !cache.has(key, at: lastSlot) {
-            fingerprint = known ?? cache.fingerprint(of: key)
+        if !cache.has(key, at: lastSlot) {
+            fingerprint = cache.fingerprint(of: key)
             found = cache.slot(of: key, fingerprint: fingerprint)
         }
         guard let slot = found else {
@@ -253,82 +239,79 @@ package final class Rows {
             cache.replace(at: slot, key: key, value: value)
             markDirty(slot, key: key, isUnstored: isUnstored)
         } else if status == .unstored, value == nil {
-            dirtyBytes -= cache.cost(at: slot)
+            dirtyCacheBytes -= cache.cost(at: slot)
             dirty.drop(slot, key: key)
         } else {
-            dirtyBytes -= cache.cost(at: slot)
+            dirtyCacheBytes -= cache.cost(at: slot)
             cache.replace(at: slot, key: key, value: value)
-            dirtyBytes += cache.cost(at: slot)
+            dirtyCacheBytes += cache.cost(at: slot)
             if status == .writing { cache[statusAt: slot] = .dirty }
         }
     }
 
-    /// Adds dirty rows from `key` on to the commit, about `bytes` of them. Returns where to go on, or `nil` at the end.
-    func sweep(from key: Bytes, bytes: Int, into commit: inout Commit) -> Bytes? {
-        // A checkpoint answers only for what was written before its sweep began.
-        if key.isEmpty { writeDeferred() }
+    /// Adds dirty rows from that place on to the commit, about `bytes` of them. Returns where to go on, or `nil` at the
+    /// end.
+    func sweep(from place: SweepPlace, bytes: Int, into commit: inout Commit) -> SweepPlace? {
+        var swept = SweptRows(room: bytes)
+        defer { swept.add(to: &commit) }
+        switch place {
+        case .cached(let key):
+            if let next = sweepCache(from: key, into: &swept) { return .cached(next) }
+            return uncached.sweep(from: Bytes(), into: &swept).map(SweepPlace.uncached)
+        case .uncached(let key):
+            return uncached.sweep(from: key, into: &swept).map(SweepPlace.uncached)
+        }
+    }
+
+    private func sweepCache(from key: Bytes, into swept: inout SweptRows) -> Bytes? {
         // The rows lie scattered. A pass that does nothing else lets the processor load many of them at once.
-        var (slots, taken, next): ([RowCache.Slot], Int, Bytes?) = ([], 0, nil)
+        var (slots, room, next): ([RowCache.Slot], Int, Bytes?) = ([], swept.room, nil)
         var later = dirty.slots(from: key).dropFirst(8).makeIterator()
         for slot in dirty.slots(from: key) {
             later.next().map(cache.prefetchEntry)
-            guard taken < bytes else {
+            guard room > 0 else {
                 next = cache.key(at: slot)
                 break
             }
-            taken += cache.cost(at: slot)
+            room -= cache.cost(at: slot)
             cache.prefetchBytes(at: slot)
             slots.append(slot)
         }
-        add(slots, to: &commit)
+        take(slots, into: &swept)
         return next
     }
 
     /// Adds those of the rows that are dirty to the commit, as a sweep would.
     func sweep(keys: Set<Bytes>, into commit: inout Commit) {
-        writeDeferred()
-        add(keys.sorted().compactMap(slot).filter { cache[statusAt: $0] != .clean }, to: &commit)
+        var swept = SweptRows(room: .max)
+        take(keys.sorted().compactMap(slot).filter { cache[statusAt: $0] != .clean }, into: &swept)
+        uncached.sweep(keys: keys.filter(Table.bypassesCache), into: &swept)
+        swept.add(to: &commit)
     }
 
-    /// The rows share one allocation.
-    private func add(_ slots: [RowCache.Slot], to commit: inout Commit) {
-        var text = Buffer()
-        var ends: [(key: Int, value: Int)] = []
-        ends.reserveCapacity(slots.count)
+    private func take(_ slots: [RowCache.Slot], into swept: inout SweptRows) {
         for slot in slots {
-            text.append(cache.lentKey(at: slot))
-            let keyEnd = text.count
-            if let row = cache.lentRow(at: slot) { text.append(checksumming: row.value, at: row.key) }
-            ends.append((keyEnd, text.count))
+            swept.append(key: cache.lentKey(at: slot), value: cache.lentValue(at: slot), cost: cache.cost(at: slot))
             cache[statusAt: slot] = .writing
         }
         writing += slots
-        let whole = text.bytes()
-        var start = 0
-        for end in ends {
-            let key = whole.slice(exchange(&start, with: end.value)..<end.key)
-            if end.key == end.value {
-                commit.removals.append(key)
-            } else {
-                commit.rows.append(Row(key: key, value: whole.slice(end.key..<end.value)))
-            }
-        }
     }
 
     /// Ends the last sweep's commit. A row that has changed again since stays dirty either way.
     func finishSweep(wasCommitted: Bool) {
+        uncached.finishSweep(wasCommitted: wasCommitted)
         defer { writing.removeAll() }
         for slot in writing {
             cache.prefetchRemoval(at: slot)
             cache.prefetchBytes(at: slot)
         }
-        if !writing.isEmpty { rangesAhead = [:] }
+        if !writing.isEmpty { rangesAhead = RangesAhead() }
         writing.removeAll { cache[statusAt: $0] != .writing }
         for slot in writing { cache[statusAt: slot] = wasCommitted ? .clean : .dirty }
         guard wasCommitted, let first = writing.first else { return }
         dirty.remove(writing, from: cache.lentKey(at: first))
         for slot in writing {
-            dirtyBytes -= cache.cost(at: slot)
+            dirtyCacheBytes -= cache.cost(at: slot)
             if !cache.hasValue(at: slot) || !Table.isWorthKeeping(cache.lentKey(at: slot)) { cache.remove(at: slot) }
         }
     }
@@ -336,11 +319,12 @@ package final class Rows {
     private func markDirty(_ slot: RowCache.Slot, key: Bytes, isUnstored: Bool) {
         cache[statusAt: slot] = isUnstored ? .unstored : .dirty
         dirty.insert(slot, key: key)
-        dirtyBytes += cache.cost(at: slot)
+        dirtyCacheBytes += cache.cost(at: slot)
     }
 
     /// Evicts clean rows if the cache is over its budget, after so many bytes have come in.
     func makeRoom(after bytes: Int) {
-        if cache.byteCount > budget, cache.evict(toFit: budget, after: bytes) { isComplete = false }
+        let room = budget - uncached.byteCount
+        if cache.byteCount > room, cache.evict(toFit: room, after: bytes) { isComplete = false }
     }
 }

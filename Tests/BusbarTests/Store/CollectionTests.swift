@@ -125,9 +125,9 @@ struct CollectionTests {
         let store = MemoryStore()
         let rows = try Rows(store: store, hash: KeyedHash(key: "0123456789abcdef"), budget: 1 << 20)
         let (ending, entity) = (Table.endings.key("e"), Table.entities.key("p/k"))
-        for key in [ending, entity] { rows.write(key, value: "old") }
+        for key in [ending, entity] { rows.write(.put(key, "old")) }
         var commit = Commit()
-        #expect(rows.sweep(from: Bytes(), bytes: .max, into: &commit) == nil)
+        #expect(rows.sweep(from: .start, bytes: .max, into: &commit) == nil)
         store.commit(commit)
         rows.finishSweep(wasCommitted: true)
 

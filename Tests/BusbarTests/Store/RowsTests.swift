@@ -8,38 +8,62 @@ struct RowsTests {
 
     private func checkpoint(_ rows: Rows, into store: MemoryStore) {
         var commit = Commit()
-        #expect(rows.sweep(from: Bytes(), bytes: .max, into: &commit) == nil)
+        #expect(rows.sweep(from: .start, bytes: .max, into: &commit) == nil)
         store.commit(commit)
         rows.finishSweep(wasCommitted: true)
     }
 
-    @Test(arguments: 0..<8 as Range<UInt64>)
-    func `writes that are kept back are seen by every read, and stored by a checkpoint`(seed: UInt64) throws {
+    @Test(arguments: 0..<12 as Range<UInt64>)
+    func `writes are seen by every read, through checkpoints whose steps overlap them or fail`(seed: UInt64) throws {
         var random = SeededRandom(seed: seed)
         let store = MemoryStore()
-        let rows = try Rows(store: store, hash: hash, budget: 16_384 << random.number(below: 5))
-        let table = seed.isMultiple(of: 2) ? Table.indexEntries : .followUpsByEntity
+        let rows = try Rows(store: store, hash: hash, budget: 16_384 << random.number(below: 8))
+        let table = [Table.indexEntries, .followUpsByEntity, .entities][Int(seed % 3)]
+        let (keyCount, stem) = (seed < 3 ? 60 : 900, String(repeating: "k", count: 5 * Int(seed)))
         var model: [Bytes: Bytes] = [:]
-        func contents(of rows: Rows) throws -> [Bytes: Bytes] {
-            var found: [Bytes: Bytes] = [:]
-            try rows.scan(table.range) { found.updateValue($1, forKey: $0) == nil }
-            return found
+        var sweep: (commit: Commit?, next: Rows.SweepPlace?) = (nil, nil)
+        func randomKey() -> Bytes { table.key(Bytes(stem + String(random.number(below: keyCount)))) }
+        func requireModel(in rows: Rows, _ range: Range<Bytes>, descending: Bool = false) throws {
+            var found: [Row] = []
+            try rows.scan(range, descending: descending) {
+                found.append(Row(key: $0, value: $1))
+                return true
+            }
+            let expected = model.filter { range.contains($0.key) }.sorted { $0.key < $1.key }.map(Row.init)
+            try #require(found == (descending ? expected.reversed() : expected))
         }
-        for step in 0..<4000 {
-            let key = table.key(Bytes(String(random.number(below: 60))))
-            let value = random.oneIn(2) ? nil : Bytes(String(step))
+        func finishStep() {
+            guard let commit = sweep.commit.take() else { return }
+            let succeeds = !random.oneIn(5)
+            if succeeds { store.commit(commit) }
+            rows.finishSweep(wasCommitted: succeeds)
+        }
+        for step in 0..<6000 {
+            let key = randomKey()
+            let value = random.oneIn(3) ? nil : Bytes(String(repeating: "v", count: step % 40))
             rows.write(RowWrite(key: key, value: value, isFirst: value != nil && model[key] == nil))
             model[key] = value
-            switch random.number(below: 400) {
-            case 0: #expect(try rows.value(at: key) == value)
-            case 1: #expect(try rows.values(at: [key], bytes: 1) == [value])
-            case 2: #expect(try contents(of: rows) == model)
-            case 3:
-                checkpoint(rows, into: store)
-                #expect(try contents(of: Rows(store: store, hash: hash, budget: 1 << 20)) == model)
+            let other = randomKey()
+            switch random.number(below: 1000) {
+            case 0..<5: try #require(try rows.value(at: other) == model[other])
+            case 5..<10: try #require(try rows.values(at: [key, other], bytes: 100) == [value, model[other]])
+            case 10..<14: try requireModel(in: rows, min(key, other)..<max(key, other), descending: random.oneIn(2))
+            case 14..<24 where sweep.commit != nil: finishStep()
+            case 24..<28 where sweep.commit == nil:
+                var commit = Commit()
+                if random.oneIn(4) {
+                    rows.sweep(keys: [key, other], into: &commit)
+                } else {
+                    sweep.next = rows.sweep(from: sweep.next ?? .start, bytes: 20_000, into: &commit)
+                }
+                sweep.commit = commit
             default: break
             }
         }
+        finishStep()
+        checkpoint(rows, into: store)
+        #expect(rows.dirtyBytes == 0)
+        try requireModel(in: Rows(store: store, hash: hash, budget: 1 << 20), table.range)
     }
 
     @Test func `a scan that reads other rows as it goes meets each of its own once`() throws {
