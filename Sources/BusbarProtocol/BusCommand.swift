@@ -37,6 +37,9 @@ package enum BusCommand: Int, CaseIterable, Sendable {
     /// Without `bus.`.
     package var name: String { Self.table[rawValue].name.string }
 
+    /// Whether a request for a bus command is for this one.
+    package func isNamed(by command: CommandName) -> Bool { Self.table[rawValue].name.unowned == command.name.unowned }
+
     /// Worked out once, since every request asks several times.
     private static let table = allCases.map { (command: $0, name: Bytes("\($0)"), traits: $0.ownTraits) }
 

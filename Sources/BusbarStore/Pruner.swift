@@ -159,8 +159,7 @@ struct Pruner {
             deletions.append((key, entity))
             return deletions.count < limit
         }
-        var upcoming = UpcomingReads()
-        upcoming.keys = deletions.map(\.entity)
+        let upcoming = UpcomingReads(keys: deletions.map(\.entity))
         let usual = rows.upcomingReads
         rows.upcomingReads = { upcoming }
         defer { rows.upcomingReads = usual }

@@ -29,10 +29,7 @@ final class Pipeline {
     private let repairs: WaitingRepairs
 
     private var inbox = Inbox()
-    /// What goes before all else, last first: overdue timers, the request that they were found for, and repairs.
-    private var urgent: [Inbox.Entry] = []
-    /// The overdue timers that have been given their chance in this turn.
-    private var triedTimers = Set<Ticket>()
+    private var urgent = UrgentEntries()
     /// The latest batch to begin, whose entities a distant store should fetch together.
     private weak var upcomingBatch: Batch?
     /// Whether this turn has had more than searches, which must not make way for themselves.
@@ -70,9 +67,11 @@ final class Pipeline {
             recorder: recorder)
         repairs = WaitingRepairs(runtime: runtime, gate: gate)
         active.whenYielding { [unowned self] in
-            if !repairs.isEmpty { urgent += repairs.take(after: $0).reversed() }
+            if !repairs.isEmpty { urgent.putFirst(repairs.take(after: $0)) }
         }
-        ledger.rows.upcomingReads = { [unowned self] in upcomingReads() }
+        ledger.rows.upcomingReads = { [unowned self] in
+            UpcomingReads(of: upcomingBatch, inbox, followUps, in: ledger.rows)
+        }
     }
 
     func onBusCommand(_ perform: @escaping (Request, PendingRequest) -> Void) { performBusCommand = perform }
@@ -117,7 +116,7 @@ final class Pipeline {
         let execution = Execution(batch, from: pending, context: context)
         execution.identify(
             as: context.reader(pending.caller), settingsVersion: context.settingsVersion, idFingerprint: nil)
-        urgent.append(.command(execution))
+        urgent.putFirst([.command(execution)])
     }
 
     @inline(__always)
@@ -134,7 +133,7 @@ final class Pipeline {
     func run() {
         budget = TurnBudget(began: context.uptime)
         inbox.resumePaused(at: context.uptime)
-        if urgent.isEmpty, !triedTimers.isEmpty { triedTimers = [] }
+        urgent.beginTurn()
         repeat {
             if !budget.isSpent, hasWork { task = context.executor.start { await self.runUntilSuspended() } }
             context.executor.runReady(afterEach: noteSuspension)
@@ -210,8 +209,10 @@ final class Pipeline {
                 guard hasWork else { return nil }
             case .busCommand(let request, let pending):
                 performBusCommand(request, pending)
-                if request.command.text != "bus.find", request.command.text != "bus.count" { hasServed = true }
-                if request.size > TurnBudget.largeBytes || request.command.text != "bus.batch" {
+                if !BusCommand.find.isNamed(by: request.command), !BusCommand.count.isNamed(by: request.command) {
+                    hasServed = true
+                }
+                if request.size > TurnBudget.largeBytes || !BusCommand.batch.isNamed(by: request.command) {
                     noteCostlyWork(for: pending)
                 }
             case .command(let execution):
@@ -230,7 +231,7 @@ final class Pipeline {
     @inline(__always)
     private func nextEntry() -> Inbox.Entry? {
         budget.count { context.environment.uptime }
-        if let entry = urgent.popLast() { return entry }
+        if let entry = urgent.next() { return entry }
         if active.hasResumable, let execution = active.nextResumable() { return .command(execution) }
         if followUps.hasReady, runtime.phase == .serving, !budget.favoursClients || !inbox.hasReady {
             return followUps.next().map { .command(Execution($0, context: context)) }
@@ -367,37 +368,10 @@ final class Pipeline {
         let timers = try followUps.scheduler.overdueTimers(plugin: plugin.name, key: key)
         guard !timers.isEmpty else { return false }
         try runtime.requireWritable()
-        guard timers.allSatisfy({ triedTimers.insert($0.ticket).inserted }) else {
-            throw Fault(.unavailable, "This entity has a timer that is overdue, and cannot run just now.")
-        }
-        urgent.append(entry)
-        urgent += timers.reversed().map {
-            .command(Execution(followUps.scheduler.loadAheadOfTurn($0), context: context))
-        }
+        try urgent.giveChance(to: timers.map(\.ticket))
+        let runs = timers.map { Execution(followUps.scheduler.loadAheadOfTurn($0), context: context) }
+        urgent.putFirst(runs.map(Inbox.Entry.command) + [entry])
         return true
-    }
-
-    /// The rows that the next commands will read, for the store to fetch together.
-    private func upcomingReads() -> UpcomingReads {
-        var reads = UpcomingReads()
-        var entities = upcomingBatch?.entityKeys ?? []
-        for case .busCommand(let request, _) in inbox.upcoming(256)
-        where request.command.text == "bus.batch" && entities.count < 2048 {
-            entities += Batch.entityKeys(in: request.data)
-        }
-        for case .command(let execution) in inbox.upcoming(256) where execution.plugin != nil {
-            entities.append(Entity.key(plugin: execution.request.command.plugin, key: execution.request.key))
-        }
-        for key in followUps.scheduler.upcoming(256).map({ $0.key(in: .followUps) }) {
-            guard let row = ledger.rows.cachedValue(at: key), let followUp = try? FollowUp(key: key, value: row) else {
-                reads.keys.append(key)
-                continue
-            }
-            entities.append(Entity.key(plugin: followUp.plugin, key: followUp.key))
-        }
-        reads.keys += entities
-        if followUps.store.hasTimers { reads.timerOwners = entities }
-        return reads
     }
 
     // MARK: Repairs
@@ -449,6 +423,6 @@ final class Pipeline {
     func removeAll() -> [PendingRequest] {
         let running = active.removeAll()
         return running
-            + (exchange(&urgent, with: []).reversed() + repairs.removeAll() + inbox.removeAll()).flatMap(\.requests)
+            + (urgent.removeAll() + repairs.removeAll() + inbox.removeAll()).flatMap(\.requests)
     }
 }

@@ -41,7 +41,7 @@ final class Group {
     /// Looks in the journal for more changes. Returns the work that it took.
     func search(for wanted: Int, lineLimit: Int, work: Int) throws(StoreError) -> Int {
         let done = try backlog.search(for: wanted, lineLimit: lineLimit, work: work) { ready.append($0) }
-        guard backlog.isCrowded(deliveries: out.count) else { return done }
+        guard backlog.reviewCrowding(deliveries: out.count) else { return done }
         backlog.store {
             backlog.relieve(in: &$0) { $0.row.encoded(keeping: $0.row.isParked ? try? parkedChange(of: $0) : nil) }
         }

@@ -126,9 +126,9 @@ final class GroupBacklog {
         return false
     }
 
-    /// Whether so many changes wait in memory behind others that they should go to disk. Most wait only for a delivery
-    /// to end, so each that is out allows a few more, and those that have moved on are counted out first.
-    func isCrowded(deliveries: Int) -> Bool {
+    /// Returns whether so many changes wait in memory behind others that they should go to disk. Most wait only for a
+    /// delivery to end, so each that is out allows a few more, and those that have moved on are counted out first.
+    func reviewCrowding(deliveries: Int) -> Bool {
         let limit = Self.crowdLimit + 4 * deliveries
         guard crowded.count >= limit else { return false }
         for line in crowded.lines { line.isCrowded = line.isHeldUp }

@@ -236,9 +236,7 @@ final class LinkReader {
         defer { rows.upcomingReads = usualReads }
         var upcoming = changes
         rows.upcomingReads = { [writer] in
-            var reads = UpcomingReads()
-            reads.keys = upcoming.prefix(512).map { writer.entityKey($0.key) }
-            return reads
+            UpcomingReads(keys: upcoming.prefix(512).map { writer.entityKey($0.key) })
         }
         while let change = changes.first {
             if change.key.hasPrefix(settings.prefix), fits(change.key) {

@@ -2,9 +2,8 @@ extension JSON {
     /// An object's members, in the order that they were added. Names compare byte for byte.
     public struct Object: Sendable {
         private var members: [(name: String, value: JSON)] = []
-        /// Once there are too many members to search one by one, a hash table of their places, with -1 where it is
-        /// free. A dictionary would need a copy of each name, since `String` does not compare bytes.
-        private var places: [Int32] = []
+        /// It has no room until there are too many members to search one by one.
+        private var places = MemberPlaces()
         /// While this is set, it has all the members.
         private(set) var written: WrittenObject?
 
@@ -36,7 +35,7 @@ extension JSON {
         /// The member of that name. Setting `nil` removes it, in time that grows with the object.
         public subscript(name: String) -> JSON? {
             get {
-                guard let written else { return search(for: name).place.map { members[$0].value } }
+                guard let written else { return place(of: name).map { members[$0].value } }
                 return written.place(of: name).map(written.value)
             }
             set {
@@ -46,13 +45,12 @@ extension JSON {
                     members = (0..<old.count).map { (old.name(at: $0), old.value(at: $0)) }
                     reindex()
                 }
-                let (place, slot) = search(for: name)
-                switch (place, newValue) {
+                switch (place(of: name), newValue) {
                 case (let place?, let value?):
                     members[place].value = value
                 case (nil, let value?):
                     members.append((name, value))
-                    if 2 * members.count > places.count { reindex() } else { places[slot] = Int32(members.count - 1) }
+                    if members.count > places.room { reindex() } else { index(members.count - 1) }
                 case (let place?, nil):
                     members.remove(at: place)
                     reindex()
@@ -62,20 +60,23 @@ extension JSON {
             }
         }
 
-        /// The member's place, and the slot of the table that has it or is free for it.
-        private func search(for name: String) -> (place: Int?, slot: Int) {
-            if places.isEmpty { return (members.firstIndex { $0.name.hasSameBytes(as: name) }, 0) }
-            var slot = name.lend { $0._rawHashValue(seed: 0) } & (places.count - 1)
-            while places[slot] >= 0, !members[Int(places[slot])].name.hasSameBytes(as: name) {
-                slot = (slot + 1) & (places.count - 1)
-            }
-            return (places[slot] < 0 ? nil : Int(places[slot]), slot)
+        private func place(of name: String) -> Int? {
+            if places.room == 0 { return members.firstIndex { $0.name.hasSameBytes(as: name) } }
+            return name.lend { places.find($0) { members[$0].name.hasSameBytes(as: name) } }
         }
 
         private mutating func reindex() {
-            guard members.count > Self.searchLimit else { return places.removeAll() }
-            places = Array(repeating: -1, count: 4 << (Int.bitWidth - members.count.leadingZeroBitCount))
-            for place in members.indices { places[search(for: members[place].name).slot] = Int32(place) }
+            guard members.count > Self.searchLimit else {
+                if places.room > 0 { places = MemberPlaces() }
+                return
+            }
+            places = MemberPlaces(roomFor: 2 * members.count)
+            for place in members.indices { index(place) }
+        }
+
+        private mutating func index(_ place: Int) {
+            let name = members[place].name
+            _ = name.lend { places.insert(place, named: $0) }
         }
     }
 }

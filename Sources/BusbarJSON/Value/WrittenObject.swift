@@ -8,36 +8,24 @@ final class WrittenObject: Sendable {
     private final class Index: Sendable {
         let text: Bytes
         let spans: [Span]
-        /// A hash table of the members' places, with -1 where it is free.
-        private let places: [Int32]
+        private let places: MemberPlaces
 
         /// Fails if a name is repeated.
         init?(_ text: Bytes, spans: [Span]) {
-            var places = [Int32](repeating: -1, count: 2 << (Int.bitWidth - spans.count.leadingZeroBitCount))
+            var places = MemberPlaces(roomFor: spans.count)
             for place in spans.indices {
-                let slot = Self.slot(of: text.unowned.slice(spans[place].name), in: places, spans, text.unowned)
-                guard places[slot] < 0 else { return nil }
-                places[slot] = Int32(place)
+                let name = text.unowned.slice(spans[place].name)
+                guard places.insert(place, named: name, isNamedSo: { text.unowned.slice(spans[$0].name) == name })
+                else {
+                    return nil
+                }
             }
             self.text = text.detached()
             self.spans = spans
             self.places = places
         }
 
-        func place(of name: Bytes) -> Int? {
-            let place = places[Self.slot(of: name, in: places, spans, text.unowned)]
-            return place < 0 ? nil : Int(place)
-        }
-
-        /// The slot that has the name, or is free for it.
-        @inline(__always)
-        private static func slot(of name: Bytes, in places: [Int32], _ spans: [Span], _ text: Bytes) -> Int {
-            var slot = name._rawHashValue(seed: 0) & (places.count - 1)
-            while places[slot] >= 0, text.slice(spans[Int(places[slot])].name) != name {
-                slot = (slot + 1) & (places.count - 1)
-            }
-            return slot
-        }
+        func place(of name: Bytes) -> Int? { places.find(name) { text.unowned.slice(spans[$0].name) == name } }
     }
 
     private let index: Index

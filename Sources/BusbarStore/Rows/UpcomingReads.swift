@@ -3,11 +3,13 @@ import BusbarJSON
 /// What commands that are about to run will read.
 package struct UpcomingReads {
     /// The keys of single rows.
-    package var keys: [Bytes] = []
+    package var keys: [Bytes]
     /// The row keys of entities whose named timers will be looked up.
     package var timerOwners: [Bytes] = []
 
-    package init() {}
+    package init(keys: [Bytes] = []) {
+        self.keys = keys
+    }
 
     /// The keys of all of an owner's timer names.
     package static func timerNames(of owner: Bytes) -> Range<Bytes> {
