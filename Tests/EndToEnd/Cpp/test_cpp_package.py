@@ -85,6 +85,12 @@ class Actions:
         client.socket.send(rb'{"command": "kv.set", "key": "k", "data": {"value": ["\"1e999", -1e999, 2.5]}}')
         assert client.reply()["ok"]
 
+    def put_reading(self, number):
+        client = self.bus.connect()
+        data = f'{{"plugin": "oven", "key": "{number}", "expect": 0, "state": {{"\\"1e999": [1, {number}]}}}}'
+        client.socket.send_string(f'{{"command": "bus.put", "data": {data}}}')
+        assert client.reply()["ok"]
+
     def send_spaced_data(self):
         client = self.bus.connect()
         client.socket.send(b'{"command": "oven.echo", "key": "k", "data": { "a" :\t[ 1 , {"b":null\n} ] , "c":1e999 }}')

@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 #include <ctime>
+#include <limits>
 
 #include "fault.hpp"
 
@@ -12,6 +13,7 @@ namespace {
 
 constexpr int nesting_limit = 64;
 constexpr int number_overflow = 406;
+constexpr std::size_t double_digits = std::numeric_limits<double>::max_digits10;
 
 void check_encodable(const Json& value, int depth) {
     // The JSON library would write null for it.
@@ -23,25 +25,45 @@ void check_encodable(const Json& value, int depth) {
     for (const auto& each : value) check_encodable(each, depth + 1);
 }
 
+/// The next number of a JSON text, without its sign. It is empty at the end.
+std::string_view next_number(std::string_view text) {
+    std::size_t start = 0;
+    for (bool is_quoted = false; start < text.size(); ++start) {
+        if (!is_quoted && text[start] >= '0' && text[start] <= '9') break;
+        if (text[start] == '"') is_quoted = !is_quoted;
+        if (text[start] == '\\') ++start;
+    }
+    text.remove_prefix(std::min(start, text.size()));
+    return text.substr(0, text.find_first_not_of("0123456789.eE+-"));
+}
+
+std::size_t offset_of(std::string_view part, std::string_view text) {
+    return static_cast<std::size_t>(part.data() - text.data());
+}
+
 /// The daemon keeps a number such as 1e999, which the JSON library refuses. One of those in a page would stop a
 /// follower or a worker for good, so it is read as the largest double.
 std::string with_finite_numbers(std::string_view text) {
     std::string finite;
-    for (std::size_t start = 0, end = 0; start < text.size(); start = end) {
-        end = start + 1;
-        if (text[start] == '"') {
-            while (end < text.size() && text[end] != '"') end += text[end] == '\\' ? 2U : 1U;
-            ++end;
-        } else if (text[start] >= '0' && text[start] <= '9') {
-            end = text.find_first_not_of("0123456789.eE+-", start);
-            if (Json::parse(text.substr(start, end - start), nullptr, false).is_discarded()) {
-                finite += "1.7976931348623157e308";
-                continue;
-            }
-        }
-        finite.append(text, start, end - start);
+    while (!text.empty()) {
+        const auto number = next_number(text);
+        const bool is_too_large = !number.empty() && Json::parse(number, nullptr, false).is_discarded();
+        finite.append(text.substr(0, offset_of(number, text))).append(is_too_large ? "1.7976931348623157e308" : number);
+        text.remove_prefix(offset_of(number, text) + number.size());
     }
     return finite;
+}
+
+bool is_rounded(std::string_view number) {
+    const auto mantissa = number.substr(0, number.find_first_of("eE"));
+    if (mantissa.size() == number.size() && number.size() <= double_digits) return false;
+    const auto first = mantissa.find_first_of("123456789");
+    if (first == std::string_view::npos) return false;
+    const auto value = Json::parse(number, nullptr, false);
+    if (value.is_number_integer()) return false;
+    if (value.is_discarded() || value == 0 || number.find_first_of(".eE") == std::string_view::npos) return true;
+    const auto digits = mantissa.substr(first, mantissa.find_last_of("123456789") + 1 - first);
+    return digits.size() - (digits.find('.') == std::string_view::npos ? 0 : 1) > double_digits;
 }
 
 const Json* member_of(const Json& object, const char* name) {
@@ -68,6 +90,17 @@ std::optional<Json> decode(std::string_view text) {
     }
     auto value = Json::parse(with_finite_numbers(text), nullptr, false);
     return value.is_discarded() ? std::nullopt : std::make_optional(std::move(value));
+}
+
+std::string_view first_rounded_number(std::string_view text) {
+    while (!text.empty()) {
+        auto number = next_number(text);
+        const auto start = offset_of(number, text);
+        if (start > 0 && text[start - 1] == '-') number = text.substr(start - 1, number.size() + 1);
+        if (is_rounded(number)) return number;
+        text.remove_prefix(offset_of(number, text) + number.size());
+    }
+    return {};
 }
 
 std::string quoted_text(const std::string& text) {

@@ -14,6 +14,8 @@ namespace busbar::detail {
 std::string encode(const Json& value);
 /// Gives nothing if the text is no JSON.
 std::optional<Json> decode(std::string_view text);
+/// The first number in a JSON text that `Json` would round, or nothing. 17 digits tell all doubles apart.
+std::string_view first_rounded_number(std::string_view text);
 /// Any bytes as a JSON string, cut short if there are many.
 std::string quoted_text(const std::string& text);
 

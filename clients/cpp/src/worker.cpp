@@ -44,6 +44,7 @@ void read_member(std::string_view name, std::string_view value, Given& given) {
     if (name == "follow_up") given.is_follow_up = value == "true";
     if (name == "data") given.data = decode_item(value);
     if (name == "state") given.state = decode_item(value);
+    if (name == "state") given.rounded_number = first_rounded_number(value);
     if (name == "meta") given.meta = decode_item(value);
 }
 
@@ -131,6 +132,10 @@ private:
         if (exists && stored_version > present_version) {
             throw std::runtime_error("The state has version " + std::to_string(stored_version) +
                                      ", which a newer worker than this one wrote.");
+        }
+        if (!task.rounded_number.empty()) {
+            throw std::runtime_error("The stored state has the number " + task.rounded_number.substr(0, 60) +
+                                     ", which this worker would round. Mend it.");
         }
         for (auto version = stored_version; exists && version < present_version; ++version) {
             stored = upgrades[version - 1](std::move(stored));

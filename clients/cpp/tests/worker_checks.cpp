@@ -237,3 +237,22 @@ CHECK_THAT(a_worker_reports_and_passes_what_a_slow_task_would_hold_up) {
     oven.run(bus);
     EXPECT_EQUAL(replies[4].get().result, "last");
 }
+
+CHECK_THAT(a_worker_does_not_store_a_number_back_rounded) {
+    Notes log;
+    const auto logging = logging_to(log);
+    busbar::Worker<> oven("oven");
+    oven.command("touch", [](Task& task) { (*task.state)["touched"] = true; });
+    const Running running(oven, logging);
+    for (const std::string kept : {"18446744073709551615", "-9223372036854775808", "0.10000000000000001",
+                                   "1.50000000000000000000", "0.000000000000000000001", "1e300", "0e-999"}) {
+        have("put_reading " + kept);
+        EXPECT(bus.send("oven.touch", kept).seq);
+    }
+    for (const std::string rounded :
+         {"18446744073709551616", "-9223372036854775809", "0.123456789012345678", "1e999", "-1e-999"}) {
+        have("put_reading " + rounded);
+        THROWN(busbar::Unavailable, "internal", bus.send("oven.touch", rounded));
+        EXPECT(log.mention("the number " + rounded + ","));
+    }
+}

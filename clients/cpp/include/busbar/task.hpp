@@ -58,6 +58,8 @@ struct Given {
     Json data;
     Json state;
     Json meta;
+    /// A number of the stored state that `state` has only rounded, or nothing.
+    std::string rounded_number;
 };
 
 }  // namespace detail
