@@ -33,7 +33,9 @@ extension Verification {
         try self.init(of: store) { progress.show("Checked \($0) records and rows") }
     }
 
-    fileprivate var summary: String { "\(records) records up to seq \(head), and \(entities) entities" }
+    fileprivate var summary: String {
+        "\(records) record\(records == 1 ? "" : "s") up to seq \(head), and \(entities) \(entities == 1 ? "entity" : "entities")"
+    }
 }
 
 extension Subcommand {

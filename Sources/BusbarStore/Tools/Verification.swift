@@ -15,6 +15,7 @@ package struct Verification {
         let seq: Int64
         let checksum: UInt64
         let isCheckpointed: Bool
+        let exists: Bool
     }
 
     private var latest: [Bytes: Latest] = [:]
@@ -88,7 +89,8 @@ package struct Verification {
             note("The change with seq \(record.seq) names the wrong prev, \(record.prev).")
         }
         latest[key] = Latest(
-            seq: record.seq, checksum: Buffer.build(record.appendEntityRow).checksum(), isCheckpointed: isCheckpointed)
+            seq: record.seq, checksum: Buffer.build(record.appendEntityRow).checksum(), isCheckpointed: isCheckpointed,
+            exists: !record.view.isEmpty)
     }
 
     private mutating func checkRows(of store: any StoreReader, progress: (Int64) -> Void) throws(StoreError) {
@@ -102,7 +104,7 @@ package struct Verification {
                     let value = try row.checkedValue()
                     guard row.key.first == Table.entities.rawValue else { continue }
                     let entity = try Entity(row: value)
-                    entities += 1
+                    if expected?.exists ?? entity.exists { entities += 1 }
                     if isJournalWhole, !agrees(entity, value, at: row.key, with: expected) {
                         note("\(Table.describe(row.key)), at seq \(entity.seq), differs from the journal.")
                     }
@@ -113,7 +115,7 @@ package struct Verification {
             count += Int64(page.count)
             progress(count)
         }
-        entities += Int64(latest.count)
+        entities += Int64(latest.values.count(where: \.exists))
         for (key, expected) in latest.sorted(by: { $0.value.seq < $1.value.seq }) where expected.isCheckpointed {
             note("\(Table.describe(key)) is missing; the journal has it at seq \(expected.seq).")
         }

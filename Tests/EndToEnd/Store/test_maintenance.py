@@ -317,3 +317,10 @@ def test_a_log_without_its_file_is_refused_and_left_untouched(bus):
     bus.crash()
     (bus.data / "busbar.db").write_bytes(b"")
     assert_refused_untouched(bus, "Restore a backup")
+
+
+def test_verify_counts_no_deleted_entity(bus, client):
+    for key in "ab":
+        client.must("kv.set", key, {"value": 1})
+    client.must("kv.delete", "a")
+    assert bus.tool("verify").stdout.strip().endswith("up to seq 3, and 1 entity.")
