@@ -2,7 +2,7 @@ import BusbarJSON
 
 /// Brings the store's rows up to date a little with each commit, so that no command waits for all of it.
 ///
-/// A sweep passes over the dirty rows in key order and writes each as it then stands. When it ends, every change up to
+/// A sweep passes over the dirty rows once and writes each as it then stands. When it ends, every change up to
 /// the place where it began is stored. Some later ones are too, which does no harm: replaying a record only sets rows.
 struct Checkpointer {
     /// The checkpoint that the store has.
@@ -30,7 +30,7 @@ struct Checkpointer {
 
     /// Adds the next step to a commit that ends at `now.place`, if a checkpoint is due or under way.
     mutating func step(rows: Rows, now: Checkpoint, into commit: inout Commit) {
-        if sweep == nil, isDue(dirtyBytes: rows.dirtyBytes, end: now.place) {
+        if sweep == nil, isDue(rows: rows, end: now.place) {
             sweep = (now, .start)
             dirtyBytesAtLastStep = rows.dirtyBytes
             isWanted = false
@@ -69,9 +69,10 @@ struct Checkpointer {
 
     /// The tail may grow with the cost of a checkpoint, which keeps that cost a small share, up to what replays
     /// quickly.
-    private func isDue(dirtyBytes: Int, end: Place) -> Bool {
-        let tail = Int(end.offset - stored.place.offset)
+    private func isDue(rows: Rows, end: Place) -> Bool {
+        let (tail, dirtyBytes) = (Int(end.offset - stored.place.offset), rows.dirtyBytes)
         let allowance = min(max(64 * dirtyBytes, tuning.tailBytes.lowerBound), tuning.tailBytes.upperBound)
-        return tail > 0 && (isWanted || tail >= allowance || dirtyBytes >= tuning.cacheBytes / 8 * 5)
+        let isCrowded = dirtyBytes >= tuning.cacheBytes / 8 * 5 || rows.areRemovalsInTheWay
+        return tail > 0 && (isWanted || tail >= allowance || isCrowded)
     }
 }

@@ -21,7 +21,7 @@ package struct Transaction {
 
     package mutating func put(_ value: Bytes, at key: Bytes) { writes.append(.put(key, value)) }
 
-    /// Like `put`, for a key that has never been used.
+    /// Like `put`, for a key that no row has now.
     package mutating func insert(_ value: Bytes, at key: Bytes) { writes.append(.insert(key, value)) }
 
     package mutating func remove(_ key: Bytes) { writes.append(.remove(key)) }

@@ -65,8 +65,7 @@ final class Search<Gathered: Findings>: LongRead {
         if plan.index != nil {
             slice = Slice(for: ledger, atMost: min(slice.rows, ledger.store.isDistant ? 1024 : 128))
         }
-        let bound = plan.index == nil ? try readEntities(&slice) : try readEntries(&slice)
-        guard bound.map({ plan.isOrdered && gathered.isComplete(at: $0) }) != false else { return nil }
+        guard plan.index == nil ? try readEntities(&slice) : try readEntries(&slice) else { return nil }
         return Buffer.build { result in
             result.append("{")
             gathered.appendMembers(to: &result)
@@ -83,12 +82,17 @@ final class Search<Gathered: Findings>: LongRead {
 
     private var isBackward: Bool { plan.isOrdered && query.isDescending }
 
-    /// Each of these returns a bound on the ranks that are yet to come, or `nil` at the end.
-    private func readEntities(_ slice: inout Slice) throws -> Bytes? {
+    /// No rank that is yet to come is before the bound.
+    private func isComplete(at bound: Bytes) -> Bool { plan.isOrdered && gathered.isComplete(at: bound) }
+
+    /// Each of these returns whether the search is over.
+    private func readEntities(_ slice: inout Slice) throws -> Bool {
         var last: Bytes?
         var fault: Fault?
         let (keyStart, passes) = (query.plugin.count + 2, query.passes)
-        try ledger.rows.lend(plan.range, descending: isBackward, expected: slice.rows) {
+        var removals = Slice.Removals()
+        try ledger.rows.lend(plan.range, descending: isBackward, expected: slice.rows, onRemoval: { removals.pass($0) })
+        {
             rowKey, row throws(StoreError) in
             let entity = try Entity(row: row.unowned)
             if entity.exists { examined += 1 }
@@ -98,16 +102,20 @@ final class Search<Gathered: Findings>: LongRead {
             return false
         }
         if let fault { throw fault }
-        if let last { plan.pass(last, descending: isBackward) }
-        return last?.slice(from: keyStart)
+        guard let last = last ?? removals.end else { return true }
+        plan.pass(last, descending: isBackward)
+        return isComplete(at: last.slice(from: keyStart))
     }
 
-    private func readEntries(_ slice: inout Slice) throws -> Bytes? {
+    private func readEntries(_ slice: inout Slice) throws -> Bool {
         var entries: [(rowKey: Bytes, entry: IndexDefinition.Entry)] = []
         var isAtEnd = true
-        try ledger.rows.scan(plan.range, descending: isBackward, expected: slice.rows) {
-            rowKey, row throws(StoreError) in
-            entries.append((rowKey, try IndexDefinition.entry(key: rowKey, value: row).entry))
+        var removals = Slice.Removals()
+        try ledger.rows.lend(plan.range, descending: isBackward, expected: slice.rows, onRemoval: { removals.pass($0) })
+        {
+            lentKey, row throws(StoreError) in
+            let rowKey = lentKey.detached()
+            entries.append((rowKey, try IndexDefinition.entry(key: rowKey, value: row.detached()).entry))
             isAtEnd = slice.goesOn(after: row)
             return isAtEnd
         }
@@ -120,9 +128,10 @@ final class Search<Gathered: Findings>: LongRead {
         }
         let end = rows.count < wanted.count ? wanted[rows.count] : entries.count
         examined += own.count { $0 < end }
-        guard end > 0, end < entries.count || !isAtEnd else { return nil }
-        plan.pass(entries[end - 1].rowKey, descending: isBackward)
-        return plan.rankBound(of: entries[end - 1].entry)
+        let isCutShort = end < entries.count || !isAtEnd
+        guard let last = isCutShort && end > 0 ? entries[end - 1].rowKey : removals.end else { return true }
+        plan.pass(last, descending: isBackward)
+        return end > 0 && isComplete(at: plan.rankBound(of: entries[end - 1].entry))
     }
 
     @inline(__always)

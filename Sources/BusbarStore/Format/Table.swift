@@ -110,7 +110,7 @@ package struct RowWrite {
     package let key: Bytes
     /// `nil` removes the row.
     package let value: Bytes?
-    /// Whether the key has never been used, in which case a row that is soon removed need never be stored.
+    /// Whether no row has this key now, in which case a row that is soon removed need never be stored.
     let isFirst: Bool
 
     static func put(_ key: Bytes, _ value: Bytes) -> RowWrite {

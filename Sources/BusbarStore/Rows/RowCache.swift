@@ -98,6 +98,7 @@ final class RowCache {
 
     func key(at slot: Slot) -> Bytes { Bytes(copying: entries[Int(slot)].key) }
 
+    /// The key, until the row is next written or evicted.
     func lentKey(at slot: Slot) -> Bytes { Bytes.lend(entries[Int(slot)].key) { $0 } }
 
     func value(at slot: Slot) -> Bytes? {

@@ -23,6 +23,8 @@ package final class Rows {
     private var writing: [RowCache.Slot] = []
     private let uncached = UncachedRows()
     private var dirtyCacheBytes = 0
+    /// Whether a scan has had to pass many removals since the last sweep began, as others would until the next.
+    private(set) var areRemovalsInTheWay = false
     private var scratch = Buffer()
     private var recycler = Recycler()
     private var rangesAhead = RangesAhead()
@@ -32,6 +34,7 @@ package final class Rows {
 
     /// A store of up to this much is read whole at the start.
     private static let preloadBytes = 8 << 20
+    private static let removalLimit = 4096
 
     init(store: any StoreReader, hash: KeyedHash, budget: Int) throws(StoreError) {
         self.store = store
@@ -144,32 +147,36 @@ package final class Rows {
         _ range: Range<Bytes>, descending: Bool = false, expected: Int? = nil, onDamage: ((StoreError) -> Void)? = nil,
         _ body: (_ key: Bytes, _ value: Bytes) throws(StoreError) -> Bool
     ) throws(StoreError) {
-        try lend(range, descending: descending, expected: expected, onDamage: onDamage) {
-            key, value throws(StoreError) in
-            try body(key.detached(), value.detached())
-        }
+        try lend(
+            range, descending: descending, expected: expected, onDamage: onDamage,
+            to: { key, value throws(StoreError) in try body(key.detached(), value.detached()) })
     }
 
-    /// Like `scan`, but the keys and values must not outlive the call of `body`.
+    /// Like `scan`, but the keys and values must not outlive the call of `body`. Passing a removal that the store lacks
+    /// is work too, so `onRemoval` is lent its key, and can end the scan.
     package func lend(
         _ range: Range<Bytes>, descending: Bool = false, expected: Int? = nil, onDamage: ((StoreError) -> Void)? = nil,
+        onRemoval: (_ key: Bytes) -> Bool = { _ in true },
         to body: (_ key: Bytes, _ value: Bytes) throws(StoreError) -> Bool
     ) throws(StoreError) {
+        var removals = 0
+        defer { if removals >= Self.removalLimit { areRemovalsInTheWay = true } }
         let isShort = store.isDistant && !descending && UpcomingReads.isTimerNames(range)
         var stored = StoredRows(
             store, in: range, known: isShort ? try readAhead(range) : nil, descending: descending, expected: expected,
             onDamage: onDamage)
-        var row = try stored.next()
+        var row = try stored.next(isOutdated: isChanged)
         @inline(__always)
         func pass(_ key: Bytes, changedTo value: Bytes?) throws(StoreError) -> Bool {
             while let earlier = row, case let order = key.compare(with: earlier.key),
                 descending ? order <= 0 : order >= 0
             {
                 if order != 0, try !body(earlier.key, earlier.value) { return false }
-                row = try stored.next()
+                row = try stored.next(isOutdated: isChanged)
             }
-            guard let value else { return true }
-            return try body(key, value)
+            if let value { return try body(key, value) }
+            removals += 1
+            return onRemoval(key)
         }
         if Table.bypassesCache(range.lowerBound) {
             guard try uncached.lend(range, descending: descending, to: pass) else { return }
@@ -180,7 +187,12 @@ package final class Rows {
                 guard try pass(cache.lentKey(at: slot), changedTo: cache.lentValue(at: slot)) else { return }
             }
         }
-        while let later = row, try body(later.key, later.value) { row = try stored.next() }
+        while let later = row, try body(later.key, later.value) { row = try stored.next(isOutdated: isChanged) }
+    }
+
+    private func isChanged(_ key: Bytes) -> Bool {
+        Table.bypassesCache(key)
+            ? uncached.change(at: key) != nil : slot(of: key).map { cache[statusAt: $0] != .clean } == true
     }
 
     /// The values of the first few keys, as many as fill about `bytes` but at least one. They are read in one trip, and
@@ -256,6 +268,7 @@ package final class Rows {
         defer { swept.add(to: &commit) }
         switch place {
         case .cached(let key):
+            if key.isEmpty { areRemovalsInTheWay = false }
             if let next = sweepCache(from: key, into: &swept) { return .cached(next) }
             return uncached.sweep(from: Bytes(), into: &swept).map(SweepPlace.uncached)
         case .uncached(let key):

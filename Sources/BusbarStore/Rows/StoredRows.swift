@@ -26,14 +26,16 @@ struct StoredRows: ~Copyable {
         for row in known ?? [] { page.append(key: row.key, value: row.value) }
     }
 
-    /// The next row, checked, and without its checksum. It is lent until the next call.
-    mutating func next() throws(StoreError) -> Row? {
+    /// The next row, checked, and without its checksum. It is lent until the next call. Damage to a row that
+    /// `isOutdated` does not matter.
+    mutating func next(isOutdated: (_ key: Bytes) -> Bool = { _ in false }) throws(StoreError) -> Row? {
         while true {
             if taken == page.count { try readPage() }
             guard taken < page.count else { return nil }
             let row = page[taken]
             taken += 1
             do throws(StoreError) { return Row(key: row.key, value: try row.checkedValue()) } catch {
+                if isOutdated(row.key) { continue }
                 guard let onDamage else { throw error }
                 onDamage(error)
             }
@@ -46,10 +48,12 @@ struct StoredRows: ~Copyable {
         taken = 0
         try store.read(range, descending: isDescending, limit: limit, bytes: Self.pageBytes, into: &page)
         guard page.count >= limit || page.valueBytes >= Self.pageBytes else { return }
-        // A damaged key says nothing of where to go on.
-        if let last = (0..<page.count).last(where: { page[$0].isSound }) {
-            rest = range.rest(after: page[last].key.detached(), descending: isDescending)
-        }
+        // A damaged key may lie anywhere, so it says where to go on only if nothing else does.
+        let places = 0..<page.count
+        guard
+            let last = places.last(where: { page[$0].isSound }) ?? places.last(where: { range.contains(page[$0].key) })
+        else { throw StoreError(.damaged, "The keys of many rows are damaged.") }
+        rest = range.rest(after: page[last].key.detached(), descending: isDescending)
         limit = min(limit * 4, 4096)
     }
 }

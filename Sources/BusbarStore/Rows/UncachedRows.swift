@@ -22,8 +22,8 @@ final class UncachedRows {
 
     private var buckets = [Bucket(sorted: Bytes())]
     private var ranges = KeyRanges()
-    /// The first and last keys in the commit that is under way.
-    private var writing: (first: Bytes, last: Bytes)?
+    /// The first and last keys that each bucket gave to the commit under way. It may have been split since.
+    private var writing: [(first: Bytes, last: Bytes)] = []
     private var packedBytes = 0
     private var scratch = Buffer()
 
@@ -109,14 +109,14 @@ final class UncachedRows {
             (first, last) = (first ?? row.key, row.key)
             return .writing
         }
-        if let first, let last { writing = (writing?.first ?? first.detached(), last.detached()) }
+        if let first, let last { writing.append((first.detached(), last.detached())) }
         withExtendedLifetime(text) {}
     }
 
     /// Ends the last sweep's commit. A row that has changed again since stays either way.
     func finishSweep(wasCommitted: Bool) {
-        guard let (first, last) = writing.take() else { return }
-        for index in (ranges.index(of: first)...ranges.index(of: last)).reversed() {
+        let touched = exchange(&writing, with: []).flatMap { ranges.index(of: $0.first)...ranges.index(of: $0.last) }
+        for index in Set(touched).sorted(by: >) {
             _ = merged(index)
             rewrite(index) { $0.status != .writing ? $0.status : wasCommitted ? nil : .dirty }
             removeIfEmpty(index)

@@ -29,8 +29,8 @@ struct RowsTests {
                 found.append(Row(key: $0, value: $1))
                 return true
             }
-            let expected = model.filter { range.contains($0.key) }.sorted { $0.key < $1.key }.map(Row.init)
-            try #require(found == (descending ? expected.reversed() : expected))
+            let expected = model.sorted { $0.key < $1.key }.map(Row.init).filter { range.contains($0.key) }
+            try #require(found == (descending ? Array(expected.reversed()) : expected))
         }
         func finishStep() {
             guard let commit = sweep.commit.take() else { return }
@@ -64,6 +64,60 @@ struct RowsTests {
         checkpoint(rows, into: store)
         #expect(rows.dirtyBytes == 0)
         try requireModel(in: Rows(store: store, hash: hash, budget: 1 << 20), table.range)
+    }
+
+    private func store(damaging damaged: Range<Int>, of keys: [Bytes]) -> MemoryStore {
+        var commit = Commit()
+        commit.rows = keys.enumerated().map {
+            damaged.contains($0) ? Row(key: $1, value: "not its checksum") : Row(checksumming: "v", at: $1)
+        }
+        let store = MemoryStore()
+        store.commit(commit)
+        return store
+    }
+
+    private func keys(in rows: Rows, _ table: Table, onDamage: ((StoreError) -> Void)? = nil) throws -> [Bytes] {
+        var found: [Bytes] = []
+        try rows.scan(table.range, onDamage: onDamage) { key, _ in
+            found.append(key)
+            return true
+        }
+        return found
+    }
+
+    @Test func `a scan goes on past whole pages of damaged rows`() throws {
+        let all = (100..<300).map { Table.followUps.key(Bytes(String($0))) }
+        let rows = try Rows(store: store(damaging: 0..<150, of: all), hash: hash, budget: 0)
+        var damage = 0
+        #expect(try keys(in: rows, .followUps) { _ in damage += 1 } == Array(all[150...]))
+        #expect(damage == 150)
+    }
+
+    @Test(arguments: [Table.entities, .indexEntries])
+    func `a damaged row fails a scan only until it is replaced or removed`(table: Table) throws {
+        let all = (0..<4).map { table.key(Bytes(String($0))) }
+        let rows = try Rows(store: store(damaging: 1..<3, of: all), hash: hash, budget: 1 << 20)
+        rows.write(.put(all[1], "mended"))
+        #expect(throws: StoreError.self) { try keys(in: rows, table) }
+        rows.write(.remove(all[2]))
+        #expect(try keys(in: rows, table) == [all[0], all[1], all[3]])
+    }
+
+    @Test func `a scan can end among removals, and one that passes many asks for a checkpoint`() throws {
+        let all = (10_000..<30_000).map { Table.indexEntries.key(Bytes(String($0))) }
+        let store = store(damaging: 0..<0, of: all)
+        let rows = try Rows(store: store, hash: hash, budget: 96 << 20)
+        for key in all { rows.write(.remove(key)) }
+        var passed: [Bytes] = []
+        let stopAtThird = { (key: Bytes) in
+            passed.append(key.detached())
+            return passed.count < 3
+        }
+        try rows.lend(Table.indexEntries.range, onRemoval: stopAtThird) { _, _ in true }
+        #expect(passed == Array(all[..<3]) && !rows.areRemovalsInTheWay)
+        #expect(try keys(in: rows, .indexEntries) == [] && rows.areRemovalsInTheWay)
+        checkpoint(rows, into: store)
+        #expect(!rows.areRemovalsInTheWay)
     }
 
     @Test func `a scan that reads other rows as it goes meets each of its own once`() throws {

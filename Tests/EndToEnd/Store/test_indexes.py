@@ -100,6 +100,20 @@ def test_the_leaders_configuration_says_which_indexes_there_are(new_daemon):
     assert stock.check(client) == "colour"
 
 
+@pytest.mark.parametrize("descending", [False, True])
+def test_a_search_finds_what_lies_between_long_runs_of_removed_entries(new_bus, descending):
+    client = new_bus(BY_COLOUR).up().connect()
+    keys = [f"k{number:05}" for number in range(15_000)]
+    client.pour(("kv.set", key, {"value": {"colour": 1}}) for key in keys)
+    # An erasure ends only after a checkpoint, so the store has all those entries.
+    client.read("erase", plugin="kv", key=keys.pop())
+    wait_until(lambda: not client.read("get", plugin="kv", key="k14999", raw=True).get("erasing"))
+    kept = [keys[5000], keys[5001], keys[10_000]]
+    client.pour(("kv.set", key, {"value": {"colour": 2}}) for key in keys if key not in kept)
+    found = found_keys(client, where={"value.colour": 1}, order="value.colour", descending=descending, limit=2)
+    assert found == sorted(kept, reverse=descending)
+
+
 def test_verify_names_an_index_that_lacks_an_entry(new_bus):
     plant = Plant(new_bus(), BY_COLOUR + '[retention]\nage = "1ms"')
     plant.client.must("kv.set", "k", {"value": {"colour": "vermilion"}})
