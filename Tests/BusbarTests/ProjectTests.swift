@@ -98,8 +98,8 @@ struct ProjectTests {
         let text: Bytes =
             "[[subscribe]]\nconnect = 'ipc://@a'\nclient = 'NAME'\n[workers.name]\n[plugins.name]\n[clients.NAME]\n"
             + "[retention.plugins.name]\n[[index]]\nname = 'a'\nplugin = 'kv'\nfields = 'a'"
-        let known = try Configuration(Document(text: text, path: nil), flags: .init()).knownKeys.map {
-            $0.replacing("[0]", with: "[]").replacing(".name.", with: ".NAME.")
+        let known = try Configuration(Document(text: text, path: nil), flags: .init()).document.settings.map {
+            $0.path.replacing("[0]", with: "[]").replacing(".name.", with: ".NAME.")
         }
         let documented = try lines(of: "docs/configuration.md").compactMap {
             $0.firstMatch(of: /^\| `([a-zA-Z_.\[\]]+)` \|/).map { String($0.1) }

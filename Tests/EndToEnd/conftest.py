@@ -4,7 +4,7 @@ import uuid
 import pytest
 from xdist.scheduler import LoadFileScheduling
 
-pytest.register_assert_rewrite("command_line", "faulty_disk", "feed_kit", "link_kit")
+pytest.register_assert_rewrite("command_line", "faulty_disk", "feed_kit", "link_kit", "schema_kit")
 
 from dashboard_kit import chromium  # noqa: E402
 from faulty_disk import Disk, build_library  # noqa: E402

@@ -81,9 +81,6 @@ package struct Configuration {
         document.settings.compactMap { path, value in value.map { "\(path) = \($0)" } }
     }
 
-    /// The keys that were asked for, whether or not they are set.
-    package var knownKeys: [String] { document.settings.map(\.path) }
-
     // MARK: Sections
 
     private mutating func readListeners(_ listen: inout Section, flags: Source) throws(Exit) {

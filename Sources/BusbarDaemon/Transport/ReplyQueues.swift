@@ -16,7 +16,8 @@ final class ReplyQueues {
         let weight: Int
     }
 
-    /// The way to one connection. A reply goes to that connection or nowhere, whoever has its routing id by then.
+    /// The way to one connection. Once that has closed, its replies are dropped, whoever has its routing id by then. A
+    /// peer that takes the id over can get those sent in the moment before, since libzmq sends by id alone.
     final class Route {
         let routingID: Bytes
         let connection: PeerConnection

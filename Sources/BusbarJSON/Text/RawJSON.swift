@@ -54,15 +54,6 @@ package struct RawJSON: Sendable {
         return nil
     }
 
-    /// An object's last member of that name, which is the one that `JSON` keeps.
-    package func lastMember(named name: Bytes) -> RawJSON? {
-        var found: Range<Int>?
-        for member in Children(text.unowned, of: .object) where text.unowned.slice(member.name).unescaped() == name {
-            found = member.value
-        }
-        return found.map { RawJSON(trusted: text.slice($0)) }
-    }
-
     /// A name that two of an object's own members have.
     package var repeatedName: Bytes? {
         guard text.contains(UInt8(ascii: ",")) else { return nil }

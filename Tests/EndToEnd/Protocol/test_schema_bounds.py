@@ -3,7 +3,7 @@
 import pytest
 from harness import Bus
 from jsonschema import Draft202012Validator
-from schema_kit import ADD, OVEN, PLAN, validator
+from schema_kit import ADD, OVEN, PLAN, assert_fits, validator
 
 
 @pytest.fixture(scope="module")
@@ -184,7 +184,9 @@ def specimen(schema):
 
 def test_an_applications_schemas_admit_good_data_and_reject_nothing_that_it_takes(new_bus):
     bus = new_bus(program="diner").up()
-    client, description = bus.connect(), checked(bus).read("describe")
+    client = bus.connect()
+    description = client.read("describe")
+    assert_fits("reply.schema.json#/$defs/bus.describe", description)
     assert description["routes"]
     for plugin in description["plugins"]:
         for described in plugin["commands"]:
