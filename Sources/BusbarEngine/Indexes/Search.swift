@@ -90,9 +90,8 @@ final class Search<Gathered: Findings>: LongRead {
         var last: Bytes?
         var fault: Fault?
         let (keyStart, passes) = (query.plugin.count + 2, query.passes)
-        var removals = Slice.Removals()
-        try ledger.rows.lend(plan.range, descending: isBackward, expected: slice.rows, onRemoval: { removals.pass($0) })
-        {
+        let removals = Slice.Removals()
+        try ledger.rows.lend(plan.range, descending: isBackward, expected: slice.rows, onRemoval: removals.pass) {
             rowKey, row throws(StoreError) in
             let entity = try Entity(row: row.unowned)
             if entity.exists { examined += 1 }
@@ -110,9 +109,8 @@ final class Search<Gathered: Findings>: LongRead {
     private func readEntries(_ slice: inout Slice) throws -> Bool {
         var entries: [(rowKey: Bytes, entry: IndexDefinition.Entry)] = []
         var isAtEnd = true
-        var removals = Slice.Removals()
-        try ledger.rows.lend(plan.range, descending: isBackward, expected: slice.rows, onRemoval: { removals.pass($0) })
-        {
+        let removals = Slice.Removals()
+        try ledger.rows.lend(plan.range, descending: isBackward, expected: slice.rows, onRemoval: removals.pass) {
             lentKey, row throws(StoreError) in
             let rowKey = lentKey.detached()
             entries.append((rowKey, try IndexDefinition.entry(key: rowKey, value: row.detached()).entry))

@@ -4,12 +4,12 @@ import BusbarStore
 /// How many rows one slice of a long scan may still read. It counts work and not time, so a simulation can repeat it.
 struct Slice {
     /// Ends a slice that meets a long run of removed rows.
-    struct Removals {
+    final class Removals {
         /// The key at which it did.
         private(set) var end: Bytes?
         private var count = 0
 
-        mutating func pass(_ key: Bytes) -> Bool {
+        func pass(_ key: Bytes) -> Bool {
             count += 1
             if count == 4096 { end = key.detached() }
             return end == nil
