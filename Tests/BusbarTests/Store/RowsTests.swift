@@ -29,7 +29,7 @@ struct RowsTests {
                 found.append(Row(key: $0, value: $1))
                 return true
             }
-            let expected = model.sorted { $0.key < $1.key }.map(Row.init).filter { range.contains($0.key) }
+            let expected = model.keys.sorted().filter(range.contains).map { Row(key: $0, value: model[$0]!) }
             try #require(found == (descending ? Array(expected.reversed()) : expected))
         }
         func finishStep() {

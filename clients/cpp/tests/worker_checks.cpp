@@ -247,7 +247,7 @@ CHECK_THAT(a_worker_does_not_store_a_number_back_rounded) {
     for (const std::string kept : {"18446744073709551615", "-9223372036854775808", "0.10000000000000001",
                                    "1.50000000000000000000", "0.000000000000000000001", "1e300", "0e-999"}) {
         have("put_reading " + kept);
-        EXPECT(bus.send("oven.touch", kept).seq);
+        EXPECT(bus.send("oven.touch", kept).seq.has_value());
     }
     for (const std::string rounded :
          {"18446744073709551616", "-9223372036854775809", "0.123456789012345678", "1e999", "-1e-999"}) {
