@@ -4,6 +4,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import partial
 from itertools import count
 from statistics import median
@@ -104,6 +105,8 @@ def _page_and_filter(daemon: Busbar) -> list[str]:
 
 
 def index(rig: Rig) -> Iterator[Row]:
+    # A round of the usual length is over before a checkpoint begins, or soon after, and leaves its cost to the rest.
+    rig = replace(rig, sizes=replace(rig.sizes, seconds=4 * rig.sizes.seconds))
     writes = {"Changes": SET_ORDER, "Stays": request_text("kv.patch", {"patch": {"state": "$ID"}})}
     for entities in _sizes(rig):
         with _orders(rig, entities) as plain, _orders(rig, entities, _index()) as indexed:
