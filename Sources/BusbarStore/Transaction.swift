@@ -26,6 +26,13 @@ package struct Transaction {
 
     package mutating func remove(_ key: Bytes) { writes.append(.remove(key)) }
 
+    /// Removes one row and inserts another.
+    package mutating func move(from old: Bytes, to key: Bytes, value: Bytes) {
+        // Most transactions have no other writes, and growing an array costs several times what making it does.
+        let pair: [RowWrite] = [.remove(old), .insert(key, value)]
+        if writes.isEmpty { writes = pair } else { writes += pair }
+    }
+
     /// Says that the record ends the command with this ticket. An id that the daemon made points at the position that
     /// was next at the time, so only a record elsewhere needs a row to be found.
     package mutating func end(_ ticket: Ticket) {

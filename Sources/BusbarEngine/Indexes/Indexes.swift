@@ -41,9 +41,12 @@ final class Indexes {
             let after = start..<(new.isEmpty ? start : index.appendEntry(key: key, view: new, to: &scratch))
             guard scratch.lend(to: { $0.slice(before) != $0.slice(after) }) else { continue }
             let text = scratch.lend { recycler.copy($0) }
-            transaction.reserve(writes: 2)
-            if !before.isEmpty { transaction.remove(text.slice(before)) }
-            if !after.isEmpty { transaction.insert(text.slice(from: after.upperBound), at: text.slice(after)) }
+            let value = text.slice(from: after.upperBound)
+            switch (before.isEmpty, after.isEmpty) {
+            case (false, false): transaction.move(from: text.slice(before), to: text.slice(after), value: value)
+            case (false, true): transaction.remove(text.slice(before))
+            case (true, _): transaction.insert(value, at: text.slice(after))
+            }
         }
     }
 

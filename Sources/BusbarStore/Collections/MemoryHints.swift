@@ -1,3 +1,4 @@
+import BusbarJSON
 import CBusbarMemory
 
 /// Has the processor start loading an element that will be read soon. An index past the end does no harm.
@@ -12,6 +13,25 @@ func prefetchMemory<Element>(forAppendingTo array: borrowing [Element], at count
     array.withUnsafeBufferPointer {
         prefetchMemory(UnsafeRawPointer($0.baseAddress)?.advanced(by: -24))
         prefetchMemory($0.baseAddress?.advanced(by: count))
+    }
+}
+
+/// Has the processor start loading an object, without counting a reference to it, which would wait for that.
+@inline(__always)
+func prefetchMemory<Element: AnyObject>(of array: borrowing [Element], objectAt index: Int) {
+    array.withUnsafeBytes {
+        let object = $0.load(fromByteOffset: index * MemoryLayout<Element>.stride, as: UnsafeRawPointer.self)
+        prefetchMemory(object)
+        prefetchMemory(object + 64)
+    }
+}
+
+/// Has the processor start loading where a short append to those bytes will go.
+@inline(__always)
+func prefetchMemory(after bytes: Bytes) {
+    bytes.withUnsafeBytes {
+        prefetchMemory($0.baseAddress?.advanced(by: $0.count))
+        prefetchMemory($0.baseAddress?.advanced(by: $0.count + 64))
     }
 }
 

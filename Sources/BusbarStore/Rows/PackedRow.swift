@@ -47,7 +47,7 @@ struct PackedRow {
     @inline(__always)
     private var keyEnd: Int { start &+ Self.headerCount &+ Int(UInt32(truncatingIfNeeded: header) >> 8) }
 
-    static func size(key: Bytes, value: Bytes?) -> Int { headerCount + key.count + (value?.count ?? 0) }
+    private static func size(key: Bytes, value: Bytes?) -> Int { headerCount + key.count + (value?.count ?? 0) }
 
     @inline(__always)
     static func append(key: Bytes, value: Bytes?, as status: Status, to text: inout Buffer) {

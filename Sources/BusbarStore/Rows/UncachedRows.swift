@@ -16,17 +16,23 @@ final class UncachedRows {
         init(sorted: Bytes) {
             self.sorted = sorted
             changeLimit = 2048 + sorted.count / 2
-            changes = Buffer(capacity: sorted.isEmpty ? 0 : changeLimit)
+            changes = Buffer(capacity: sorted.isEmpty ? 0 : changeLimit + 512)
         }
+
+        /// One that is often read never gathers many changes, and may grow all the same.
+        var isCrowded: Bool { changes.count >= changeLimit || sorted.count > bucketLimit }
     }
 
     private var buckets = [Bucket(sorted: Bytes())]
     private var ranges = KeyRanges()
     /// The first and last keys that each bucket gave to the commit under way. It may have been split since.
     private var writing: [(first: Bytes, last: Bytes)] = []
+    /// Packed rows that are yet to go to their buckets. In a batch, the processor can load many of those at once.
+    private var arrivals = Buffer()
     private var packedBytes = 0
     private var scratch = Buffer()
 
+    private static let arrivalLimit = 2048
     private static let bucketLimit = 24 << 10
     /// The room that buckets keep for changes, and the allocator's, doubles what a row takes.
     private static let overhead = 2
@@ -34,22 +40,17 @@ final class UncachedRows {
     var byteCount: Int { packedBytes * Self.overhead }
 
     func write(_ change: borrowing RowWrite) {
-        let (key, value) = (change.key.unowned, change.value?.unowned)
-        let size = PackedRow.size(key: key, value: value)
-        var index = ranges.index(of: key)
-        // One that is often read never gathers many changes, and may grow all the same.
-        if buckets[index].changes.count + size > buckets[index].changeLimit
-            || buckets[index].sorted.count > Self.bucketLimit
-        {
-            tidy(index)
-            index = ranges.index(of: key)
-        }
-        PackedRow.append(key: key, value: value, as: change.isFirst ? .unstored : .dirty, to: &buckets[index].changes)
-        packedBytes += size
+        let before = arrivals.count
+        PackedRow.append(
+            key: change.key.unowned, value: change.value?.unowned, as: change.isFirst ? .unstored : .dirty,
+            to: &arrivals)
+        packedBytes += arrivals.count - before
+        if arrivals.count >= Self.arrivalLimit { placeArrivals() }
     }
 
     /// The row's new value, if it has changed.
     func change(at key: Bytes) -> Bytes?? {
+        placeArrivals()
         let text = merged(ranges.index(of: key))
         return withExtendedLifetime(text) {
             PackedRow.all(in: text).first { $0.key == key }.map { $0.value?.detached() }
@@ -63,6 +64,7 @@ final class UncachedRows {
     )
         throws(StoreError) -> Bool
     {
+        placeArrivals()
         let (first, last) = (ranges.index(of: range.lowerBound), ranges.index(of: range.upperBound))
         for index in stride(
             from: descending ? last : first, through: descending ? first : last, by: descending ? -1 : 1)
@@ -84,6 +86,7 @@ final class UncachedRows {
 
     /// Takes rows from `key` on while there is room. Returns where to go on, or `nil` at the end.
     func sweep(from key: Bytes, into swept: inout SweptRows) -> Bytes? {
+        placeArrivals()
         var next: Bytes?
         for index in ranges.index(of: key)..<buckets.count where next == nil {
             sweep(index, into: &swept) { row, swept in
@@ -95,6 +98,7 @@ final class UncachedRows {
     }
 
     func sweep(keys: Set<Bytes>, into swept: inout SweptRows) {
+        placeArrivals()
         for index in Set(keys.map(ranges.index)).sorted() {
             sweep(index, into: &swept) { row, _ in keys.contains(row) }
         }
@@ -124,6 +128,24 @@ final class UncachedRows {
     }
 
     // MARK: Buckets
+
+    @inline(never)
+    private func placeArrivals() {
+        guard !arrivals.isEmpty else { return }
+        var crowded: Set<Int> = []
+        arrivals.lend { text in
+            let places = PackedRow.all(in: text).map { (start: $0.start, bucket: ranges.index(of: $0.key)) }
+            for place in places { prefetchMemory(of: buckets, objectAt: place.bucket) }
+            for place in places { buckets[place.bucket].changes.lend { prefetchMemory(after: $0) } }
+            for place in places {
+                let (row, bucket) = (PackedRow(in: text, at: place.start), buckets[place.bucket])
+                row.append(as: row.status, to: &bucket.changes)
+                if bucket.isCrowded { crowded.insert(place.bucket) }
+            }
+        }
+        arrivals.removeAll()
+        crowded.sorted(by: >).forEach(tidy)
+    }
 
     /// Gives each row of a merged bucket a new status, or drops it.
     @inline(__always)
