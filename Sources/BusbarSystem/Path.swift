@@ -14,8 +14,8 @@ package enum Path {
 
     /// Tells one file from another, whatever their names.
     package struct FileID: Equatable {
-        fileprivate let device: dev_t
-        fileprivate let inode: ino_t
+        fileprivate let device: SIMD2<UInt32>
+        fileprivate let inode: UInt64
     }
 
     package static var workingFolder: String {
@@ -59,8 +59,9 @@ package enum Path {
     }
 
     package static func id(of path: String) -> FileID? {
-        var status = stat()
-        return stat(path, &status) == 0 ? FileID(device: status.st_dev, inode: status.st_ino) : nil
+        var status = statx()
+        guard busbar_statx(path, STATX_INO, &status) else { return nil }
+        return FileID(device: [status.stx_dev_major, status.stx_dev_minor], inode: status.stx_ino)
     }
 
     package static func isSameFile(_ one: String, _ other: String) -> Bool {
@@ -74,7 +75,9 @@ package enum Path {
     /// When the file was made, if its file system says. A copy has a time of its own, and a file that is moved keeps
     /// it.
     package static func birth(of path: String) -> Timestamp? {
-        let microseconds = busbar_birth_time(path)
+        var status = statx()
+        guard busbar_statx(path, STATX_BTIME, &status), status.stx_mask & STATX_BTIME != 0 else { return nil }
+        let microseconds = status.stx_btime.tv_sec &* 1_000_000 &+ Int64(status.stx_btime.tv_nsec / 1000)
         return microseconds == 0 ? nil : Timestamp(microseconds: microseconds)
     }
 

@@ -11,12 +11,10 @@
 
 int wcwidth(wchar_t character);
 
-// When a file was made, in microseconds since 1970, or 0 if its file system does not say.
-static inline int64_t busbar_birth_time(const char *path) {
+// Asks only for the fields in the mask. Once a file's times have been asked for, its next write must store new ones.
+static inline _Bool busbar_statx(const char *path, unsigned mask, struct statx *status) {
     const int working_folder = -100;
-    struct statx status;
-    if (syscall(SYS_statx, working_folder, path, 0, STATX_BTIME, &status) != 0 || !(status.stx_mask & STATX_BTIME)) return 0;
-    return status.stx_btime.tv_sec * 1000000 + status.stx_btime.tv_nsec / 1000;
+    return syscall(SYS_statx, working_folder, path, 0, mask, status) == 0;
 }
 
 // The bytes in a pipe that have not been read.
