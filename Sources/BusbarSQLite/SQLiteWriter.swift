@@ -10,14 +10,9 @@ package final class SQLiteWriter: StoreWriter {
     private let begin: Statement
     private let end: Statement
     private let prune: Statement
-    private let trim: Statement
     private let removeBlocks: Statement
     private let append: Statement
-    private let remove: Statement
-    private let put: Statement
-    private let putMany: Statement
-    private let putLarge: Statement
-    private let pointToLarge: Statement
+    private let rows: RowWriter
     private let reserve: Reserve?
     private let log: WriteAheadLog
     /// The store's file and its log, as they were found by their names at the first commit.
@@ -25,11 +20,7 @@ package final class SQLiteWriter: StoreWriter {
     /// A checkpoint between commits has failed, perhaps in its sync, after which nothing may be written.
     private var failure: StoreError?
     private var wiping: (wipe: Wipe, wiper: PageWiper)?
-
     private var isWipeStepDue = false
-
-    /// Starting and ending a statement costs as much as writing a row.
-    private static let rowsAtOnce = 32
 
     /// Opens the file, and makes it a store if it is empty.
     init(path: String, reserve: Reserve?) throws(StoreError) {
@@ -48,17 +39,9 @@ package final class SQLiteWriter: StoreWriter {
         begin = try Statement("BEGIN IMMEDIATE", on: connection)
         end = try Statement("COMMIT", on: connection)
         prune = try Statement("DELETE FROM journal WHERE position <= ?", on: connection)
-        trim = try Statement("DELETE FROM rows WHERE key >= ? AND key < ?", on: connection)
         removeBlocks = try Statement("DELETE FROM journal WHERE position BETWEEN ? AND ?", on: connection)
         append = try Statement("INSERT INTO journal VALUES (?, ?, ?, ?)", on: connection)
-        remove = try Statement("DELETE FROM rows WHERE key = ?", on: connection)
-        let upsert = "ON CONFLICT DO UPDATE SET value = excluded.value"
-        put = try Statement("INSERT INTO rows VALUES (?, ?) \(upsert)", on: connection)
-        let many = repeatElement("(?, ?)", count: Self.rowsAtOnce).joined(separator: ", ")
-        putMany = try Statement("INSERT INTO rows VALUES \(many) \(upsert)", on: connection)
-        putLarge = try Statement("INSERT INTO large_rows VALUES (?, ?) \(upsert)", on: connection)
-        pointToLarge = try Statement(
-            "INSERT INTO rows VALUES (?, NULL) \(upsert) WHERE value IS NOT NULL", on: connection)
+        rows = try RowWriter(connection)
         log = WriteAheadLog(of: connection)
     }
 
@@ -141,13 +124,13 @@ package final class SQLiteWriter: StoreWriter {
         defer { if connection.isInTransaction { try? connection.execute("ROLLBACK") } }
         try begin.run()
         if let position = commit.pruneThrough { try prune.run(.number(position)) }
-        for range in commit.trims { try trim.run(.bytes(range.lowerBound), .bytes(range.upperBound)) }
+        for range in commit.trims { try rows.trim(range) }
         for (first, block) in commit.replacements { try removeBlocks.run(.number(first), .number(block.position)) }
         for block in commit.replacements.map(\.block) + commit.blocks {
             try append.run(.number(block.position), .number(block.seq), .bytes(block.summary), .bytes(block.records))
         }
-        for key in commit.removals { try remove.run(.bytes(key)) }
-        try write(commit.rows)
+        for key in commit.removals { try rows.remove(key) }
+        try rows.put(commit.rows)
         if let format = commit.format { try connection.execute("PRAGMA user_version = \(format)") }
         do {
             try end.run()
@@ -164,26 +147,6 @@ package final class SQLiteWriter: StoreWriter {
     /// Makes the smallest commit that there is, which changes nothing.
     private func overwriteLogEnd() throws(StoreError) {
         try connection.execute("PRAGMA user_version = \(try connection.number("PRAGMA user_version"))")
-    }
-
-    private func write(_ rows: [Row]) throws(StoreError) {
-        var start = 0
-        while start < rows.count {
-            let run = rows[start...].prefix(Self.rowsAtOnce).prefix { $0.value.count <= Schema.largestInlineValue }
-            if run.count == Self.rowsAtOnce {
-                var values: [Statement.Value] = []
-                values.reserveCapacity(2 * run.count)
-                for row in run { values.append(contentsOf: [.bytes(row.key), .bytes(row.value)]) }
-                try putMany.query(values) { _ in true }
-            } else {
-                for row in run { try put.run(.bytes(row.key), .bytes(row.value)) }
-            }
-            start = run.endIndex
-            guard run.isEmpty else { continue }
-            try putLarge.run(.bytes(rows[start].key), .bytes(rows[start].value))
-            try pointToLarge.run(.bytes(rows[start].key))
-            start += 1
-        }
     }
 
     private func checkpoint(mode: Int32 = SQLITE_CHECKPOINT_RESTART) throws(StoreError) {

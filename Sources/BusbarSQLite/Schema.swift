@@ -14,10 +14,6 @@ enum Schema {
         );
         CREATE TABLE rows (key BLOB PRIMARY KEY, value BLOB) WITHOUT ROWID;
         CREATE TABLE large_rows (key BLOB PRIMARY KEY, value BLOB NOT NULL);
-        CREATE TRIGGER row_shrank AFTER UPDATE ON rows WHEN old.value IS NULL AND new.value IS NOT NULL
-            BEGIN DELETE FROM large_rows WHERE key = old.key; END;
-        CREATE TRIGGER row_went AFTER DELETE ON rows WHEN old.value IS NULL
-            BEGIN DELETE FROM large_rows WHERE key = old.key; END;
         """
 
     /// Returns whether the file has our tables, or `false` if it has none at all. Throws if it has anything else.

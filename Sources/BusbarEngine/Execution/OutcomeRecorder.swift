@@ -120,7 +120,7 @@ final class OutcomeRecorder {
         if isChange, !indexes.isEmpty {
             indexes.update(plugin: record.plugin, key: record.key, from: entity.view, to: record.view, in: &transaction)
         }
-        try append(record, with: transaction, changes, for: execution)
+        try append(record, with: consume transaction, changes, for: execution)
         noteRoutes(of: outcome, in: execution)
     }
 
@@ -188,7 +188,7 @@ final class OutcomeRecorder {
             ledger.append(record, with: transaction, idFingerprint: execution.idFingerprint)
         } else {
             let transitions = try plan(changes, after: record, of: execution, size: size)
-            followUps.append(record, with: transaction, transitions, idFingerprint: execution.idFingerprint)
+            followUps.append(record, with: consume transaction, transitions, idFingerprint: execution.idFingerprint)
         }
         active.finish(execution, at: position)
         guard case .client(let first) = execution.origin else {

@@ -34,7 +34,7 @@ final class FollowUps {
         _ record: borrowing Record, with transaction: consuming Transaction, _ transitions: [FollowUpTransition],
         idFingerprint: UInt32? = nil
     ) {
-        transaction.reserve(writes: 3 * transitions.count)
+        if !transitions.isEmpty { transaction.reserve(writes: 3 * transitions.count) }
         for transition in transitions { store.apply(transition, in: &transaction) }
         runtime.ledger.append(record, with: transaction, idFingerprint: idFingerprint)
         flows.apply(transitions)

@@ -9,11 +9,9 @@ func prefetchMemory<Element>(_ array: borrowing [Element], at index: Int) {
 
 /// Has the processor start loading what an append to an array of so many elements touches: its header, and its end.
 @inline(__always)
-func prefetchMemory<Element>(forAppendingTo array: borrowing [Element], at count: Int) {
-    array.withUnsafeBufferPointer {
-        prefetchMemory(UnsafeRawPointer($0.baseAddress)?.advanced(by: -24))
-        prefetchMemory($0.baseAddress?.advanced(by: count))
-    }
+func prefetchMemory<Element>(forAppendingToArrayAt start: UnsafePointer<Element>?, count: Int) {
+    prefetchMemory(UnsafeRawPointer(start)?.advanced(by: -24))
+    prefetchMemory(start?.advanced(by: count))
 }
 
 /// Has the processor start loading an object, without counting a reference to it, which would wait for that.

@@ -18,6 +18,8 @@ final class DirtySet {
         /// So many come first, in order and without removals.
         var sortedCount: Int
         var changeCount = 0
+        /// Where the members lay at the last change, for a prefetch. Asking the array would wait for that very load.
+        private(set) var address: UnsafePointer<Member>?
 
         init(sorted: [Member] = []) {
             (members, sortedCount) = (sorted, sorted.count)
@@ -31,6 +33,7 @@ final class DirtySet {
             if count == members.capacity { members.reserveCapacity(count + 32) }
             members.append(change)
             changeCount += 1
+            address = members.withUnsafeBufferPointer { $0.baseAddress }
         }
     }
 
@@ -105,7 +108,7 @@ final class DirtySet {
     private func add(_ slot: RowCache.Slot, key: Bytes, isRemoval: Bool) {
         if arrivals.count == 16 { placeArrivals() }
         let index = ranges.index(of: key)
-        prefetchMemory(forAppendingTo: buckets[index].members, at: buckets[index].count)
+        prefetchMemory(forAppendingToArrayAt: buckets[index].address, count: buckets[index].count)
         arrivals.append((Member(prefix: KeyPrefix(key), slot: slot, isRemoval: isRemoval), index))
     }
 

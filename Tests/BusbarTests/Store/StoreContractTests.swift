@@ -1,10 +1,10 @@
 import BusbarJSON
 import BusbarPostgres
-import BusbarSQLite
 import BusbarSystem
 import Glibc
 import Testing
 
+@testable import BusbarSQLite
 @testable import BusbarStore
 
 /// A store of one kind, and whatever must live as long as it does.
@@ -132,6 +132,25 @@ struct PostgresServer {
             try store.commit { $0.rows = rows }
             #expect(try store.reader.rows(from: "", below: "9", limit: 999, bytes: .max) == rows)
         }
+    }
+
+    @Test func `a large value in SQLite leaves nothing behind, however it goes`() throws {
+        let store = try OpenStore(.sqlite)
+        let connection = try #require(store.reader as? SQLiteReader).connection
+        func rows(_ numbers: Range<Int>, length: Int) -> [Row] {
+            numbers.map { Row(key: Bytes("\($0)"), value: Bytes(String(repeating: "v", count: length))) }
+        }
+        func largeCount(after fill: (inout Commit) -> Void) throws -> Int64 {
+            try store.commit(fill)
+            return try connection.number("SELECT count(*) FROM large_rows")
+        }
+        #expect(try largeCount { $0.rows = rows(100..<200, length: 600) } == 100)
+        #expect(try largeCount { $0.rows = rows(100..<140, length: 1) } == 60)
+        #expect(try largeCount { $0.removals = ["139", "140", "absent"] } == 59)
+        #expect(try largeCount { $0.trims = ["130"..<"190"] } == 10)
+        #expect(
+            try store.reader.rows(from: "", below: "9", limit: 999, bytes: .max)
+                == rows(100..<130, length: 1) + rows(190..<200, length: 600))
     }
 
     @Test(arguments: OpenStore.Kind.allCases)
