@@ -79,6 +79,12 @@ class Process:
         self._child.send_signal(self._stop_signal)
         self._child.wait()
 
+    def freeze(self) -> None:
+        self._child.send_signal(signal.SIGSTOP)
+
+    def thaw(self) -> None:
+        self._child.send_signal(signal.SIGCONT)
+
     def require_running(self) -> None:
         if self._child.poll() is not None:
             raise self._error(f"ended with status {self._child.returncode}")

@@ -7,13 +7,13 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from itertools import count
-from statistics import median
+from statistics import fmean, median
 from threading import Event
 
 import background
 from generator import Load, Sample
 from processes import BenchError
-from rig import MILLION, PEAK, Rig, Row, health, median_rate, share, table
+from rig import MILLION, PEAK, SHARE, Rig, Row, health, share, table
 from systems import Busbar, request_text
 
 SIZES = (100_000, MILLION)
@@ -23,6 +23,7 @@ SET_ORDER = request_text("kv.set", {"value": {"reference": "$ID", "customer": "c
 # About one order in 4,000 has a reference below this.
 RARE = "001"
 CHORE_SECONDS = 180
+TURNS_A_ROUND = 8
 
 _numbers = count()
 
@@ -105,24 +106,27 @@ def _page_and_filter(daemon: Busbar) -> list[str]:
 
 
 def index(rig: Rig) -> Iterator[Row]:
-    # A round of the usual length is over before a checkpoint begins, or soon after, and leaves its cost to the rest.
-    rig = replace(rig, sizes=replace(rig.sizes, seconds=4 * rig.sizes.seconds))
+    # Turns are short, so that the machine's changing speed meets both daemons alike.
+    sizes = replace(rig.sizes, rounds=TURNS_A_ROUND * rig.sizes.rounds, seconds=rig.sizes.seconds / 2, warm_up=0.1)
+    rig = replace(rig, sizes=sizes)
     writes = {"Changes": SET_ORDER, "Stays": request_text("kv.patch", {"patch": {"state": "$ID"}})}
     for entities in _sizes(rig):
         with _orders(rig, entities) as plain, _orders(rig, entities, _index()) as indexed:
             for field in rig.chosen(writes):
-                trial = partial(_measure_and_rest, rig, Load(writes[field], keys=entities))
+                trial = partial(_measure_and_freeze, rig, Load(writes[field], keys=entities))
                 results = rig.interleave({"Plain": partial(trial, plain), "Indexed": partial(trial, indexed)})
-                row: Row = {"Entities": entities, "Field": field}
-                row |= {name: median_rate(samples) for name, samples in results.items()}
-                row |= share(results["Indexed"], results["Plain"]) if len(results) > 1 else {}
+                # A median would leave out the turns that have checkpoints.
+                rates = {name: fmean(sample.rate for sample in samples) for name, samples in results.items()}
+                row: Row = {"Entities": entities, "Field": field, **rates}
+                row |= {SHARE: 100 * rates["Indexed"] / rates["Plain"]} if len(rates) > 1 else {}
                 yield row | health([sample for samples in results.values() for sample in samples])
 
 
-def _measure_and_rest(rig: Rig, load: Load, daemon: Busbar) -> Sample:
+def _measure_and_freeze(rig: Rig, load: Load, daemon: Busbar) -> Sample:
+    """What a daemon has left to do then waits for its next turn, and does not slow the other's."""
+    daemon.process.thaw()
     sample = rig.measure(daemon, load)
-    # What one daemon has left to do must not slow the other.
-    daemon.process.wait_until_idle()
+    daemon.process.freeze()
     return sample
 
 
