@@ -11,8 +11,10 @@ struct Checkpointer {
     var isWanted = false
     /// Whether something waits for the sweep that is due or under way.
     private var isAwaited = false
-    private var sweep: (goal: Checkpoint, next: Rows.SweepPlace?)?
+    private var sweep: (goal: Checkpoint, next: SweepPlace?)?
     private var dirtyBytesAtLastStep = 0
+    /// What has been swept since the store was last told how far the sweep has got.
+    private var unnotedBytes = 0
     private let tuning: Ledger.Tuning
 
     init(stored: Checkpoint, tuning: Ledger.Tuning) {
@@ -21,6 +23,9 @@ struct Checkpointer {
     }
 
     var isSweeping: Bool { sweep != nil }
+
+    /// Whether dirty rows have grown well past the point at which the sweep began.
+    func isBehind(on rows: Rows) -> Bool { isSweeping && areCrowded(rows, leeway: tuning.cacheBytes / 16) }
 
     /// Asks for a checkpoint, or hurries the one that is under way.
     mutating func hurry() {
@@ -45,7 +50,12 @@ struct Checkpointer {
         let bytes = least + (isUrgent ? 2 : 1) * max(rows.dirtyBytes - dirtyBytesAtLastStep, 0)
         dirtyBytesAtLastStep = rows.dirtyBytes
         sweep?.next = rows.sweep(from: next ?? .start, bytes: bytes, into: &commit)
-        if sweep?.next == nil { commit.rows.append(goal.row) }
+        guard let reached = sweep?.next else { return commit.rows.append(goal.row) }
+        unnotedBytes += bytes
+        guard unnotedBytes >= tuning.sweepBytes else { return }
+        var noted = stored
+        (noted.progress, unnotedBytes) = (SweepProgress(position: goal.place.position, next: reached), 0)
+        commit.rows.append(noted.row)
     }
 
     /// Moves the checkpoint only as far as `goal`, in one commit. `keys` are all that the records up to there write.
@@ -72,7 +82,14 @@ struct Checkpointer {
     private func isDue(rows: Rows, end: Place) -> Bool {
         let (tail, dirtyBytes) = (Int(end.offset - stored.place.offset), rows.dirtyBytes)
         let allowance = min(max(64 * dirtyBytes, tuning.tailBytes.lowerBound), tuning.tailBytes.upperBound)
-        let isCrowded = dirtyBytes >= tuning.cacheBytes / 8 * 5 || rows.areRemovalsInTheWay
+        let isCrowded = areCrowded(rows) || rows.areRemovalsInTheWay
         return tail > 0 && (isWanted || tail >= allowance || isCrowded)
+    }
+
+    /// A sweep rewrites most of a large store's pages however few rows are dirty. So rows that bypass the cache have
+    /// room of their own, or an index would make all sweeps twice as frequent.
+    private func areCrowded(_ rows: Rows, leeway: Int = 0) -> Bool {
+        let eighth = tuning.cacheBytes / 8
+        return rows.dirtyCacheBytes >= 5 * eighth + leeway || rows.dirtyBytes >= 7 * eighth + leeway
     }
 }

@@ -231,7 +231,7 @@ package final class Ledger {
     package var isWiping: Bool { upkeep?.commit.wipe != nil }
 
     /// Whether so many changed rows wait for a checkpoint that work which can wait should add none.
-    package var isBehindOnRows: Bool { checkpointer.isSweeping && rows.dirtyBytes > rows.budget / 4 * 3 }
+    package var isBehindOnRows: Bool { checkpointer.isBehind(on: rows) }
 
     /// Whether the store's rows reflect the record at that position. If not, a checkpoint is asked for.
     package func isCheckpointed(_ position: Int64) -> Bool {

@@ -48,13 +48,15 @@ struct Recovery {
         return ids
     }
 
-    /// Applies the records after the checkpoint, and returns the journal's end.
+    /// Applies the records after the checkpoint, and returns the journal's end. What an unfinished checkpoint has
+    /// stored is left out, or the rows of two checkpoints would be in memory at once.
     func replay(into rows: Rows, progress: () -> Void) throws(StoreError) -> Place {
         var end = checkpoint.place
         var scratch = Buffer()
         try store.forEachBlock(after: end.position, withRecords: true) { block throws(StoreError) in
+            let swept = checkpoint.progress.flatMap { block.end.position <= $0.position ? $0.next : nil }
             try block.lendEachRecord { record throws(StoreError) in
-                rows.apply(record, writes: try record.writes(), scratch: &scratch)
+                rows.apply(record, writes: try record.writes(), scratch: &scratch) { swept?.isPast($0) != true }
             }
             end = block.end
             progress()
@@ -66,20 +68,24 @@ struct Recovery {
 
 extension Rows {
     /// Makes the rows reflect a record.
-    func apply(_ record: borrowing Record, writes: [RowWrite], scratch: inout Buffer) {
+    @inline(__always)
+    func apply(
+        _ record: borrowing Record, writes: [RowWrite], scratch: inout Buffer,
+        where isWanted: (_ key: Bytes) -> Bool = { _ in true }
+    ) {
         if record.isChange {
             scratch.removeAll()
             Entity.appendKey(plugin: record.plugin, key: record.key, to: &scratch)
             let keyCount = scratch.count
             record.appendEntityRow(to: &scratch)
-            let deletion = record.view.isEmpty ? record.seq : nil
+            let deletion = record.view.isEmpty ? Table.key(ofDeletion: record.seq) : nil
             scratch.lend { both in
                 let key = both.slice(0..<keyCount)
-                write(key, value: both.slice(from: keyCount))
-                if let deletion { write(Table.key(ofDeletion: deletion), value: key) }
+                if isWanted(key) { write(key, value: both.slice(from: keyCount)) }
+                if let deletion, isWanted(deletion) { write(deletion, value: key) }
             }
         }
-        for index in writes.indices { write(writes[index]) }
+        for index in writes.indices where isWanted(writes[index].key) { write(writes[index]) }
     }
 }
 

@@ -78,11 +78,14 @@ struct Checkpoint: MetaRow {
     var idFloor: Int64 = 0
     /// Every outcome from this reading of the measured clock on is still remembered.
     var idsSinceMilliseconds: Int64 = 0
+    /// Of the next checkpoint. Its key may hold users' data, and goes with this row when that checkpoint ends.
+    var progress: SweepProgress?
 
     func encode(into buffer: inout Buffer) {
         place.encode(into: &buffer)
         buffer.append(number: idFloor)
         buffer.append(number: idsSinceMilliseconds)
+        progress?.encode(into: &buffer)
     }
 }
 
@@ -90,6 +93,7 @@ extension Checkpoint {
     init(from reader: inout BinaryReader) throws(StoreError) {
         self.init(
             place: try Place(from: &reader), idFloor: try reader.number(), idsSinceMilliseconds: try reader.number())
+        if !reader.isAtEnd { progress = try SweepProgress(from: &reader) }
     }
 }
 

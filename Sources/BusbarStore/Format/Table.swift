@@ -66,7 +66,8 @@ package enum Table: UInt8, CaseIterable {
         }
     }
 
-    /// Whether even a changed row of this kind is so seldom read that it is kept where writing costs least.
+    /// Whether even a changed row of this kind is so seldom read that it is kept where writing costs least. A stored
+    /// `SweepProgress` depends on this list.
     @inline(__always)
     static func bypassesCache(_ key: Bytes) -> Bool {
         switch key.first.flatMap(Table.init) {

@@ -4,14 +4,6 @@ import BusbarJSON
 ///
 /// A commit only appends to the journal. Changed rows stay here until a checkpoint's sweep takes them to the store.
 package final class Rows {
-    /// A sweep passes over the cache's rows in order, and then over those that bypass it.
-    enum SweepPlace {
-        case cached(Bytes)
-        case uncached(Bytes)
-
-        static let start = cached(Bytes())
-    }
-
     private let store: any StoreReader
     private let cache: RowCache
     private let dirty: DirtySet
@@ -22,7 +14,7 @@ package final class Rows {
     private var lastSlot: RowCache.Slot = 0
     private var writing: [RowCache.Slot] = []
     private let uncached = UncachedRows()
-    private var dirtyCacheBytes = 0
+    private(set) var dirtyCacheBytes = 0
     /// Whether a scan has had to pass many removals since the last sweep began, as others would until the next.
     private(set) var areRemovalsInTheWay = false
     private var scratch = Buffer()

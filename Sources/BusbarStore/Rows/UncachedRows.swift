@@ -34,10 +34,11 @@ final class UncachedRows {
 
     private static let arrivalLimit = 2048
     private static let bucketLimit = 24 << 10
-    /// The room that buckets keep for changes, and the allocator's, doubles what a row takes.
-    private static let overhead = 2
 
-    var byteCount: Int { packedBytes * Self.overhead }
+    var byteCount: Int { Self.cost(of: packedBytes) }
+
+    /// The room that buckets keep for changes, and the allocator's, adds half to what rows take.
+    private static func cost(of packedBytes: Int) -> Int { packedBytes + packedBytes / 2 }
 
     func write(_ change: borrowing RowWrite) {
         let before = arrivals.count
@@ -109,7 +110,7 @@ final class UncachedRows {
         var (first, last): (Bytes?, Bytes?)
         rewrite(index) { row in
             guard isTaken(row.key, swept) else { return row.status }
-            swept.append(key: row.key, value: row.value, cost: (row.end - row.start) * Self.overhead)
+            swept.append(key: row.key, value: row.value, cost: Self.cost(of: row.end - row.start))
             (first, last) = (first ?? row.key, row.key)
             return .writing
         }

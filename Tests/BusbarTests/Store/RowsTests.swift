@@ -21,7 +21,7 @@ struct RowsTests {
         let table = [Table.indexEntries, .followUpsByEntity, .entities][Int(seed % 3)]
         let (keyCount, stem) = (seed < 3 ? 60 : 900, String(repeating: "k", count: 5 * Int(seed)))
         var model: [Bytes: Bytes] = [:]
-        var sweep: (commit: Commit?, next: Rows.SweepPlace?) = (nil, nil)
+        var sweep: (commit: Commit?, next: SweepPlace?) = (nil, nil)
         func randomKey() -> Bytes { table.key(Bytes(stem + String(random.number(below: keyCount)))) }
         func requireModel(in rows: Rows, _ range: Range<Bytes>, descending: Bool = false) throws {
             var found: [Row] = []

@@ -248,6 +248,48 @@ struct PostgresServer {
         #expect(try Verification(of: store.reader).damage == [])
     }
 
+    @Test func `a crash at any step of a checkpoint replays only the rows that it had not stored`() throws {
+        let store = MemoryStore()
+        var (random, tuning) = (SeededRandom(seed: 2), Ledger.Tuning())
+        (tuning.tailBytes, tuning.sweepBytes) = (1...1, 400)
+        func open() throws -> Ledger {
+            try Ledger(store: store, tuning: tuning, retention: Retention(), now: .at(1_000_000), entropy: &random)
+        }
+        let ledger = try open()
+        try store.commit(ledger.opening(term: "t", padding: 0))
+        let keys = [Table.indexEntries, .outcomes, .endings].flatMap { table in
+            (100..<200).map { table.key(Bytes("\($0)")) }
+        }
+        var model: [Bytes: Bytes] = [:]
+        func write(_ value: Bytes, at key: Bytes) {
+            ledger.write { $0.put(value, at: key) }
+            model[key] = value
+        }
+        for key in keys { write("first", at: key) }
+        var replayed = [ledger.rows.dirtyBytes]
+        while try Checkpoint.read(from: store)?.place.position ?? 0 < keys.count {
+            if replayed.count == 10 { for place in [0, 100, 199] { write("second", at: keys[place]) } }
+            try store.commit(#require(ledger.seal()))
+            _ = ledger.didCommit()
+            let recovered = try open().rows
+            replayed.append(recovered.dirtyBytes)
+            #expect(try keys.allSatisfy { try recovered.value(at: $0) == model[$0] })
+        }
+        #expect(replayed.count > 20 && replayed[replayed.count - 2] < replayed[0] / 10)
+    }
+
+    @Test func `an unfinished checkpoint of format 2 means what it did when it was stored`() throws {
+        func passedKinds(stage: UInt8, next: UInt8) throws -> [UInt8] {
+            var reader = BinaryReader(Bytes([1, 1, 1, 1, 0, 0, 9, stage, 1, next]))
+            let progress = try #require(try Checkpoint(from: &reader).progress)
+            #expect(progress.position == 9)
+            return (1...21).filter { progress.next.isPast(Bytes([$0, 0])) }
+        }
+        #expect(try passedKinds(stage: 0, next: 10) == [1, 2, 3, 4, 5, 6, 8, 9])
+        #expect(try passedKinds(stage: 1, next: 7) == (1...21).filter { ![7, 11, 13, 14].contains($0) })
+        #expect(try passedKinds(stage: 1, next: 14) == (1...21).filter { $0 != 14 })
+    }
+
     @Test func `ids past the count are forgotten, and ids_since says so`() throws {
         let store = MemoryStore()
         var (random, retention) = (SeededRandom(seed: 1), Retention())
