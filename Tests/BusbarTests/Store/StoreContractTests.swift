@@ -256,7 +256,7 @@ struct PostgresServer {
             try Ledger(store: store, tuning: tuning, retention: Retention(), now: .at(1_000_000), entropy: &random)
         }
         let ledger = try open()
-        try store.commit(ledger.opening(term: "t", padding: 0))
+        store.commit(ledger.opening(term: "t", padding: 0))
         let keys = [Table.indexEntries, .outcomes, .endings].flatMap { table in
             (100..<200).map { table.key(Bytes("\($0)")) }
         }
@@ -269,7 +269,7 @@ struct PostgresServer {
         var replayed = [ledger.rows.dirtyBytes]
         while try Checkpoint.read(from: store)?.place.position ?? 0 < keys.count {
             if replayed.count == 10 { for place in [0, 100, 199] { write("second", at: keys[place]) } }
-            try store.commit(#require(ledger.seal()))
+            store.commit(try #require(ledger.seal()))
             _ = ledger.didCommit()
             let recovered = try open().rows
             replayed.append(recovered.dirtyBytes)
