@@ -90,6 +90,7 @@ final class Machine {
         var provenance = Provenance()
         provenance.mark = node.mark
         shutDown()
+        guard isKnownUniquelyReferenced(&store) else { throw Violation("An engine that was dropped is not freed.") }
         if rebooting { environment.reboot() }
         if let backup { (store, durableHead) = (backup.store.copy(), backup.head) }
         node = try Self.boot(settings, environment)

@@ -70,7 +70,7 @@ final class Pipeline {
             if !repairs.isEmpty { urgent.putFirst(repairs.take(after: $0)) }
         }
         ledger.rows.upcomingReads = { [unowned self] in
-            UpcomingReads(of: upcomingBatch, inbox, followUps, in: ledger.rows)
+            UpcomingReads(of: upcomingBatch, inbox, self.followUps, in: ledger.rows)
         }
     }
 

@@ -94,6 +94,11 @@ struct FollowUpQueue {
         return quota
     }
 
+    /// A quota and its ready follow-ups refer to each other, so neither is freed until this is called.
+    func close() {
+        for (_, quota) in quotas { quota.ready = Queue() }
+    }
+
     /// Puts a new follow-up behind the others between its pair of entities.
     mutating func add(_ queued: QueuedFollowUp) {
         guard !forgetWithdrawal(of: queued) else { return }

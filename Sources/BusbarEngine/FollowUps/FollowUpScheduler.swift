@@ -49,6 +49,10 @@ final class FollowUpScheduler {
         expiries = FollowUpExpiries(runtime: runtime)
     }
 
+    deinit {
+        queue.close()
+    }
+
     var hasReady: Bool { queue.hasReady }
 
     var timeUntilTimer: Duration? { timers.timeUntilLook(hasRoom: hasRoomForTimers) }
