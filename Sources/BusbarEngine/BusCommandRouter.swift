@@ -52,7 +52,7 @@ final class BusCommandRouter {
         do {
             let call = try BusCall(request, pending: pending, context: runtime.context)
             let storesOutcome = call.command.traits.effect == .storesOutcome
-            if storesOutcome, try pipeline.answerIfRepeated(request, pending, from: call.client) { return }
+            if storesOutcome, try pipeline.admission.answerIfRepeated(request, pending, from: call.client) { return }
             let arguments = try call.arguments()
             if let expiry = pending.expiry, expiry.hasPassed(in: runtime) { throw expiry.fault(in: runtime) }
             if storesOutcome { try runtime.requireWritable() }

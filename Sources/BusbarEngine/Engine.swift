@@ -60,7 +60,7 @@ final class Engine {
         router = BusCommandRouter(
             runtime: runtime, gate: gate, pipeline: pipeline, followUps: followUps, broker: broker, feed: feed,
             consumers: consumers, groups: groups, indexes: indexes, eraser: eraser, links: links)
-        pipeline.onLinkedCommand { [unowned links] in try links.forward($0, after: $1) }
+        pipeline.admission.onLinkedCommand { [unowned links] in try links.forward($0, after: $1) }
         pipeline.onBusCommand { [unowned router] in router.perform($0, from: $1) }
         maintenance.isCommitting = { [unowned self] in isCommitting }
         if runtime.clock.wasSetBack { runtime.deadlines.after(.zero) { [followUps] in followUps.clockWasSetBack() } }

@@ -49,7 +49,8 @@ struct RepairCommands {
 
         let entityKey = Entity.key(plugin: plugin.name, key: key)
         if pipeline.waitIfInUse(call, entityKey: entityKey) { return }
-        if try pipeline.runOverdueTimers(of: key, in: plugin, before: .busCommand(call.request, call.pending)) {
+        if try pipeline.admission.runOverdueTimers(of: key, in: plugin, before: .busCommand(call.request, call.pending))
+        {
             return
         }
         let old = try runtime.ledger.rows.entity(at: entityKey)

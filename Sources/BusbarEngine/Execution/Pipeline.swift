@@ -3,16 +3,14 @@ import BusbarKit
 import BusbarProtocol
 import BusbarStore
 
-/// The way of a command: from the inbox or the follow-ups, past its rights, its id and its entity's line, through its
-/// use case, to its record.
+/// Gives commands their turns: from the inbox or the follow-ups, past their `Admission`, through their use cases, to
+/// their records.
 final class Pipeline {
     let deduplicator: Deduplicator
     let replies: OutcomeReplies
+    let admission: Admission
     /// Given each `bus.*` request in its turn.
     private var performBusCommand: (Request, PendingRequest) -> Void = { _, _ in }
-
-    /// Given each command for a linked entity.
-    private var forward: (Execution, _ after: Forward?) throws -> Void = { _, _ in }
 
     private let runtime: EngineRuntime
     private let context: NodeContext
@@ -21,7 +19,6 @@ final class Pipeline {
     private let followUps: FollowUps
     private let crashGuard: CommandCrashGuard
     private let clearance: Clearance
-    private let order: OrderGuard
     private let active: ActiveCommands
     private let runner: UseCaseRunner
     private let recorder: OutcomeRecorder
@@ -29,7 +26,8 @@ final class Pipeline {
     private let repairs: WaitingRepairs
 
     private var inbox = Inbox()
-    private var urgent = UrgentEntries()
+    private let urgent = UrgentEntries()
+    private var lastCrash: LastCrash
     /// The latest batch to begin, whose entities a distant store should fetch together.
     private weak var upcomingBatch: Batch?
     /// Whether this turn has had more than searches, which must not make way for themselves.
@@ -39,8 +37,6 @@ final class Pipeline {
     private var inline: (execution: Execution, stateBytes: Int)?
     /// The task that is working through the commands, until a use case suspends it.
     private var task: Task<Void, Never>?
-    /// Where the last crash is recorded. Nothing runs until that is durable, or another crash would lose the count.
-    private var crashMarksPosition: Int64?
 
     init(runtime: EngineRuntime, gate: ReplyGate, followUps: FollowUps, broker: WorkerBroker, indexes: Indexes)
         throws(StoreError)
@@ -52,7 +48,7 @@ final class Pipeline {
         ledger = runtime.ledger
         clearance = Clearance(runtime: runtime, gate: gate)
         deduplicator = try Deduplicator(runtime: runtime)
-        order = OrderGuard(ledger: ledger, deduplicator: deduplicator)
+        let order = OrderGuard(ledger: ledger, deduplicator: deduplicator)
         crashGuard = try CommandCrashGuard(runtime: runtime)
         replies = OutcomeReplies(runtime: runtime, gate: gate, followUps: followUps)
         active = ActiveCommands(
@@ -63,12 +59,17 @@ final class Pipeline {
             runtime: runtime, followUps: followUps, indexes: indexes, active: active, replies: replies)
         batches = BatchRunner(
             runtime: runtime, followUps: followUps, indexes: indexes, clearance: clearance, active: active,
-            runner: runner,
-            recorder: recorder)
+            runner: runner, recorder: recorder)
         repairs = WaitingRepairs(runtime: runtime, gate: gate)
+        lastCrash = LastCrash(runtime: runtime, followUps: followUps, commands: crashGuard)
+        admission = Admission(
+            runtime: runtime, followUps: followUps, deduplicator: deduplicator, order: order, clearance: clearance,
+            crashGuard: crashGuard, active: active, replies: replies, urgent: urgent)
+        admission.onCostlyWork { [unowned self] in noteCostlyWork(for: $0) }
         active.whenYielding { [unowned self] in
             if !repairs.isEmpty { urgent.putFirst(repairs.take(after: $0)) }
         }
+        // The ledger would never be freed if this captured the parameter `followUps`, which holds the ledger.
         ledger.rows.upcomingReads = { [unowned self] in
             UpcomingReads(of: upcomingBatch, inbox, self.followUps, in: ledger.rows)
         }
@@ -76,14 +77,12 @@ final class Pipeline {
 
     func onBusCommand(_ perform: @escaping (Request, PendingRequest) -> Void) { performBusCommand = perform }
 
-    func onLinkedCommand(_ forward: @escaping (Execution, _ after: Forward?) throws -> Void) { self.forward = forward }
-
     var partsForLinks: Forward.Parts {
         Forward.Parts(active: active, recorder: recorder, clearance: clearance, followUps: followUps)
     }
 
     var hasWork: Bool {
-        guard !gate.isFull, crashMarksPosition == nil else { return false }
+        guard !gate.isFull, !lastCrash.isBeingRecorded else { return false }
         return inbox.hasReady || !urgent.isEmpty || active.hasResumable
             || runtime.phase == .serving && followUps.hasReady
     }
@@ -101,7 +100,7 @@ final class Pipeline {
     func enqueue(_ request: consuming Request, from pending: PendingRequest, plugin: RegisteredPlugin?) {
         let fingerprint = ledger.rows.fingerprint(ofEntity: request.key.unowned, of: request.command.plugin.unowned)
         let execution = Execution(request, from: pending, plugin: plugin, entityFingerprint: fingerprint)
-        try? identify(execution, from: pending)
+        try? admission.identify(execution, from: pending)
         inbox.append(.command(consume execution), from: pending.caller)
     }
 
@@ -117,14 +116,6 @@ final class Pipeline {
         execution.identify(
             as: context.reader(pending.caller), settingsVersion: context.settingsVersion, idFingerprint: nil)
         urgent.putFirst([.command(execution)])
-    }
-
-    @inline(__always)
-    private func identify(_ execution: Execution, from pending: PendingRequest) throws(Fault) {
-        let client = try context.client(of: pending.caller)
-        let id = execution.request.id.unowned
-        let fingerprint = id.isEmpty ? nil : ledger.fingerprint(id: id, client: client.name)
-        execution.identify(as: client, settingsVersion: context.settingsVersion, idFingerprint: fingerprint)
     }
 
     // MARK: Running
@@ -218,8 +209,8 @@ final class Pipeline {
             case .command(let execution):
                 hasServed = true
                 do {
-                    guard try execution.waiting != nil || admit(execution) else { continue }
-                    return (execution, try begin(execution))
+                    guard try execution.waiting != nil || admission.admit(execution) else { continue }
+                    return (execution, try admission.begin(execution))
                 } catch {
                     active.fail(execution, after: error)
                 }
@@ -248,132 +239,6 @@ final class Pipeline {
         ledger.prefetch(id: later.idFingerprint, entity: later.entityFingerprint)
     }
 
-    /// Returns whether the command has its entity now. If not, it has been answered or is waiting.
-    private func admit(_ execution: Execution) throws -> Bool {
-        if let (batch, _) = execution.batch { return try admit(batch, as: execution) }
-        if case .client(let pending) = execution.origin {
-            if execution.settingsVersion != context.settingsVersion {
-                execution.findPlugin(in: context.catalog)
-                try identify(execution, from: pending)
-            }
-            try execution.client.requireRight(toSend: execution.request.command)
-            if let id = execution.idFingerprint,
-                !deduplicator.isSurelyNew(id) || execution.request.ageMilliseconds != nil,
-                try answerIfRepeated(execution.request, pending, from: execution.client)
-            {
-                return false
-            }
-            guard execution.plugin?.offers(execution.request.command.name.unowned) == true else {
-                throw context.catalog.unknown(execution.request.command)
-            }
-        } else if execution.attempt?.isCancelled == true {
-            active.cancel(execution)
-            return false
-        }
-        if followUps.scheduler.timers.mayHaveOverdue, try yieldsToOverdueTimers(execution) { return false }
-        execution.admit(
-            entityKey: ledger.rows.key(
-                ofEntity: execution.request.key.unowned, of: execution.request.command.plugin.unowned))
-        guard execution.plugin?.isLinked != true else { return try passOn(execution) }
-        return try !active.waitIfTaken(execution)
-    }
-
-    @inline(never)
-    private func passOn(_ execution: Execution) throws -> Bool {
-        try runtime.requireWritable()
-        if let attempt = execution.attempt { try followUps.requireRunnable(attempt.followUp) }
-        // A repeat goes home even past its expiry, since only the home knows whether it has run.
-        if execution.request.ageMilliseconds == nil { try clearance.require(for: execution) }
-        try forward(execution, order.requireOrForward(for: execution))
-        return false
-    }
-
-    @inline(never)
-    private func admit(_ batch: Batch, as execution: Execution) throws -> Bool {
-        for entityKey in batch.entityKeys where followUps.scheduler.timers.mayHaveOverdue {
-            let (name, key) = Entity.name(ofRow: entityKey)
-            if let plugin = context.catalog[name],
-                try runOverdueTimers(of: key, in: plugin, before: .command(execution))
-            {
-                return false
-            }
-        }
-        return try !active.waitIfAnyIsTaken(execution)
-    }
-
-    /// Judges a command whose turn has come, and returns its entity.
-    private func begin(_ execution: Execution) throws -> Entity {
-        try runtime.requireWritable()
-        if let attempt = execution.attempt { try followUps.requireRunnable(attempt.followUp) }
-        try clearance.require(for: execution)
-        try order.require(for: execution)
-        var entity = Entity.absent
-        if execution.batch == nil {
-            entity = try ledger.rows.entity(at: execution.entityKey, fingerprint: execution.entityFingerprint)
-            if let conflict = execution.request.conflict(with: entity) { throw conflict }
-        }
-        if entity.view.count + entity.hidden.count > TurnBudget.largeBytes,
-            execution.firstRequest?.isOverdrawn == true
-        {
-            throw Fault(.busy, "The states of the commands that are waiting take too much memory.")
-        }
-        if let attempt = execution.attempt {
-            crashGuard.rest()
-            followUps.note(attempt, isInPluginCode: true)
-        } else {
-            try crashGuard.begin(execution)
-        }
-        if execution.originalID.isEmpty {
-            let (ticket, id) = runtime.ids.next(at: ledger.begin().position)
-            execution.name(id, ticket: ticket)
-        }
-        execution.begin(at: runtime.commandTime)
-        return entity
-    }
-
-    /// If the request's id is known, answers it with that outcome, or leaves it to be, and returns `true`.
-    @inline(never)
-    func answerIfRepeated(_ request: borrowing Request, _ pending: PendingRequest, from client: Client) throws -> Bool {
-        let original: Deduplicator.Original?
-        do { original = try deduplicator.original(of: request, from: client, arrival: pending.arrival) } catch {
-            if (error as? Fault)?.code == .idReused { try order.noteRepeat(request, from: client) }
-            throw error
-        }
-        switch original {
-        case .running(let first):
-            active.join(pending, to: first)
-        case .recorded(let position, let record):
-            try order.noteRepeat(request, from: client)
-            let answerable = try RecordReader(ledger: ledger).answerable(record, at: position, for: client)
-            replies.answer(pending, as: client, with: answerable, at: position, isDuplicate: true)
-            if record.view.count > TurnBudget.largeBytes { noteCostlyWork(for: pending) }
-        case nil:
-            return false
-        }
-        return true
-    }
-
-    // MARK: Overdue timers
-
-    @inline(never)
-    private func yieldsToOverdueTimers(_ execution: Execution) throws -> Bool {
-        if let followUp = execution.attempt?.followUp, OverdueTimers.covers(followUp) { return false }
-        guard let plugin = execution.plugin else { return false }
-        return try runOverdueTimers(of: execution.request.key, in: plugin, before: .command(execution))
-    }
-
-    /// If the entity has overdue timers of its own, has them run next and the entry after them, and returns `true`.
-    func runOverdueTimers(of key: Bytes, in plugin: RegisteredPlugin, before entry: Inbox.Entry) throws -> Bool {
-        guard plugin.isSwift, followUps.scheduler.timers.mayHaveOverdue else { return false }
-        let timers = try followUps.scheduler.overdueTimers(plugin: plugin.name, key: key)
-        guard !timers.isEmpty else { return false }
-        try runtime.requireWritable()
-        try urgent.giveChance(to: timers.map(\.ticket))
-        let runs = timers.map { Execution(followUps.scheduler.loadAheadOfTurn($0), context: context) }
-        urgent.putFirst(runs.map(Inbox.Entry.command) + [entry])
-        return true
-    }
-
     // MARK: Repairs
 
     /// If a command has begun on the entity, has the call performed again as soon as that is over, and returns `true`.
@@ -392,26 +257,10 @@ final class Pipeline {
     /// Hears that records may be appended, for the first time or after a full disk.
     func didBecomeWritable() {
         deduplicator.storeNames()
-        guard let suspects = context.environment.crashNotes?.suspects, !suspects.isEmpty else { return }
-        var tickets = Set<Ticket>()
-        var hashes = Set<UInt64>()
-        for suspect in suspects {
-            switch suspect {
-            case .followUp(let ticket): tickets.insert(ticket)
-            case .command(let hash): hashes.insert(hash)
-            }
-        }
-        followUps.countCrashes(of: tickets)
-        crashGuard.countCrashes(of: hashes)
-        crashMarksPosition = ledger.journal.end.position
-        didCommit()
+        lastCrash.record()
     }
 
-    func didCommit() {
-        guard let position = crashMarksPosition, position <= ledger.journal.synced.position else { return }
-        context.environment.crashNotes?.forgetSuspects()
-        crashMarksPosition = nil
-    }
+    func didCommit() { lastCrash.didCommit() }
 
     func settingsDidChange() {
         deduplicator.settingsDidChange()

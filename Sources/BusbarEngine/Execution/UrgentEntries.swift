@@ -3,7 +3,7 @@ import BusbarStore
 
 /// What goes before all else: overdue timers, the request that they were found for, repairs, and a batch that has just
 /// had its turn.
-struct UrgentEntries {
+final class UrgentEntries {
     /// The next is the last.
     private var entries: [Inbox.Entry] = []
     /// The overdue timers that have been given their chance in this turn.
@@ -11,22 +11,22 @@ struct UrgentEntries {
 
     var isEmpty: Bool { entries.isEmpty }
 
-    mutating func beginTurn() {
+    func beginTurn() {
         if entries.isEmpty, !triedTimers.isEmpty { triedTimers = [] }
     }
 
-    mutating func putFirst(_ more: [Inbox.Entry]) { entries += more.reversed() }
+    func putFirst(_ more: [Inbox.Entry]) { entries += more.reversed() }
 
     @inline(__always)
-    mutating func next() -> Inbox.Entry? { entries.popLast() }
+    func next() -> Inbox.Entry? { entries.popLast() }
 
     /// Throws if a timer is still overdue after one, or the request behind it would go round for ever.
-    mutating func giveChance(to timers: [Ticket]) throws(Fault) {
+    func giveChance(to timers: [Ticket]) throws(Fault) {
         guard timers.allSatisfy({ triedTimers.insert($0).inserted }) else {
             throw Fault(.unavailable, "This entity has a timer that is overdue, and cannot run just now.")
         }
     }
 
     /// Returns them in their order.
-    mutating func removeAll() -> [Inbox.Entry] { exchange(&entries, with: []).reversed() }
+    func removeAll() -> [Inbox.Entry] { exchange(&entries, with: []).reversed() }
 }

@@ -40,7 +40,8 @@ struct EntityQueries {
         }
         let (plugin, key) = try namedEntity(arguments, for: call.client, isRaw: isRaw)
         if time ?? .latest >= runtime.clock.time || runtime.phase == .serving,
-            try pipeline.runOverdueTimers(of: key, in: plugin, before: .busCommand(call.request, call.pending))
+            try pipeline.admission.runOverdueTimers(
+                of: key, in: plugin, before: .busCommand(call.request, call.pending))
         {
             return
         }
@@ -83,7 +84,8 @@ struct EntityQueries {
     func inspect(_ call: BusCall, _ arguments: Arguments) throws -> Bool {
         let (plugin, key) = try namedEntity(arguments, for: call.client)
         guard try followUps.store.isIndexed(in: runtime) else { return false }
-        if try pipeline.runOverdueTimers(of: key, in: plugin, before: .busCommand(call.request, call.pending)) {
+        if try pipeline.admission.runOverdueTimers(of: key, in: plugin, before: .busCommand(call.request, call.pending))
+        {
             return true
         }
         let entityKey = Entity.key(plugin: plugin.name, key: key)
