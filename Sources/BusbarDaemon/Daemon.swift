@@ -68,7 +68,7 @@ package final class Daemon {
 
         node = Node(registry: checked.registry, settings: configuration.settings, environment: self) { doorbell.ring() }
         sockets = try Sockets(
-            configuration, activated: activated, node: node, log: log, doorbell: doorbell,
+            configuration, activated: activated, folder: folder, node: node, log: log, doorbell: doorbell,
             descriptorLimit: descriptorLimit)
         if let http, let settings = configuration.http {
             try HTTPServer.start(settings, channel: http, descriptorLimit: descriptorLimit)
@@ -212,6 +212,7 @@ package final class Daemon {
     }
 
     private func finish() throws {
+        sockets.inputs.fillSpool()
         do throws(StoreError) { try leadership.storage.close(log: log) } catch {
             throw Exit(.syncFailed, "\(error) The next start will finish moving the log into the store.")
         }

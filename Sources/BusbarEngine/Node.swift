@@ -142,7 +142,7 @@ package final class Node {
     package func hasRoom(for request: borrowing Request) -> Bool {
         guard canCommit else { return false }
         let account = account(for: request.command, plugin: context.catalog[request.command.plugin])
-        return account.hasRoom(for: request.size + Limit.waitingBytes / 4)
+        return account.hasRoom(for: request.size + RequestAccount.keptFromInputs)
     }
 
     /// Notes the time after a sleep. Call it before `receive`.

@@ -58,6 +58,7 @@ package final class VirtualEnvironment: Environment {
 package final class DirectCaller: Caller {
     package let credential: Credential
     package let connection: Int
+    package var hearsReplies = true
     package var keepsOnlyLatest = false
     private let onReply: (RawJSON) -> Void
 

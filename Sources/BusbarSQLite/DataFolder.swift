@@ -31,6 +31,7 @@ package final class DataFolder {
     package var isMigrated: Bool { Path.kind(of: migratedPath) != nil }
     package var markPath: String { path + "/high-water" }
     package var crashNotesPath: String { path + "/running" }
+    package var inputsPath: String { path + "/inputs" }
     /// Where a restore makes its copy.
     var restoringPath: String { databasePath + ".partial" }
     var reserve: Reserve { Reserve(path: path + "/reserve") }
@@ -66,7 +67,7 @@ package final class DataFolder {
     /// Whether a data folder's file of that name is the daemon's own.
     package static func isOwnFile(_ name: String) -> Bool {
         name.hasPrefix("busbar.db")
-            || ["lock", "running", "reserve", "MIGRATED", "high-water", "digest.key"].contains(name)
+            || ["lock", "running", "inputs", "reserve", "MIGRATED", "high-water", "digest.key"].contains(name)
     }
 
     /// Opens the store for serving, and makes one if there is none.

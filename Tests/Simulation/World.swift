@@ -23,9 +23,11 @@ final class World {
     /// The client that has lost its right to send for the moment.
     private var bannedClient: String?
 
-    static let clientNames = ["c0", "c1", "c2", feedName]
+    static let clientNames = ["c0", "c1", "c2", pusherName, feedName]
     /// The client whose commands make way for newer ones, as those of a feed with `latest` do.
     private static let feedName = "feed"
+    /// The client whose commands outwait workers, as all inputs without a reply do.
+    private static let pusherName = "pusher"
     private static let workerTimeout = Duration.seconds(1)
 
     init(seed: UInt64) throws {
@@ -74,7 +76,8 @@ final class World {
     /// Hands a request to the node. The reply is lost if the node crashes first.
     func submit(_ body: Bytes, as client: String = "staff", onReply: @escaping (RawJSON) -> Void) {
         let keepsOnlyLatest = client == Self.feedName
-        let serial = replies.sent(body, at: environment.trueTime, isPatient: keepsOnlyLatest)
+        let isInput = keepsOnlyLatest || client == Self.pusherName
+        let serial = replies.sent(body, at: environment.trueTime, isPatient: isInput)
         durations.sent(RawJSON(trusted: body))
         node.wakeUp()
         let caller = DirectCaller(as: .client(Bytes(client))) { [weak self, life, environment] reply in
@@ -86,7 +89,7 @@ final class World {
             }
             onReply(reply)
         }
-        caller.keepsOnlyLatest = keepsOnlyLatest
+        (caller.keepsOnlyLatest, caller.hearsReplies) = (keepsOnlyLatest, !isInput)
         node.receive(body, from: caller)
     }
 

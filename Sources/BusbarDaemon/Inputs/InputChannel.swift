@@ -11,6 +11,8 @@ struct Input: Sendable {
     let credential: Credential
     /// Set for a foreign feed.
     let origin: Origin?
+    /// The uptime at which it was read.
+    var arrival: Int64 = 0
 
     /// What a rejection may show of the message, and to whom.
     struct Origin: Sendable {

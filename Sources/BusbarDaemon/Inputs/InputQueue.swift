@@ -10,23 +10,24 @@ import BusbarStore
 /// when a commit fails.
 final class InputQueue {
     private final class NoReplyCaller: Caller {
-        let request: Request
-        let credential: Credential
+        let held: HeldInput
         let origin: Input.Origin?
         let serial: Int
         private let queue: InputQueue
 
-        init(_ request: Request, credential: Credential, origin: Input.Origin?, serial: Int, queue: InputQueue) {
-            self.request = request
-            self.credential = credential
+        /// It takes the queue's next place.
+        init(_ held: HeldInput, origin: Input.Origin?, in queue: InputQueue) {
+            self.held = held
             self.origin = origin
-            self.serial = serial
             self.queue = queue
+            queue.serial += 1
+            serial = queue.serial
         }
 
+        var credential: Credential { held.credential }
         var connection: Int { queue.connection }
         var hearsReplies: Bool { false }
-        var keepsOnlyLatest: Bool { origin?.feed.keepsOnlyLatest ?? false }
+        var keepsOnlyLatest: Bool { held.keepsOnlyLatest }
 
         func receive(_ reply: Bytes) -> Bool {
             queue.unanswered -= 1
@@ -43,10 +44,10 @@ final class InputQueue {
     private unowned let node: Node
     private let connection: Int
     private let rejections: Rejections
-    /// Those that the node has not seen.
+    /// Those that have not been looked at.
     private var fresh: ArraySlice<Input> = []
-    /// Those that are to be sent again, in the order that they came.
-    private var repeats = Queue<NoReplyCaller>()
+    /// Those that go to the node next, in the order that they came.
+    private var line = Queue<NoReplyCaller>()
     /// Those that came back when the store failed, and those among them whose commit may have happened.
     private var returned: [NoReplyCaller] = []
     private var inDoubt: [NoReplyCaller] = []
@@ -64,12 +65,12 @@ final class InputQueue {
     }
 
     /// Whether it has commands that the node has not taken. No more should be added until it has none.
-    var isHolding: Bool { !fresh.isEmpty || !repeats.isEmpty || !returned.isEmpty || !inDoubt.isEmpty }
+    var isHolding: Bool { !fresh.isEmpty || !line.isEmpty || !returned.isEmpty || !inDoubt.isEmpty }
     var isIdle: Bool { !isHolding && unanswered == 0 }
 
     /// Whether another `resume` would get further.
     var hasMore: Bool {
-        guard let request = repeats.first?.request ?? (try? fresh.first?.command.get().request) else {
+        guard let request = line.first?.held.request ?? (try? fresh.first?.command.get().request) else {
             return node.canCommit && isHolding
         }
         return node.hasRoom(for: request)
@@ -77,64 +78,71 @@ final class InputQueue {
 
     func add(_ inputs: [Input]) { fresh = fresh.isEmpty ? inputs[...] : fresh + inputs }
 
+    /// Takes what an earlier process held at its stop. Call it before anything has been passed on.
+    func add(earlier held: HeldInput) { line.append(NoReplyCaller(held, origin: nil, in: self)) }
+
     /// Gives the node some of what it has room for, in the order that it came.
     func resume() {
         guard node.canCommit else { return }
-        if !returned.isEmpty || !inDoubt.isEmpty {
-            let again = exchange(&returned, with: []) + (node.hasCommitThatWasInDoubt ? [] : inDoubt)
-            inDoubt = []
-            for caller in (again + exchange(&repeats, with: Queue())).sorted(by: { $0.serial < $1.serial }) {
-                repeats.append(caller)
-            }
-        }
-        // Whether each command has an argument named like the feed's key_field.
+        if !inDoubt.isEmpty, !node.hasCommitThatWasInDoubt { returned += inDoubt }
+        inDoubt = []
+        lineUpReturned()
         var takesKey: [Bytes: Bool] = [:]
         for _ in 0..<Self.mostAtOnce {
-            guard let caller = repeats.first else {
-                guard let input = fresh.first, pass(input, takesKey: &takesKey) else { break }
-                fresh.removeFirst()
-                continue
+            if line.isEmpty {
+                guard let input = fresh.popFirst() else { break }
+                lineUp(input, takesKey: &takesKey)
             }
-            guard node.hasRoom(for: caller.request) else { break }
-            repeats.popFirst()
-            submit(caller)
+            guard let caller = line.first else { continue }
+            guard node.hasRoom(for: caller.held.request) else { break }
+            line.popFirst()
+            unanswered += 1
+            node.receive(caller.held.agedRequest, from: caller)
         }
         if fresh.isEmpty { fresh = [] }
     }
 
-    /// Returns `false` if the node has no room for it.
-    private func pass(_ input: Input, takesKey: inout [Bytes: Bool]) -> Bool {
+    /// Gives up, in their order, the commands that it holds and that have surely not taken effect.
+    func takeHeld() -> [HeldInput] {
+        lineUpReturned()
+        var takesKey: [Bytes: Bool] = [:]
+        for input in exchange(&fresh, with: []) { lineUp(input, takesKey: &takesKey) }
+        return exchange(&line, with: Queue()).map(\.held)
+    }
+
+    /// Gives up what it holds, and counts each as rejected.
+    func dropAll(because reason: String) {
+        let count = fresh.count + line.count + returned.count + inDoubt.count
+        fresh = []
+        line = Queue()
+        returned = []
+        inDoubt = []
+        for _ in 0..<count { reject(reason, request: nil, origin: nil) }
+    }
+
+    private func lineUpReturned() {
+        guard !returned.isEmpty else { return }
+        let callers = exchange(&returned, with: []) + exchange(&line, with: Queue())
+        for caller in callers.sorted(by: { $0.serial < $1.serial }) { line.append(caller) }
+    }
+
+    /// `takesKey` remembers whether each command has an argument named like the feed's `key_field`.
+    private func lineUp(_ input: Input, takesKey: inout [Bytes: Bool]) {
         switch input.command {
         case .failure(let fault):
-            reject(fault.description, origin: input.origin)
+            reject(fault.description, request: nil, origin: input.origin)
         case .success(let command):
             var request = command.request
-            guard node.hasRoom(for: request) else { return false }
             if let other = command.dataWithoutKey, let field = input.origin?.feed.keyField {
                 let isTaken = takesKey[request.command.text] ?? node.command(request.command, hasArgument: field)
                 takesKey[request.command.text] = isTaken
                 if !isTaken { request.data = other }
             }
-            serial += 1
-            submit(
-                NoReplyCaller(request, credential: input.credential, origin: input.origin, serial: serial, queue: self))
+            let held = HeldInput(
+                request: request, credential: input.credential,
+                keepsOnlyLatest: input.origin?.feed.keepsOnlyLatest ?? false, arrival: input.arrival)
+            line.append(NoReplyCaller(held, origin: input.origin, in: self))
         }
-        return true
-    }
-
-    private func submit(_ caller: NoReplyCaller) {
-        unanswered += 1
-        node.receive(caller.request, from: caller)
-    }
-
-    /// Gives up what it holds, and counts each as rejected.
-    func dropAll(because reason: String) {
-        let count = fresh.count + repeats.count + returned.count + inDoubt.count
-        fresh = []
-        repeats = Queue()
-        returned = []
-        inDoubt = []
-        for _ in 0..<count { reject(reason, origin: nil) }
     }
 
     private func hear(_ reply: Bytes, for caller: NoReplyCaller) {
@@ -150,17 +158,18 @@ final class InputQueue {
         case .refused: rejections.log.write(.debug, "From \(name), \(text)")
         case .unknownOutcome: inDoubt.append(caller)
         case .unavailable where !node.canCommit, .notLeader: returned.append(caller)
-        default: reject(text, origin: caller.origin)
+        default: reject(text, request: caller.held.request, origin: caller.origin)
         }
     }
 
-    private func reject(_ reason: String, origin: Input.Origin?) {
+    private func reject(_ reason: String, request: Request?, origin: Input.Origin?) {
         rejected += 1
-        let shown = origin.flatMap { node.mayBeSecret(plugin: $0.feed.plugin, command: $0.feed.command) ? nil : $0 }
-        rejections.note(
-            from: name, reason,
-            showing: shown.map {
-                Statistics.Sample(plugin: $0.feed.plugin, topic: $0.excerpt.topic, text: $0.excerpt.sample)
-            })
+        var subject = (request?.command.plugin ?? origin?.feed.plugin).map {
+            Statistics.Subject(plugin: $0, key: request?.key)
+        }
+        if let origin, !node.mayBeSecret(plugin: origin.feed.plugin, command: origin.feed.command) {
+            subject?.excerpt = (origin.excerpt.topic, origin.excerpt.sample)
+        }
+        rejections.note(from: name, reason, about: subject)
     }
 }

@@ -117,7 +117,7 @@ final class InputReader: @unchecked Sendable {
     /// Passes on one batch, if there is room. Returns whether the socket is empty.
     private func read() -> Bool {
         guard channel.hasRoom else { return false }
-        let time = SystemClock.time
+        let (time, uptime) = (SystemClock.time, SystemClock.uptime)
         var inputs: [Input] = []
         var messages = 0
         var bytes = 0
@@ -132,7 +132,10 @@ final class InputReader: @unchecked Sendable {
             }
             messages += 1
             bytesRead += size
-            for input in inputs[before...] { bytes += Self.overhead + ((try? input.command.get().request.size) ?? 0) }
+            for index in before..<inputs.count {
+                inputs[index].arrival = uptime
+                bytes += Self.overhead + ((try? inputs[index].command.get().request.size) ?? 0)
+            }
         }
         if isEmpty { guarded.peers.beginRound() }
         guard messages > 0 else { return true }

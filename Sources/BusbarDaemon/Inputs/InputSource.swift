@@ -19,6 +19,7 @@ final class InputSource {
     /// How long a former leader keeps what was pushed to it. Run much later, it would overwrite what is newer.
     private static let standbyGrace = Duration.seconds(60)
     private static let notLeader = "not_leader: Another daemon took the lead before this could be stored."
+    static let stopped = "unavailable: The daemon stopped before this could be stored."
 
     /// Binds or connects the socket, which is not read before `start`.
     init(
@@ -112,10 +113,20 @@ final class InputSource {
         if !queue.isHolding { queue.add(channel.takeInputs()) }
     }
 
+    /// Closes the socket, and gives up the commands that have surely not taken effect.
+    func takeHeld() -> [HeldInput] {
+        endAtOnce()
+        queue.add(channel.takeInputs())
+        return queue.takeHeld()
+    }
+
+    /// Takes what an earlier process held at its stop.
+    func add(earlier held: HeldInput) { queue.add(earlier: held) }
+
     /// Counts all that it still has as rejected.
     func close() {
         endAtOnce()
         queue.add(channel.takeInputs())
-        queue.dropAll(because: "unavailable: The daemon stopped before this could be stored.")
+        queue.dropAll(because: Self.stopped)
     }
 }

@@ -7,6 +7,7 @@ final class Inputs {
     private let binder: Binder
     private let node: Node
     private let rejections: Rejections
+    private let spool: InputSpool
     private let push: InputSource?
     private var subscriptions: [InputSource] = []
     /// Those that a reload has removed, until they have passed on what they had read.
@@ -17,7 +18,8 @@ final class Inputs {
     /// At a stop, how long what is on its way has to arrive.
     private static let stopGrace = Duration.milliseconds(20)
 
-    init(push endpoints: [Endpoint], binder: Binder, node: Node, rejections: Rejections) throws {
+    init(push endpoints: [Endpoint], spool: InputSpool, binder: Binder, node: Node, rejections: Rejections) throws {
+        self.spool = spool
         self.binder = binder
         self.node = node
         self.rejections = rejections
@@ -98,7 +100,7 @@ final class Inputs {
 
     /// Hears that this daemon leads, or that another does.
     func setLeading(_ isLeading: Bool) {
-        self.isLeading = isLeading
+        if exchange(&self.isLeading, with: isLeading) == nil { takeUpSpool() }
         for source in all { source.setLeading(isLeading) }
     }
 
@@ -117,5 +119,45 @@ final class Inputs {
 
     func close() {
         for source in all { source.close() }
+    }
+
+    // MARK: Across a stop
+
+    /// Keeps what still waits, as for a worker or a link, for the next start. Call it once the node has settled.
+    func fillSpool() {
+        guard let mark = node.mark else { return }
+        var inputs = all.flatMap { source in source.takeHeld().map { (source: source.name, held: $0) } }
+        inputs.removeAll { source, held in
+            let command = held.request.command
+            let isSecret = node.mayBeSecret(plugin: command.plugin, command: command)
+            if isSecret { rejections.note(from: source, InputSource.stopped) }
+            return isSecret
+        }
+        guard !inputs.isEmpty else { return }
+        do {
+            try spool.write(InputSpool.Contents(place: (mark.store, mark.head), inputs: inputs), under: node.access)
+            rejections.log.write(.info, "Inputs kept for the next start: \(inputs.count).", always: true)
+        } catch {
+            for input in inputs { rejections.note(from: input.source, "\(InputSource.stopped) \(error)") }
+        }
+    }
+
+    /// They run only if the store is as they left it, since they would otherwise overwrite what is newer.
+    private func takeUpSpool() {
+        do {
+            guard let kept = try spool.take(onMalformed: { rejections.note(from: $0, $1.description) }) else { return }
+            let isCurrent = node.mark.map { ($0.store, $0.head) == kept.place } ?? false
+            let sources = Dictionary(all.map { ($0.name, $0) }) { first, _ in first }
+            for (name, held) in kept.inputs {
+                if isCurrent, let source = sources[name] {
+                    source.add(earlier: held)
+                } else {
+                    let cause = isCurrent ? "Its source has been removed." : "The store has moved on since."
+                    rejections.note(from: name, "\(InputSource.stopped) \(cause)")
+                }
+            }
+        } catch {
+            rejections.note(from: "the last stop", "unavailable: The inputs that it kept are lost. \(error)")
+        }
     }
 }

@@ -6,8 +6,8 @@ struct Rejections {
     let statistics: Statistics
     let log: Log
 
-    func note(from source: String, _ reason: String, showing sample: Statistics.Sample? = nil) {
-        statistics.countRejection(from: source, reason, sample: sample, at: SystemClock.time)
+    func note(from source: String, _ reason: String, about subject: Statistics.Subject? = nil) {
+        statistics.countRejection(from: source, reason, subject: subject, at: SystemClock.time)
         log.write(.warning, "Rejected an input from \(source): \(reason)")
     }
 }

@@ -1,5 +1,6 @@
 import BusbarEngine
 import BusbarJSON
+import BusbarSQLite
 import BusbarSystem
 import BusbarZeroMQ
 import Glibc
@@ -28,8 +29,8 @@ final class Sockets {
 
     /// `activated` has the listening sockets that the service manager passed, by name.
     init(
-        _ configuration: Configuration, activated: [String: [Listener]], node: Node, log: Log, doorbell: Doorbell,
-        descriptorLimit: Int
+        _ configuration: Configuration, activated: [String: [Listener]], folder: DataFolder, node: Node, log: Log,
+        doorbell: Doorbell, descriptorLimit: Int
     ) throws {
         func listeners(_ endpoints: [Endpoint], unless name: String? = nil) throws -> [Listener] {
             guard let name, let passed = activated[name] else { return endpoints.map { Listener(endpoint: $0) } }
@@ -48,7 +49,9 @@ final class Sockets {
         try Publisher.configure(changesSocket.socket)
         changesEndpoints = try binder.bind(&changesSocket, to: listeners(configuration.changes, unless: "changes"))
         publisher = Publisher(changesSocket)
-        inputs = try Inputs(push: configuration.push, binder: binder, node: node, rejections: rejections)
+        inputs = try Inputs(
+            push: configuration.push, spool: InputSpool(path: folder.inputsPath), binder: binder, node: node,
+            rejections: rejections)
         try inputs.apply(configuration.subscriptions, access: node.access)
 
         if configuration.control.isEmpty {

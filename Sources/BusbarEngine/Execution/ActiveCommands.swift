@@ -232,7 +232,7 @@ final class ActiveCommands {
     }
 
     /// When a client's command has waited too long for a first worker, or for its home. A follow-up waits for as long
-    /// as it takes.
+    /// as it takes, and one that outwaits workers is looked at again after each time-out.
     private func workerDeadline(of execution: Execution) -> Int64? {
         if let forward = execution.waiting?.forward {
             return forward.isPatient ? nil : execution.firstRequest.map { $0.arrival + Forward.patience.microseconds }
@@ -242,7 +242,9 @@ final class ActiveCommands {
         else { return nil }
         let since =
             execution.workerTask?.waitingSince ?? broker.waitingSince(arrival: request.arrival, plugin: plugin.name)
-        return since + workers.timeout.microseconds
+        let deadline = since + workers.timeout.microseconds
+        guard deadline <= runtime.deadlines.now, execution.outwaitsWorkers else { return deadline }
+        return runtime.deadlines.moment(after: max(workers.timeout, .seconds(1)))
     }
 
     private func reviewWait(of execution: Execution) {

@@ -116,6 +116,10 @@ final class Execution {
 
     var firstRequest: PendingRequest? { if case .client(let first) = origin { first } else { nil } }
 
+    /// Whether it goes on waiting for a worker past the time-out. An input without a reply does, since nobody would
+    /// send it again, until it takes room for lack of which its socket is paused.
+    var outwaitsWorkers: Bool { attempt == nil && requests.allSatisfy { !$0.caller.hearsReplies && !$0.isCrowded } }
+
     /// The name of the listed client whose command it is, or nothing. A schedule's firing is the command of the client
     /// that set it.
     var sender: Bytes {

@@ -96,11 +96,12 @@ final class UseCaseRunner {
         execution.offer(as: task)
         return task
     }
-
 }
 
 extension UseCaseRunner: WorkerTask.Owner {
     func didChangeHands(_ command: AnyObject) { active.didChangeHands(unsafeDowncast(command, to: Execution.self)) }
+
+    func outwaitsWorkers(_ command: AnyObject) -> Bool { unsafeDowncast(command, to: Execution.self).outwaitsWorkers }
 
     func clearHandOut(of command: AnyObject) -> WorkerTask.Permission {
         let execution = unsafeDowncast(command, to: Execution.self)

@@ -55,6 +55,9 @@ final class PendingRequest {
     /// Whether what has been charged since requests were let in, such as their states, has gone well past the limits.
     var isOverdrawn: Bool { !account.hasRoom(for: -Limit.waitingBytes / 8) }
 
+    /// Whether so much is waiting that inputs without a reply are paused, or soon will be.
+    var isCrowded: Bool { !account.hasRoom(for: RequestAccount.keptFromInputs + Limit.waitingBytes / 16) }
+
     var isStored: Bool { if case .stored = state { true } else { false } }
 
     /// The request, if it only reads and so could be run again by another engine.

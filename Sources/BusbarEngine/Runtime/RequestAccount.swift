@@ -28,6 +28,9 @@ final class RequestAccount {
     /// Set if the time to each reply is measured.
     private let statistics: Statistics?
 
+    /// The room that inputs without a reply leave for the requests of clients, which cannot be paused.
+    static let keptFromInputs = Limit.waitingBytes / 4
+
     init(tally: Statistics.Tally, limit: Int, within shared: MemoryBudget, timedBy statistics: Statistics?) {
         self.tally = tally
         self.own = MemoryBudget(limit: limit)

@@ -49,16 +49,16 @@ package final class Statistics {
         }
     }
 
-    /// What a rejection shows of a foreign feed's message, to those who may read all of the plugin.
-    package struct Sample {
+    /// What a rejected input was aimed at, as far as that is known.
+    package struct Subject {
         fileprivate let plugin: Bytes
-        fileprivate let topic: String
-        fileprivate let text: String
+        fileprivate let key: Bytes?
+        /// What is shown of a foreign feed's message, to those who may read all of the plugin.
+        package var excerpt: (topic: String, sample: String)?
 
-        package init(plugin: Bytes, topic: String, text: String) {
-            self.plugin = plugin
-            self.topic = topic
-            self.text = text
+        package init(plugin: Bytes, key: Bytes?) {
+            self.plugin = plugin.detached()
+            self.key = key?.detached()
         }
     }
 
@@ -66,13 +66,15 @@ package final class Statistics {
         let time: Timestamp
         let source: String
         let reason: String
-        let sample: Sample?
+        let subject: Subject?
 
         func json(for reader: Client) -> JSON {
             var json: JSON = ["time": .string(time.description), "source": .string(source), "reason": .string(reason)]
-            guard let sample, reader.mayRead(topic: sample.plugin + "/") else { return json }
-            json["topic"] = .string(sample.topic)
-            json["sample"] = .string(sample.text)
+            guard let subject, let excerpt = subject.excerpt, reader.mayRead(topic: subject.plugin + "/") else {
+                return json
+            }
+            json["topic"] = .string(excerpt.topic)
+            json["sample"] = .string(excerpt.sample)
             return json
         }
     }
@@ -106,11 +108,16 @@ package final class Statistics {
 
     func timeCommit(microseconds: Int64) { commitTimes.add(microseconds: microseconds) }
 
-    package func countRejection(from source: String, _ reason: String, sample: Sample?, at time: Timestamp) {
+    package func countRejection(from source: String, _ reason: String, subject: Subject?, at time: Timestamp) {
         rejectedInputs += 1
         latestRejections.append(
-            Rejection(time: time, source: source, reason: String(reason.unicodeScalars.prefix(4000)), sample: sample))
+            Rejection(time: time, source: source, reason: String(reason.unicodeScalars.prefix(4000)), subject: subject))
         if latestRejections.count > Self.rejectionsKept { latestRejections.popFirst() }
+    }
+
+    /// Forgets the rejections that may quote the entity's data.
+    func didErase(plugin: Bytes, key: Bytes) {
+        latestRejections.removeAll { $0.subject?.plugin == plugin && $0.subject?.key ?? key == key }
     }
 
     func json(for reader: Client) -> JSON {

@@ -32,6 +32,7 @@ struct Eraser {
         runtime.ledger.erase(plugin: plugin, key: key, in: &transaction)
         runtime.ledger.append(record, with: transaction)
         runtime.context.failures.forget(Entity.key(plugin: plugin, key: key))
+        runtime.context.statistics.didErase(plugin: plugin, key: key)
         replies.didErase(plugin: plugin, key: key)
         longReads.didErase(plugin: plugin, key: key)
         feed.didErase()

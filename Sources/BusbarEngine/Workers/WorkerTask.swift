@@ -18,6 +18,8 @@ final class WorkerTask {
         func clearHandOut(of command: AnyObject) -> Permission
         /// Told when the task goes to a worker, and when it comes back without a report.
         func didChangeHands(_ command: AnyObject)
+        /// Asked when its worker has vanished, and no other has taken it before the time-out.
+        func outwaitsWorkers(_ command: AnyObject) -> Bool
     }
 
     let description: TaskDescription
@@ -41,6 +43,11 @@ final class WorkerTask {
     private var reportDeadline: DeadlineQueue.Alarm?
     /// The request that has reported on it, and waits to hear what became of that.
     private var reporter: (poll: WorkerPoll, token: Bytes)?
+    /// The hand-outs before it last started over.
+    private var earlierHandOuts = 0
+
+    /// A task that has been out so often may be what ends its workers, and does not start over.
+    private static let handOutLimit = 3
 
     /// Puts the task on offer.
     init(
@@ -62,6 +69,8 @@ final class WorkerTask {
     var wasHandedOut: Bool { entry.leases > 0 }
 
     var isLeased: Bool { entry.isLeased }
+
+    private var handOuts: Int { earlierHandOuts + entry.leases }
 
     /// Hears that the entity has been repaired.
     func replaceState(with state: EncodedState?, version: Int64) {
@@ -89,7 +98,7 @@ final class WorkerTask {
         let token = queue.lease(entry, for: settings.lease, whenOver: beginLease())
         let time = description.time ?? time
         if let earlier = exchange(&latestTime, with: (token, time)) { earlierTimes.append(earlier) }
-        description.append(token: token, handOuts: entry.leases, time: time, expires: expires, for: worker, to: &list)
+        description.append(token: token, handOuts: handOuts, time: time, expires: expires, for: worker, to: &list)
         if entry.leases == 1 {
             reportDue = deadlines.moment(after: settings.timeout)
             if settings.timeout <= settings.lease { awaitReport() }
@@ -99,7 +108,19 @@ final class WorkerTask {
     }
 
     private func awaitReport() {
-        reportDeadline = reportDeadline ?? deadlines.at(reportDue) { [self] in settle(.failure(ReportTimeout())) }
+        reportDeadline = reportDeadline ?? deadlines.at(reportDue) { [self] in timeOut() }
+    }
+
+    /// Fails it, or has it start over: its tokens become stale, and it waits as for a first worker.
+    private func timeOut() {
+        guard let (owner, command) = parties, !isLeased, handOuts < Self.handOutLimit, owner.outwaitsWorkers(command)
+        else { return settle(.failure(ReportTimeout())) }
+        earlierHandOuts = handOuts
+        deadlines.cancel(reportDeadline.take())
+        (latestTime, earlierTimes) = (nil, [])
+        queue.remove(entry)
+        entry = queue.add(self)
+        owner.didChangeHands(command)
     }
 
     /// Undoes a hand-out that its worker never got, or has passed. Returns `false` if the token has been replaced.
@@ -122,7 +143,7 @@ final class WorkerTask {
 
     func leaseDidLapse() {
         guard let (owner, command) = parties else { return }
-        guard deadlines.now < reportDue else { return settle(.failure(ReportTimeout())) }
+        guard deadlines.now < reportDue else { return timeOut() }
         awaitReport()
         owner.didChangeHands(command)
     }
