@@ -60,14 +60,14 @@ package final class Node {
     /// Whether a use case is waiting for something outside the engine.
     package var hasSuspendedUseCases: Bool { engine?.pipeline.hasSuspendedUseCases ?? false }
 
-    /// Whether a command's schema has an argument of that name. A worker's command that has no schema may have any.
-    package func command(_ command: CommandName, hasArgument name: String) -> Bool {
+    /// Whether a command's schema has an argument of that name. It is `nil` while nobody has described the command.
+    package func command(_ command: CommandName, hasArgument name: String) -> Bool? {
         var known = context.registry.description(of: command)
         if context.catalog[command.plugin]?.isSwift == false {
             let announced = engine.flatMap { try? AnnouncedCommands(runtime: $0.runtime).commands(of: command.plugin) }
             known = announced?.first { $0.name == command.name }
         }
-        return known?.schema["properties"].map { $0[name] != nil } ?? true
+        return known.map { $0.schema["properties"].map { $0[name] != nil } ?? true }
     }
 
     /// Whether that command is secret or, with `nil`, whether any of the plugin's is.

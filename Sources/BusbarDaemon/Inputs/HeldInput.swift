@@ -5,7 +5,9 @@ import BusbarSystem
 
 /// A command that gets no reply, from when it has been read until it has an outcome.
 struct HeldInput {
-    let request: Request
+    var request: Request
+    /// A feed's `key_field` and the data without it, until it is known whether the command has such an argument.
+    var keyField: (name: String, dataWithout: RawJSON)?
     let credential: Credential
     let keepsOnlyLatest: Bool
     /// The uptime at which it was read.

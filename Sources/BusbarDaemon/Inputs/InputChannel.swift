@@ -14,6 +14,11 @@ struct Input: Sendable {
     /// The uptime at which it was read.
     var arrival: Int64 = 0
 
+    /// What a command costs in memory besides its text.
+    static let overhead = 512
+
+    var cost: Int { Self.overhead + ((try? command.get().request.size) ?? 0) }
+
     /// What a rejection may show of the message, and to whom.
     struct Origin: Sendable {
         let excerpt: Excerpt

@@ -10,7 +10,7 @@ import BusbarStore
 /// when a commit fails.
 final class InputQueue {
     private final class NoReplyCaller: Caller {
-        let held: HeldInput
+        private(set) var held: HeldInput
         let origin: Input.Origin?
         let serial: Int
         private let queue: InputQueue
@@ -28,6 +28,13 @@ final class InputQueue {
         var connection: Int { queue.connection }
         var hearsReplies: Bool { false }
         var keepsOnlyLatest: Bool { held.keepsOnlyLatest }
+
+        func reviseData() -> RawJSON? {
+            guard held.keyField != nil else { return nil }
+            queue.decideOnKeyField(of: &held)
+            held.keyField = nil
+            return held.request.data
+        }
 
         func receive(_ reply: Bytes) -> Bool {
             queue.unanswered -= 1
@@ -53,6 +60,8 @@ final class InputQueue {
     private var inDoubt: [NoReplyCaller] = []
     private var unanswered = 0
     private var serial = 0
+    /// Whether commands have arguments of certain names, as far as that has been looked up since the last `resume`.
+    private var arguments: [[String]: Bool?] = [:]
 
     /// How many are passed on before the daemon sees to its other sockets.
     private static let mostAtOnce = 512
@@ -76,22 +85,27 @@ final class InputQueue {
         return node.hasRoom(for: request)
     }
 
-    func add(_ inputs: [Input]) { fresh = fresh.isEmpty ? inputs[...] : fresh + inputs }
+    /// The memory of the commands that the node has not taken.
+    var heldBytes: Int {
+        fresh.reduce(0) { $0 + $1.cost } + line.reduce(0) { $0 + Input.overhead + $1.held.request.size }
+    }
+
+    func add(_ inputs: [Input]) { if fresh.isEmpty { fresh = inputs[...] } else { fresh += inputs } }
 
     /// Takes what an earlier process held at its stop. Call it before anything has been passed on.
     func add(earlier held: HeldInput) { line.append(NoReplyCaller(held, origin: nil, in: self)) }
 
     /// Gives the node some of what it has room for, in the order that it came.
     func resume() {
+        if !arguments.isEmpty { arguments = [:] }
         guard node.canCommit else { return }
         if !inDoubt.isEmpty, !node.hasCommitThatWasInDoubt { returned += inDoubt }
         inDoubt = []
         lineUpReturned()
-        var takesKey: [Bytes: Bool] = [:]
         for _ in 0..<Self.mostAtOnce {
             if line.isEmpty {
                 guard let input = fresh.popFirst() else { break }
-                lineUp(input, takesKey: &takesKey)
+                lineUp(input)
             }
             guard let caller = line.first else { continue }
             guard node.hasRoom(for: caller.held.request) else { break }
@@ -105,8 +119,7 @@ final class InputQueue {
     /// Gives up, in their order, the commands that it holds and that have surely not taken effect.
     func takeHeld() -> [HeldInput] {
         lineUpReturned()
-        var takesKey: [Bytes: Bool] = [:]
-        for input in exchange(&fresh, with: []) { lineUp(input, takesKey: &takesKey) }
+        for input in exchange(&fresh, with: []) { lineUp(input) }
         return exchange(&line, with: Queue()).map(\.held)
     }
 
@@ -117,7 +130,7 @@ final class InputQueue {
         line = Queue()
         returned = []
         inDoubt = []
-        for _ in 0..<count { reject(reason, request: nil, origin: nil) }
+        for _ in 0..<count { reject(reason) }
     }
 
     private func lineUpReturned() {
@@ -126,23 +139,31 @@ final class InputQueue {
         for caller in callers.sorted(by: { $0.serial < $1.serial }) { line.append(caller) }
     }
 
-    /// `takesKey` remembers whether each command has an argument named like the feed's `key_field`.
-    private func lineUp(_ input: Input, takesKey: inout [Bytes: Bool]) {
+    private func lineUp(_ input: Input) {
         switch input.command {
         case .failure(let fault):
-            reject(fault.description, request: nil, origin: input.origin)
+            reject(fault.description, origin: input.origin)
         case .success(let command):
-            var request = command.request
-            if let other = command.dataWithoutKey, let field = input.origin?.feed.keyField {
-                let isTaken = takesKey[request.command.text] ?? node.command(request.command, hasArgument: field)
-                takesKey[request.command.text] = isTaken
-                if !isTaken { request.data = other }
-            }
-            let held = HeldInput(
-                request: request, credential: input.credential,
+            var held = HeldInput(
+                request: command.request, credential: input.credential,
                 keepsOnlyLatest: input.origin?.feed.keepsOnlyLatest ?? false, arrival: input.arrival)
+            if let other = command.dataWithoutKey, let name = input.origin?.feed.keyField {
+                held.keyField = (name, other)
+                decideOnKeyField(of: &held)
+                if held.keyField != nil { held.request.size += other.text.count }
+            }
             line.append(NoReplyCaller(held, origin: input.origin, in: self))
         }
+    }
+
+    private func decideOnKeyField(of held: inout HeldInput) {
+        guard let (name, dataWithout) = held.keyField else { return }
+        let question = [held.request.command.description, name]
+        let answer = arguments[question] ?? node.command(held.request.command, hasArgument: name)
+        arguments.updateValue(answer, forKey: question)
+        guard let isArgument = answer else { return }
+        held.keyField = nil
+        if !isArgument { held.request.data = dataWithout }
     }
 
     private func hear(_ reply: Bytes, for caller: NoReplyCaller) {
@@ -162,7 +183,7 @@ final class InputQueue {
         }
     }
 
-    private func reject(_ reason: String, request: Request?, origin: Input.Origin?) {
+    func reject(_ reason: String, request: Request? = nil, origin: Input.Origin? = nil) {
         rejected += 1
         var subject = (request?.command.plugin ?? origin?.feed.plugin).map {
             Statistics.Subject(plugin: $0, key: request?.key)

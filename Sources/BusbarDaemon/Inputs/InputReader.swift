@@ -28,8 +28,6 @@ final class InputReader: @unchecked Sendable {
     private static let gatheringTime = Duration.milliseconds(1)
     /// How long pushers have to leave, once they are asked to.
     private static let leavingTime = Duration.seconds(1)
-    /// What a command costs in memory besides its text.
-    private static let overhead = 512
 
     /// A subscription is set up and, unless it binds, connected.
     init(_ guarded: GuardedSocket, orders: InputChannel.Orders, channel: InputChannel, log: Log) throws(ZeroMQError) {
@@ -134,7 +132,7 @@ final class InputReader: @unchecked Sendable {
             bytesRead += size
             for index in before..<inputs.count {
                 inputs[index].arrival = uptime
-                bytes += Self.overhead + ((try? inputs[index].command.get().request.size) ?? 0)
+                bytes += inputs[index].cost
             }
         }
         if isEmpty { guarded.peers.beginRound() }
@@ -168,7 +166,7 @@ final class InputReader: @unchecked Sendable {
         } catch {
             inputs.append(Input(command: .failure(error), credential: .anonymous, origin: nil))
         }
-        return cost + Self.overhead
+        return cost + Input.overhead
     }
 
     /// Where we connect, the configuration vouches for the peer. Where we bind, the ZAP handler has.

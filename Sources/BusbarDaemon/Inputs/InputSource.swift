@@ -15,7 +15,11 @@ final class InputSource {
     private var discardsFrom: Deadline?
     /// Whether pushers are kept from connecting, as they are until this daemon leads.
     private var holdsPushers: Bool
+    /// How many bytes more it takes from its reader, though the node has no room for them.
+    private var roomAtStop = 0
 
+    /// What a stop leaves in the sockets is lost, so it holds up to this much for the spool.
+    private static let heldAtStop = 128 << 20
     /// How long a former leader keeps what was pushed to it. Run much later, it would overwrite what is newer.
     private static let standbyGrace = Duration.seconds(60)
     private static let notLeader = "not_leader: Another daemon took the lead before this could be stored."
@@ -81,6 +85,12 @@ final class InputSource {
         channel.order(orders)
     }
 
+    /// Ends it for the daemon's stop.
+    func finish(after grace: Duration) {
+        end(after: grace)
+        roomAtStop = Self.heldAtStop - queue.heldBytes
+    }
+
     func endAtOnce() {
         orders.ending = .atOnce
         channel.order(orders)
@@ -108,15 +118,29 @@ final class InputSource {
             if isPull { queue.add(unread) }
             return queue.dropAll(because: Self.notLeader)
         }
-        if !queue.isHolding { queue.add(channel.takeInputs()) }
+        takeInputs()
         queue.resume()
-        if !queue.isHolding { queue.add(channel.takeInputs()) }
+        takeInputs()
+    }
+
+    private func takeInputs() {
+        guard !queue.isHolding || roomAtStop > 0 else { return }
+        let inputs = channel.takeInputs()
+        if roomAtStop > 0 { roomAtStop -= inputs.reduce(0) { $0 + $1.cost } }
+        queue.add(inputs)
+    }
+
+    private func stopReading() {
+        if case .whenEmpty = orders.ending, isPull, !channel.hasEnded, peers.needsRound {
+            queue.reject("unavailable: The daemon stopped before it had read all that a pusher sent.")
+        }
+        endAtOnce()
+        queue.add(channel.takeInputs())
     }
 
     /// Closes the socket, and gives up the commands that have surely not taken effect.
     func takeHeld() -> [HeldInput] {
-        endAtOnce()
-        queue.add(channel.takeInputs())
+        stopReading()
         return queue.takeHeld()
     }
 
@@ -125,8 +149,7 @@ final class InputSource {
 
     /// Counts all that it still has as rejected.
     func close() {
-        endAtOnce()
-        queue.add(channel.takeInputs())
+        stopReading()
         queue.dropAll(because: Self.stopped)
     }
 }

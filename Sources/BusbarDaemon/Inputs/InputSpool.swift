@@ -7,9 +7,9 @@ import Glibc
 
 /// The file that takes inputs which were still waiting at a stop to the next start.
 ///
-/// It has a checksum (8 bytes) of the rest: the numbers 1 for its format, the time of the stop in milliseconds and the
-/// store's head, the store's id, and for each input the fields source, client and request, and the number 1 if it keeps
-/// only the latest.
+/// It begins with a checksum (8 bytes) of the rest. Then come three numbers (1 for its format, the time of the stop in
+/// milliseconds, the store's head) and the store's id. Each input has the fields source, client, request, key field and
+/// data without that, and the number 1 if it keeps only the latest.
 struct InputSpool {
     struct Contents {
         /// The store's id and head at the stop.
@@ -32,6 +32,8 @@ struct InputSpool {
                 body.append(field: Bytes(source))
                 body.append(field: access.client(for: held.credential)?.name ?? Bytes())
                 body.append(field: held.agedRequest.text)
+                body.append(field: Bytes(held.keyField?.name ?? ""))
+                body.append(field: held.keyField?.dataWithout.text ?? Bytes())
                 body.append(number: held.keepsOnlyLatest ? 1 : 0)
             }
         }
@@ -65,10 +67,13 @@ struct InputSpool {
         while !reader.isAtEnd {
             let (source, client, text) = (try reader.field(), try reader.field(), try reader.field())
             let credential = client.isEmpty ? Credential.anonymous : .client(client.detached())
+            let (name, dataWithout) = (try reader.field(), try reader.field())
+            let keyField = dataWithout.isEmpty ? nil : (name.string, try RawJSON(validating: dataWithout.detached()))
             let keepsOnlyLatest = try reader.number() == 1
             do throws(Request.Malformed) {
                 let held = HeldInput(
-                    request: try Request(parsing: text.detached()), credential: credential,
+                    request: try Request(parsing: text.detached(), holding: dataWithout.count), keyField: keyField,
+                    credential: credential,
                     keepsOnlyLatest: keepsOnlyLatest, arrival: arrival)
                 inputs.append((source.string, held))
             } catch {

@@ -114,7 +114,7 @@ final class Inputs {
 
     /// Reads what has arrived, and then no more.
     func finish() {
-        for source in subscriptions + (push.map { [$0] } ?? []) { source.end(after: Self.stopGrace) }
+        for source in subscriptions + (push.map { [$0] } ?? []) { source.finish(after: Self.stopGrace) }
     }
 
     func close() {

@@ -33,8 +33,9 @@ struct RepairCommands {
         let entityKey = Entity.key(plugin: plugin, key: key)
         if pipeline.waitIfInUse(call, entityKey: entityKey) { return true }
         guard try eraser.prepare(entityKey, didAppend: call.pending.noteRecord) else { return false }
-        append(
-            .erasure, .absent, for: call, plugin: plugin, key: key, old: try runtime.ledger.rows.entity(at: entityKey))
+        let old = try runtime.ledger.rows.entity(at: entityKey)
+        pipeline.dropInputs(for: entityKey)
+        append(.erasure, .absent, for: call, plugin: plugin, key: key, old: old)
         return true
     }
 

@@ -76,6 +76,14 @@ final class ActiveCommands {
     /// How many clients' commands hold the entity or wait for it.
     func clientCommandCount(for entityKey: Bytes) -> Int { locks.owners(of: entityKey).count { $0.attempt == nil } }
 
+    /// Ends the inputs that wait for an entity which is being erased. They may be days old, and would bring it back.
+    func dropInputs(for entityKey: Bytes) {
+        for execution in locks.owners(of: entityKey).reversed() where execution.isInput {
+            cancel(execution)
+            for request in execution.requests { request.supersede() }
+        }
+    }
+
     /// Gives a command that is on offer to workers the entity's new state.
     func didRepair(_ entityKey: Bytes, to entity: Entity) {
         guard let execution = locks.holder(of: entityKey), let task = execution.workerTask else { return }

@@ -118,7 +118,10 @@ final class Execution {
 
     /// Whether it goes on waiting for a worker past the time-out. An input without a reply does, since nobody would
     /// send it again, until it takes room for lack of which its socket is paused.
-    var outwaitsWorkers: Bool { attempt == nil && requests.allSatisfy { !$0.caller.hearsReplies && !$0.isCrowded } }
+    var outwaitsWorkers: Bool { isInput && !requests.contains(where: \.isCrowded) }
+
+    /// Whether nobody waits for its reply.
+    var isInput: Bool { attempt == nil && !requests.contains(where: \.caller.hearsReplies) }
 
     /// The name of the listed client whose command it is, or nothing. A schedule's firing is the command of the client
     /// that set it.
@@ -158,6 +161,13 @@ final class Execution {
         request.id = id
         batch?.0.name(id)
         if case .client(let first) = origin { first.name(id) }
+    }
+
+    /// Takes its sender's last word on its data, before it leaves.
+    func settleData() {
+        guard let data = firstRequest?.caller.reviseData() else { return }
+        request.data = data
+        workerTask?.description.replaceData(with: data)
     }
 
     func join(_ repeated: PendingRequest) { repeats.append(repeated) }

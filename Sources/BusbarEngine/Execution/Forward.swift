@@ -82,6 +82,7 @@ final class Forward {
     func request(
         over link: Settings.Link, expect: Int64?, expiry: Timestamp?, in runtime: EngineRuntime
     ) -> Bytes {
+        execution.settleData()
         let request = execution.request
         return Buffer.build { body in
             body.append("{")

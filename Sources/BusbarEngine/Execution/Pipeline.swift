@@ -250,6 +250,8 @@ final class Pipeline {
 
     func clientCommandCount(for entityKey: Bytes) -> Int { active.clientCommandCount(for: entityKey) }
 
+    func dropInputs(for entityKey: Bytes) { active.dropInputs(for: entityKey) }
+
     func didRepair(_ entityKey: Bytes, to entity: Entity) { active.didRepair(entityKey, to: entity) }
 
     // MARK: Changes from outside

@@ -112,6 +112,7 @@ extension UseCaseRunner: WorkerTask.Owner {
                 active.fail(execution, error)
                 return .withheld
             }
+            execution.settleData()
         }
         return .granted(expires: clearance.expiry(of: execution))
     }

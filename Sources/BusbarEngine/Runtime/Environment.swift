@@ -50,6 +50,10 @@ package protocol Caller: AnyObject {
     /// command waits for a worker for as long as it takes.
     var keepsOnlyLatest: Bool { get }
 
+    /// Asked when its command is about to leave for a worker or a home, which may have described that command only since
+    /// it came. Returns other data, if it has some that fits better.
+    func reviseData() -> RawJSON?
+
     /// Takes the reply, which is lent. Returns `false` if it cannot be delivered.
     func receive(_ reply: Bytes) -> Bool
 }
@@ -59,6 +63,8 @@ extension Caller {
     package var isCongested: Bool { false }
     package var hearsReplies: Bool { true }
     package var keepsOnlyLatest: Bool { false }
+
+    package func reviseData() -> RawJSON? { nil }
 }
 
 /// A command that may have crashed the process.

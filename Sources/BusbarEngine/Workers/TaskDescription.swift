@@ -5,7 +5,7 @@ import BusbarStore
 
 /// What a worker is told of a command.
 final class TaskDescription {
-    let request: Request
+    private(set) var request: Request
     /// `nil` if the entity does not exist.
     private(set) var state: EncodedState?
     private(set) var version: Int64
@@ -30,6 +30,8 @@ final class TaskDescription {
     var view: Bytes { state?.view.unowned ?? Bytes() }
 
     func replaceState(with state: EncodedState?, version: Int64) { (self.state, self.version) = (state, version) }
+
+    func replaceData(with data: RawJSON) { request.data = data }
 
     /// `handOuts` counts this one too.
     func append(

@@ -18,7 +18,7 @@ final class WorkerTask {
         func clearHandOut(of command: AnyObject) -> Permission
         /// Told when the task goes to a worker, and when it comes back without a report.
         func didChangeHands(_ command: AnyObject)
-        /// Asked when its worker has vanished, and no other has taken it before the time-out.
+        /// Asked when no worker has reported in time.
         func outwaitsWorkers(_ command: AnyObject) -> Bool
     }
 
@@ -113,7 +113,7 @@ final class WorkerTask {
 
     /// Fails it, or has it start over: its tokens become stale, and it waits as for a first worker.
     private func timeOut() {
-        guard let (owner, command) = parties, !isLeased, handOuts < Self.handOutLimit, owner.outwaitsWorkers(command)
+        guard let (owner, command) = parties, handOuts < Self.handOutLimit, owner.outwaitsWorkers(command)
         else { return settle(.failure(ReportTimeout())) }
         earlierHandOuts = handOuts
         deadlines.cancel(reportDeadline.take())

@@ -86,6 +86,12 @@ def test_an_input_whose_worker_vanished_goes_to_the_next_as_a_later_attempt(new_
     assert (again["id"], again["attempt"], again["state"]) == (lost["id"], 2, {"mended": True})
 
 
+def test_an_input_is_handed_out_again_though_its_lease_outlasts_the_timeout(new_site):
+    site = new_site(OVEN + 'timeout = "300ms"')
+    site.push(0)
+    assert [site.client.take()["attempt"] for _ in range(3)] == [1, 2, 3]
+
+
 def test_an_input_that_ends_worker_after_worker_makes_way(new_site):
     site = new_site(HASTY_OVEN)
     site.push(0, 1)
@@ -123,6 +129,40 @@ def test_a_stop_keeps_waiting_inputs_in_order_and_whole(new_site):
     assert [reason.partition(":")[0] for reason in site.rejections] == ["conflict"]
     site.restart()
     assert site.work(0) == []
+
+
+@pytest.mark.parametrize("size", [1000, 100_000])
+def test_a_stop_keeps_all_that_a_slowed_pusher_has_sent(new_site, size):
+    site = new_site(OVEN + '[retention]\nsize = "4MiB"')
+    site.pusher.sndtimeo, sent = 1000, 0
+    with pytest.raises(zmq.Again):
+        for sent in range(200_000):
+            site.pusher.send_json(
+                {"command": "oven.heat", "key": f"k{sent % 500}", "data": {"n": sent, "p": "x" * size}}
+            )
+    site.restart()
+    numbers, done = [], []
+    while tasks := site.client.read("work", plugin="oven", limit=500, wait_ms=2000, done=done)["tasks"]:
+        numbers += [task["data"]["n"] for task in tasks]
+        done = [{"task": task["task"]} for task in tasks]
+    # libzmq drops the messages that the pusher's end was writing to the connection.
+    assert len(numbers) == len(set(numbers)) >= sent - 2 - 8192 // size
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+@pytest.mark.parametrize("arguments", [["n"], ["n", "room"]])
+def test_a_key_field_fits_the_command_that_the_first_worker_describes(new_site, arguments, restarts):
+    feed = unused_endpoint()
+    site = new_site(OVEN + table("feed", feed, 'command = "oven.heat"\nkey_field = "room"'))
+    publisher_at(site.bus, feed).send_multipart([b"", text({"room": "left", "n": 7})])
+    wait_until(lambda: site.waiting)
+    if restarts:
+        site.restart()
+    commands = [{"name": "heat", "schema": {"type": "object", "properties": {name: {} for name in arguments}}}]
+    (task,) = site.client.read("work", plugin="oven", wait_ms=15_000, commands=commands)["tasks"]
+    site.client.report(task, state=1)
+    (recorded,) = site.client.read("history", plugin="oven", key="left")["changes"]
+    assert sorted(task["data"]) == sorted(recorded["data"]) == arguments
 
 
 def test_time_spent_stopped_counts_toward_an_expiry(new_site):
@@ -206,6 +246,15 @@ def test_a_file_of_inputs_that_was_cut_short_is_reported(new_site, length):
     site.push_and_wait(0)
     site.restart(meanwhile=lambda: file.write_bytes(file.read_bytes()[:length]))
     assert (site.work(0), "cut short" in site.rejections[0], file.exists()) == ([], True, False)
+
+
+def test_an_erasure_drops_the_inputs_that_wait_for_its_entity(new_site):
+    site = new_site()
+    site.push_and_wait(0, 1)
+    waiting_client = site.bus.connect().submit("oven.heat", "left", {"n": 2})
+    site.client.read("erase", plugin="oven", key="left")
+    site.push(3)
+    assert (site.work(2), site.rejections, waiting_client.reply()["ok"]) == ([2, 3], [], True)
 
 
 def test_an_erasure_forgets_the_rejections_that_may_quote_its_entity(new_feed):
