@@ -225,6 +225,7 @@ final class Pipeline {
         if let entry = urgent.next() { return entry }
         if active.hasResumable, let execution = active.nextResumable() { return .command(execution) }
         if followUps.hasReady, runtime.phase == .serving, !budget.favoursClients || !inbox.hasReady {
+            budget.noteFollowUp()
             return followUps.next().map { .command(Execution($0, context: context)) }
         }
         prefetch()

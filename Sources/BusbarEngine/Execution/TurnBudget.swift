@@ -2,9 +2,12 @@
 struct TurnBudget {
     private let began: Int64
     private var started = 0
+    private var followUps = 0
     private(set) var isSpent = false
 
     private static let commandLimit = 1024
+    /// Follow-ups come by the thousand without anyone asking, and a client's command waits for several turns.
+    private static let followUpLimit = 256
     private static let microseconds: Int64 = 2000
     /// Reading the clock costs too much to do after every small command, and a run of quick ones is better not cut
     /// short. So they are timed in runs, and each is allowed this much.
@@ -27,6 +30,12 @@ struct TurnBudget {
         guard started % Self.smallCommands.run == 0 else { return }
         let allowed = Self.microseconds + Int64(started) * Self.smallCommands.microseconds
         if started >= Self.commandLimit || uptime() - began > allowed { isSpent = true }
+    }
+
+    /// Hears that what was counted last is a follow-up.
+    mutating func noteFollowUp() {
+        followUps += 1
+        if followUps >= Self.followUpLimit { isSpent = true }
     }
 
     /// Hears that something which may have been costly is done. If it was very costly, returns until when its sender
