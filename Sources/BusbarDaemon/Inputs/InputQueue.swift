@@ -60,8 +60,8 @@ final class InputQueue {
     private var inDoubt: [NoReplyCaller] = []
     private var unanswered = 0
     private var serial = 0
-    /// Whether commands have arguments of certain names, as far as that has been looked up since the last `resume`.
-    private var arguments: [[String]: Bool?] = [:]
+    /// For each command that has been looked up since the last `resume`, whether a key field is among its arguments.
+    private var keyFields: [Bytes: (name: String, isArgument: Bool?)] = [:]
 
     /// How many are passed on before the daemon sees to its other sockets.
     private static let mostAtOnce = 512
@@ -97,7 +97,7 @@ final class InputQueue {
 
     /// Gives the node some of what it has room for, in the order that it came.
     func resume() {
-        if !arguments.isEmpty { arguments = [:] }
+        if !keyFields.isEmpty { keyFields = [:] }
         guard node.canCommit else { return }
         if !inDoubt.isEmpty, !node.hasCommitThatWasInDoubt { returned += inDoubt }
         inDoubt = []
@@ -158,10 +158,11 @@ final class InputQueue {
 
     private func decideOnKeyField(of held: inout HeldInput) {
         guard let (name, dataWithout) = held.keyField else { return }
-        let question = [held.request.command.description, name]
-        let answer = arguments[question] ?? node.command(held.request.command, hasArgument: name)
-        arguments.updateValue(answer, forKey: question)
-        guard let isArgument = answer else { return }
+        let command = held.request.command
+        if keyFields[command.text]?.name != name {
+            keyFields[command.text] = (name, node.command(command, hasArgument: name))
+        }
+        guard let isArgument = keyFields[command.text]?.isArgument else { return }
         held.keyField = nil
         if !isArgument { held.request.data = dataWithout }
     }

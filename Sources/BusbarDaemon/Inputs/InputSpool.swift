@@ -73,8 +73,7 @@ struct InputSpool {
             do throws(Request.Malformed) {
                 let held = HeldInput(
                     request: try Request(parsing: text.detached(), holding: dataWithout.count), keyField: keyField,
-                    credential: credential,
-                    keepsOnlyLatest: keepsOnlyLatest, arrival: arrival)
+                    credential: credential, keepsOnlyLatest: keepsOnlyLatest, arrival: arrival)
                 inputs.append((source.string, held))
             } catch {
                 onMalformed(source.string, error.fault)
