@@ -13,7 +13,7 @@ from threading import Event
 import background
 from generator import Load, Sample
 from processes import BenchError
-from rig import MILLION, PEAK, SHARE, Rig, Row, health, share, table
+from rig import MILLION, PEAK, SHARE, Rig, Row, burdened, health, share, table
 from systems import Busbar, request_text
 
 SIZES = (100_000, MILLION)
@@ -22,7 +22,7 @@ PAGE = 10_000
 SET_ORDER = request_text("kv.set", {"value": {"reference": "$ID", "customer": "c$KEY", "state": "open", "total": 42.5}})
 # About one order in 4,000 has a reference below this.
 RARE = "001"
-CHORE_SECONDS = 180
+CHORE_SECONDS = 600
 TURNS_A_ROUND = 8
 
 _numbers = count()
@@ -153,7 +153,9 @@ def _beside_chores(rig: Rig, daemon: Busbar, load: Load) -> Iterator[Row]:
         after = alone()
         reference, before = before + after, after
         p99_ratio = median(sample.p99_ms for sample in samples) / median(sample.p99_ms for sample in reference)
-        yield {"Chore": name, **share(samples, reference), "p99 ratio": p99_ratio, **health(samples + reference)}
+        # A chore cannot shorten waits, so a ratio below 1 only says that its cost is lost in the noise.
+        shown = p99_ratio if p99_ratio >= 1 else "≤1"
+        yield {"Chore": name, **burdened(share(samples, reference)), "p99 ratio": shown, **health(samples + reference)}
 
 
 def _throughout(rig: Rig, daemon: Busbar, load: Load, chore: Callable[[Busbar], object]) -> list[Sample]:

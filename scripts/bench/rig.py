@@ -139,6 +139,11 @@ def share(samples: Sequence[Sample], reference: Sequence[Sample]) -> Row:
     return {SHARE: 100 * median_rate(samples) / median_rate(reference)}
 
 
+def burdened(row: Row) -> Row:
+    """A burden cannot speed commands up, so a share above 100 only says that its cost is lost in the noise."""
+    return row | ({SHARE: "≥100"} if round(float(row[SHARE])) > 100 else {})
+
+
 def table(heading: str, results: Mapping[Name, Sequence[Sample]], rate_heading: str = RATE) -> Iterator[Row]:
     """A row for each trial, with its rate as a share of the first one's if there are several."""
     for name, samples in results.items():

@@ -9,7 +9,7 @@ from pathlib import Path
 import background
 from generator import Load, Sample, sample_of
 from processes import BenchError, find_program
-from rig import Rig, Row, table
+from rig import Rig, Row, burdened, table
 from systems import Busbar
 
 CONNECTIONS = 64
@@ -35,7 +35,8 @@ def streams(rig: Rig) -> Iterator[Row]:
         with rig.busbar(http_commands=True) as daemon, background.streams(daemon, count):
             return rig.measure(daemon, Load())
 
-    return table("Streams", rig.interleave({count: partial(trial, count) for count in (0, STREAMS)}))
+    results = rig.interleave({count: partial(trial, count) for count in (0, STREAMS)})
+    return map(burdened, table("Streams", results))
 
 
 def _post(rig: Rig, daemon: Busbar) -> Sample:
